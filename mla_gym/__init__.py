@@ -1,0 +1,117 @@
+"""Unity ML-Agents scenes as exact, fast Gymnasium and PettingZoo environments."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from mla_gym import analytics, side_channels
+from mla_gym.envs.registration import register, register_built_ins
+from mla_gym.errors import (
+    ActionError,
+    BuildNotFoundError,
+    ConnectTimeoutError,
+    DemoError,
+    DeviceError,
+    ExportError,
+    GameQuitError,
+    LaunchError,
+    MissingExtraError,
+    MLAGymError,
+    MLAGymWarning,
+    ModelError,
+    NoAgentsError,
+    OptionError,
+    PlayerError,
+    PlayerExitedError,
+    PlayerTimeoutError,
+    ProtocolError,
+    ResetNeededError,
+    StateError,
+    StepTimeoutError,
+    UnalignedAgentsError,
+    UsageError,
+)
+from mla_gym.launch import connect
+from mla_gym.policies.devices import InferenceDevice
+from mla_gym.scenes import Scene
+from mla_gym.session import Session
+from mla_gym.specs import (
+    ActionSpec,
+    BehaviorSpec,
+    DimensionProperty,
+    ObservationSpec,
+    ObservationType,
+)
+from mla_gym.steps import Actions, AgentBatch, Steps
+from mla_gym.version import __version__
+
+if TYPE_CHECKING:
+    from mla_gym.demos.demo import Demo, Episode
+    from mla_gym.demos.reader import read_demo
+    from mla_gym.envs.multi import UnityAECEnv, UnityParallelEnv
+    from mla_gym.envs.single import UnityEnv
+    from mla_gym.envs.vector import UnityVectorEnv
+    from mla_gym.policies.onnx_policy import OnnxPolicy
+    from mla_gym.protocol.brain import BrainParameters
+
+# Loaded on first use, and with them protobuf, Pillow, onnx and onnxruntime.
+_LAZY = {
+    "BrainParameters": "protocol.brain",
+    "Demo": "demos.demo",
+    "Episode": "demos.demo",
+    "OnnxPolicy": "policies.onnx_policy",
+    "UnityAECEnv": "envs.multi",
+    "UnityEnv": "envs.single",
+    "UnityParallelEnv": "envs.multi",
+    "UnityVectorEnv": "envs.vector",
+    "read_demo": "demos.reader",
+}
+
+__all__ = [
+    "ActionError", "ActionSpec", "Actions", "AgentBatch", "BehaviorSpec", "BrainParameters",
+    "BuildNotFoundError", "ConnectTimeoutError", "Demo", "DemoError", "DeviceError",
+    "DimensionProperty", "Episode", "ExportError", "GameQuitError", "InferenceDevice",
+    "LaunchError", "MLAGymError", "MLAGymWarning", "MissingExtraError", "ModelError",
+    "NoAgentsError", "ObservationSpec", "ObservationType", "OnnxPolicy", "OptionError",
+    "PlayerError", "PlayerExitedError", "PlayerTimeoutError", "ProtocolError", "ResetNeededError",
+    "Scene", "Session", "StateError", "StepTimeoutError", "Steps", "UnalignedAgentsError",
+    "UnityAECEnv", "UnityEnv", "UnityParallelEnv", "UnityVectorEnv", "UsageError", "__version__",
+    "aec_env", "analytics", "connect", "parallel_env", "read_demo", "register", "side_channels",
+]  # fmt: skip
+
+
+def parallel_env(scene: Any = None, **options: Any) -> "UnityParallelEnv":
+    """Return a scene as a PettingZoo `ParallelEnv` over all agents that have no policy.
+
+    Example:
+        >>> with parallel_env("Arena", num_areas=1) as env:
+        ...     observations, infos = env.reset(seed=0)
+        >>> env.agents
+        ['Arena?team=0_0', 'Arena?team=0_1', 'Arena?team=1_0', 'Arena?team=1_1']
+    """
+    from mla_gym.envs.multi import UnityParallelEnv
+
+    return UnityParallelEnv(scene, **options)
+
+
+def aec_env(scene: Any = None, **options: Any) -> "UnityAECEnv":
+    """Return a scene as a PettingZoo `AECEnv`, which suits turns and decisions on demand.
+
+    Example:
+        >>> with aec_env("TicTacToe") as env:
+        ...     env.reset(seed=0)
+        ...     env.step(4)
+        >>> env.agent_selection
+        'TicTacToe?team=1_0'
+    """
+    from mla_gym.envs.multi import UnityAECEnv
+
+    return UnityAECEnv(scene, **options)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'mla_gym' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"mla_gym.{_LAZY[name]}"), name)
+
+
+register_built_ins()

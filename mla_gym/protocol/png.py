@@ -1,0 +1,133 @@
+"""PNG files as Unity sends them: one or more, back to back, three planes of the image in each."""
+
+import io
+import itertools
+import os
+import struct
+import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from mla_gym.errors import ProtocolError
+from mla_gym.steps import Array
+
+_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_CHUNK_HEAD = struct.Struct(">I4s")
+_PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # bit depth, color type, compression, filter, interlace
+_BYTES_A_THREAD = 64 * 1024  # below this, starting a thread costs more than it saves
+_BYTES_A_STRIP = 1024 * 1024
+
+
+class Png(NamedTuple):
+    """One file, with its chunks checked but its pixels not yet decoded."""
+
+    height: int
+    width: int
+    format: bytes
+    deflated: bytes
+    file: bytes
+
+    @property
+    def has_alpha(self) -> bool:
+        """Whether the file holds a fourth plane."""
+        return self.format[1] == 6
+
+
+def split_pngs(data: bytes) -> list[Png]:
+    """Split concatenated files by walking their chunks, and verify each chunk's checksum."""
+    files, offset = [], 0
+    while offset < len(data) or not files:
+        png = _read_file(data, offset)
+        files.append(png)
+        offset += len(png.file)
+    return files
+
+
+def _read_file(data: bytes, start: int) -> Png:
+    if not data.startswith(_SIGNATURE + b"\0\0\0\x0dIHDR", start):
+        raise ProtocolError(f"no PNG file starts at byte {start} of its {len(data)}")
+    view, offset, kind, pixels = memoryview(data), start + len(_SIGNATURE), b"", []
+    while kind != b"IEND":
+        size, kind = _CHUNK_HEAD.unpack_from(data, offset) if offset + 8 <= len(data) else (0, b"")
+        end = offset + 8 + size
+        if end + 4 > len(data):
+            raise ProtocolError(f"the PNG data is cut short after {len(data)} bytes")
+        if zlib.crc32(view[offset + 4 : end]) != int.from_bytes(view[end : end + 4]):
+            raise ProtocolError(f"the PNG chunk at byte {offset} fails its checksum")
+        if kind == b"IDAT":
+            pixels.append(view[offset + 8 : end])
+        offset = end + 4
+    width, height, image_format = struct.unpack_from(">II5s", data, start + 16)
+    return Png(height, width, image_format, b"".join(pixels), data[start:offset])
+
+
+def decode_rgb(files: Sequence[Png], height: int, width: int) -> Array:
+    """Decode files of one size into uint8 (files, height, width, 3), on several cores."""
+    pixels = np.empty((len(files), height, width, 3), np.uint8)
+    threads = max(1, min(os.cpu_count() or 1, 8, len(files), pixels.size // _BYTES_A_THREAD))
+    strips = min(len(files), max(threads, pixels.size // _BYTES_A_STRIP))
+    edges = [len(files) * i // max(strips, 1) for i in range(strips + 1)]
+    parts = list(itertools.starmap(slice, itertools.pairwise(edges)))
+
+    def decode_share(first: int) -> None:
+        for part in parts[first::threads]:
+            _decode_strip(files[part], pixels[part])
+
+    # A pool that lasts for one batch leaves no thread behind and none to lose in a fork.
+    with ThreadPoolExecutor(threads) as pool:
+        others = [pool.submit(decode_share, first) for first in range(1, threads)]
+        decode_share(0)
+        for other in others:
+            other.result()
+    return pixels
+
+
+def _decode_strip(files: Sequence[Png], out: Array) -> None:
+    """Decode files as one tall picture, which spares Pillow's overhead for each file."""
+    if any(png.format != _PLAIN_RGB for png in files):
+        out[:] = [decode_any(png, "RGB") for png in files]
+        return
+    count, height, width, _ = out.shape
+    # Filters refer to the row above, and to zeros in a first row: so a black row leads each file.
+    black = bytes(1 + 3 * width)
+    rows = b"".join([part for png in files for part in (black, _inflate(png))])
+    try:
+        size = (width, count * (height + 1))
+        tall = Image.frombytes("RGB", size, zlib.compress(rows, 0), "zip", "RGB")
+    except ValueError:
+        raise ProtocolError("the PNG has a row with an unknown filter") from None
+    out[:] = np.frombuffer(tall.tobytes(), np.uint8).reshape(count, height + 1, width, 3)[:, 1:]
+
+
+def _inflate(png: Png) -> bytes:
+    size = png.height * (1 + 3 * png.width)
+    inflater = zlib.decompressobj()
+    try:
+        rows = inflater.decompress(png.deflated, size + 1)
+    except zlib.error as error:
+        raise ProtocolError(f"the PNG's pixels are damaged ({error})") from None
+    if len(rows) != size or not inflater.eof:
+        raise ProtocolError("the PNG holds more or fewer pixels than its header declares")
+    return rows
+
+
+def decode_any(png: Png, mode: str) -> Array:
+    """Decode a file of any color type, as custom sensors may write, to "RGB" or "RGBA"."""
+    if png.format[0] > 8:
+        raise ProtocolError("the PNG has 16 bits a channel; only 8 are supported")
+    try:
+        with Image.open(io.BytesIO(png.file), formats=["PNG"]) as image:
+            return np.asarray(image.convert(mode))
+    except (OSError, ValueError, SyntaxError) as error:
+        raise ProtocolError(f"the PNG cannot be decoded ({error})") from None
+
+
+def encode_rgb(pixels: Array) -> bytes:
+    """Encode uint8 (height, width, 3) as one file."""
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "PNG", compress_level=3)
+    return buffer.getvalue()

@@ -1,0 +1,151 @@
+"""The trainer's half of the conversation: requests in, replies out, all as bytes."""
+
+import re
+from collections.abc import Mapping
+
+from mla_gym.errors import GameQuitError, ProtocolError, UsageError
+from mla_gym.protocol import wire_pb2 as wire
+from mla_gym.protocol.actions import ActionWriter, read_action_spec
+from mla_gym.protocol.observations import ImageRules, parse
+from mla_gym.protocol.records import RecordReader
+from mla_gym.specs import ActionSpec, BehaviorSpec, ImageDtype, ImageOrder
+from mla_gym.steps import Actions, Steps
+from mla_gym.version import __version__
+
+SERVICE = "communicator_objects.UnityToExternalProto"
+METHOD = "Exchange"
+COMMUNICATION_VERSION = "1.5.0"
+OK, CLOSING = 200, 400
+STEP, RESET, QUIT = range(3)
+GOODBYE = wire.Envelope(header=wire.Header(status=CLOSING)).SerializeToString()
+
+MAX_REQUEST_BYTES = 512 * 2**20
+MAX_REPLY_BYTES = 4 * 2**20  # gRPC's default, which Unity does not raise
+
+_FIRST_WITH_SPLIT_ACTIONS = (1, 3)
+
+
+def full_capabilities() -> wire.Capabilities:
+    """Return every capability that bears on the exchange. No analytics are ever sent to Unity."""
+    return wire.Capabilities(
+        base=True,
+        concatenated_png=True,
+        channel_mapping=True,
+        hybrid_actions=True,
+        variable_length=True,
+        groups=True,
+    )
+
+
+def parse_version(text: str) -> tuple[int, ...]:
+    """Read "3.0.0-exp.1" as (3, 0, 0), and text that is no version as ()."""
+    match = re.match(r"\d{1,9}(\.\d{1,9})*", text)
+    return tuple(map(int, match[0].split("."))) if match else ()
+
+
+class Trainer:
+    """Speaks to one player, from its handshake on.
+
+    Attributes:
+        specs: The behaviors that have sent a record so far.
+        package_version: The player's ML-Agents package, known after `greet`.
+        communication_version: Its protocol version, known after `greet`.
+    """
+
+    def __init__(self, image_dtype: ImageDtype, image_order: ImageOrder | None) -> None:
+        self.specs: dict[str, BehaviorSpec] = {}
+        self.package_version = self.communication_version = ""
+        self._rules = ImageRules(image_dtype, image_order)
+        self._announced: dict[str, ActionSpec] = {}
+        self._readers: dict[str, RecordReader] = {}
+        self._writers: dict[str, ActionWriter] = {}
+
+    def greet(self, request: bytes, seed: int, num_areas: int) -> bytes:
+        """Answer the player's first request, or refuse a version that cannot be spoken."""
+        hello = self.open(request).hello
+        self.package_version = hello.package_version
+        self.communication_version = hello.communication_version
+        if parse_version(hello.communication_version)[:1] != (1,):
+            raise ProtocolError(
+                f"The player speaks protocol version {hello.communication_version!r} (package "
+                f"{hello.package_version!r}), and mla_gym speaks 1.x. Build the game with "
+                "ML-Agents package 1.0 to 4.x."
+            )
+        package = parse_version(hello.package_version)
+        self._rules = ImageRules(self._rules.dtype, self._rules.order, package)
+        answer = wire.TrainerHello(
+            seed=seed,
+            communication_version=COMMUNICATION_VERSION,
+            package_version=f"mla_gym {__version__}",
+            capabilities=full_capabilities(),
+            num_areas=num_areas,
+        )
+        reply = wire.Envelope(header=wire.Header(status=OK), input=wire.Input(hello=answer))
+        return reply.SerializeToString()
+
+    def open(self, request: bytes) -> wire.Output:
+        """Parse a request. The player's goodbye raises `GameQuitError`."""
+        if len(request) > MAX_REQUEST_BYTES:
+            raise ProtocolError(
+                f"The player sent {len(request) / 2**20:.0f} MiB in one step, and the limit is "
+                f"{MAX_REQUEST_BYTES // 2**20} MiB. Compress or shrink the cameras, or spread "
+                "the agents over more instances."
+            )
+        try:
+            envelope: wire.Envelope = parse(wire.Envelope, request)
+        except ProtocolError as error:
+            raise ProtocolError(f"The player does not speak ML-Agents: {error}.") from None
+        status = envelope.header.status
+        if not status:
+            raise ProtocolError("The player does not speak ML-Agents: its request has no status.")
+        if status != OK:
+            raise GameQuitError("The game quit, or Play was stopped in the Editor.")
+        return envelope.output
+
+    def read(self, request: bytes) -> tuple[dict[str, Steps], bytes]:
+        """Return what every known behavior reports, and the side-channel data."""
+        output = self.open(request)
+        if output.HasField("hello"):
+            self._announced |= {b.name: read_action_spec(b) for b in output.hello.brains}
+        report, steps = output.report, {}
+        for entry in report.behaviors[:]:
+            name, records = entry.name, entry.value.records[:]
+            if name in steps:
+                raise ProtocolError(f"The player reported the behavior {name!r} twice at once.")
+            if records and name not in self._readers:
+                self._meet(name, records[0])
+            if name in self._readers:
+                steps[name] = self._readers[name].read_steps(records)
+        if len(steps) < len(self._readers):
+            steps |= {n: r.read_steps([]) for n, r in self._readers.items() if n not in steps}
+        return steps, report.side_channel
+
+    def _meet(self, name: str, first: wire.Record) -> None:
+        if name not in self._announced:
+            raise ProtocolError(f"The player sent agents of {name!r} without describing it.")
+        actions = self._announced[name]
+        legacy = parse_version(self.communication_version) < _FIRST_WITH_SPLIT_ACTIONS
+        self._readers[name] = RecordReader(name, actions, first, self._rules)
+        self._writers[name] = ActionWriter(actions, legacy)
+        self.specs[name] = self._readers[name].spec
+
+    def write(self, actions: Mapping[str, Actions] | None, side_channel: bytes) -> bytes:
+        """Return the reply that steps with `actions`, or that resets the scene if they are None."""
+        envelope = wire.Envelope()
+        envelope.header.status = OK
+        orders = envelope.input.orders
+        # Assigning marks the orders as present. Without them Unity misaligns all later actions.
+        orders.command = RESET if actions is None else STEP
+        if side_channel:
+            orders.side_channel = side_channel
+        for name, batch in (actions or {}).items():
+            orders.behaviors.add(name=name, value=self._writers[name].write(batch))
+        reply = envelope.SerializeToString()
+        if len(reply) > MAX_REPLY_BYTES:
+            raise UsageError(
+                f"Unity takes at most 4 MiB in one step, and this one has {len(reply)} bytes, "
+                f"{len(side_channel)} of them side-channel messages. Nothing was sent, and those "
+                "messages were dropped. Spread large messages over several steps, and very many "
+                "agents over several instances."
+            )
+        return reply

@@ -1,0 +1,61 @@
+"""A `Scene` as a gRPC player, which any ML-Agents trainer takes for a Unity build."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import grpc
+
+from mla_gym.errors import ConnectTimeoutError
+from mla_gym.protocol import player
+from mla_gym.protocol.trainer import GOODBYE, METHOD, SERVICE
+from mla_gym.scenes.academy import Academy
+
+_OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 250)]
+
+
+def serve(
+    factory: Callable[[], Any],
+    port: int,
+    *,
+    num_areas: int | None = None,
+    wait: float = 60,
+    log: Callable[[str], object] = print,
+) -> None:
+    """Play a scene for the trainer on `port` of this machine, until it says to quit or goes away.
+
+    Args:
+        factory: A `Scene` class, or a function that returns a scene.
+        port: The trainer's port.
+        num_areas: Overrides the trainer's value. Trainers send 1 when their user said nothing, so
+            a 1 from them leaves the scene's default.
+        wait: Seconds to wait for a trainer to listen. Unity would not wait at all.
+        log: Takes a line for each turn of events.
+    """
+    with grpc.insecure_channel(f"localhost:{port}", _OPTIONS) as channel:
+        call: Any = channel.unary_unary(f"/{SERVICE}/{METHOD}")
+        try:
+            hello = player.read_hello(call(player.HELLO, wait_for_ready=True, timeout=wait))
+        except grpc.RpcError as error:
+            raise ConnectTimeoutError(
+                f"No trainer took this player on port {port} within {wait:g} s "
+                f"({error.code().name}). Start the trainer, and check that it listens there."
+            ) from None
+        if hello is None:
+            return
+        log(f"Connected to {hello.package_version!r} on port {port}, with the seed {hello.seed}.")
+        try:
+            areas = num_areas or (hello.num_areas if hello.num_areas > 1 else None)
+            academy = Academy(factory, hello.seed, areas)
+            frames = {n: [s.frames for s in a.sensors] for n, a in academy.agents.items()}
+            specs = {name: agents.spec for name, agents in academy.agents.items()}
+            reporter = player.Reporter(specs, frames, hello.capabilities)
+            request = player.READY
+            while orders := reporter.read(call(request)):
+                request = reporter.write(*academy.advance(*orders, math.inf))
+            log("The trainer said to quit.")
+        except grpc.RpcError as error:
+            log(f"The trainer went away ({error.code().name}).")
+        except KeyboardInterrupt:
+            call.future(GOODBYE, timeout=1).exception()
+            raise

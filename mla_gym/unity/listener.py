@@ -1,0 +1,116 @@
+"""The gRPC server that one player calls. Its calls are handed to the thread that steps."""
+
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import grpc
+
+from mla_gym.protocol.trainer import GOODBYE, METHOD, SERVICE
+
+_OPTIONS = [
+    ("grpc.so_reuseport", 0),  # or two trainers would share a port, and split its calls
+    ("grpc.max_receive_message_length", -1),  # the decoder has a limit, and can say so
+    ("grpc.enable_channelz", 0),
+]
+
+
+class Listener:
+    """Serves the first player that calls, and turns away any other.
+
+    Attributes:
+        port: The port it listens on.
+        dropped: Whether the player's connection broke while it waited for a reply.
+    """
+
+    def __init__(self) -> None:
+        self.port, self.dropped = 0, False
+        self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._callers: dict[None, str] = {}
+        self._dismissed = threading.Event()
+        self._workers = _DaemonPool()
+        methods = {METHOD: grpc.unary_unary_rpc_method_handler(self._exchange)}
+        handler = grpc.method_handlers_generic_handler(SERVICE, methods)
+        self._server = grpc.server(self._workers, [handler], options=_OPTIONS)
+
+    @classmethod
+    def bind(cls, hosts: list[str], port: int) -> "Listener | None":
+        """Listen on one port of all `hosts`, or return None if that port is not to be had."""
+        listener = cls()
+        try:
+            for host in hosts:
+                listener.port = port = listener._server.add_insecure_port(f"{host}:{port}")
+        except RuntimeError:
+            listener._server.start()  # only a started server gives its sockets back
+            listener.close(0)
+            return None
+        listener._server.start()
+        return listener
+
+    def receive(self, timeout: float) -> bytes | None:
+        """Return the player's next request, or None if none comes in time."""
+        try:
+            return self._requests.get(timeout=timeout)
+        except queue.Empty:
+            return None
+
+    def reply(self, data: bytes) -> None:
+        """Answer the request last received."""
+        self._replies.put(data)
+
+    def dismiss(self) -> None:
+        """Answer the player's pending or next call with the order to quit."""
+        self._replies.put(GOODBYE)
+
+    def close(self, wait: float) -> None:
+        """Free the port, after up to `wait` seconds for the order to quit to be picked up."""
+        self.dismiss()
+        if self._callers:
+            self._dismissed.wait(wait)
+        self._server.stop(0.2).wait()
+        self._workers.shutdown()
+
+    def _exchange(self, request: bytes, context: grpc.ServicerContext) -> bytes:
+        caller = context.peer()
+        if self._callers.setdefault(None, caller) != caller:
+            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "This port serves another player.")
+        if self._dismissed.is_set():
+            return GOODBYE
+        self._requests.put(request)
+        # A quitting Editor is frozen until it is answered, so that does not wait for a step.
+        reply = GOODBYE if request == GOODBYE else self._replies.get()
+        if reply is GOODBYE:
+            self._dismissed.set()
+        elif not context.is_active():
+            self.dropped = True
+        return reply
+
+
+class _DaemonPool(ThreadPoolExecutor):
+    """Workers that cannot keep Python from exiting, as the standard ones do while a call waits."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[tuple[Any, ...] | None] = queue.SimpleQueue()
+        # One holds the player's call, the other is free to turn strangers away.
+        self._daemons = [threading.Thread(target=self._work, daemon=True) for _ in range(2)]
+        for thread in self._daemons:
+            thread.start()
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        self._jobs.put((future, fn, args, kwargs))
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        for _ in self._daemons:
+            self._jobs.put(None)
+        for thread in self._daemons:
+            thread.join(0.5)
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            future, function, args, kwargs = job
+            future.set_result(function(*args, **kwargs))

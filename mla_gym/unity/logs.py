@@ -1,0 +1,81 @@
+"""Where one instance's log goes, and its last lines for error messages."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import IO
+
+from mla_gym.errors import LaunchError
+
+_TAIL_BYTES, _TAIL_LINES = 4096, 15
+
+
+class PlayerLog:
+    """One instance's log file, which its relaunches reuse and no other instance touches.
+
+    Without a folder or a `-logFile` argument from the user, it is temporary.
+
+    Attributes:
+        arguments: What to add to the player's command line.
+    """
+
+    def __init__(
+        self, folder: str | os.PathLike[str] | None, number: int, user_arguments: list[str]
+    ) -> None:
+        self._temporary: Path | None = None
+        flags = [argument.lower() for argument in user_arguments]
+        if "-logfile" in flags[:-1]:
+            self._path = Path(user_arguments[flags.index("-logfile") + 1]).absolute()
+            self.arguments: list[str] = []
+            return
+        if folder is None:
+            folder = self._temporary = Path(tempfile.mkdtemp(prefix="mla_gym-"))
+        try:
+            self._path = _claim(Path(folder).expanduser().absolute(), f"Player-{number}")
+        except OSError as error:
+            raise LaunchError(f"Cannot write logs ({error}). Give another log_folder=.") from None
+        self.arguments = ["-logFile", str(self._path)]
+
+    def ending(self, console: IO[bytes]) -> str:
+        """Return the last lines of the log and of the console output, ready to end a message."""
+        lines = []
+        with contextlib.suppress(OSError), self._path.open("rb") as file:
+            lines += _tail(file)
+        lines += _tail(console)
+        where = "pass log_folder= to keep all of it" if self._temporary else f"'{self._path}'"
+        if not lines:
+            return "\nThe player's log is empty."
+        return f"\nThe player's log ends ({where}):\n" + "\n".join(f"  {line}" for line in lines)
+
+    def keep_copy(self) -> None:
+        """Save the log of a failed run, which a relaunch is about to overwrite."""
+        if not self._temporary:
+            with contextlib.suppress(OSError):
+                if self._path.is_file():
+                    copy = _claim(self._path.parent, f"{self._path.stem}-failed")
+                    shutil.copyfile(self._path, copy)
+
+    def close(self) -> None:
+        """Remove the log if it is temporary."""
+        if self._temporary:
+            shutil.rmtree(self._temporary, ignore_errors=True)
+
+
+def _claim(folder: Path, stem: str) -> Path:
+    """Create the first of stem.log, stem-1.log, ... that does not exist."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count():
+        path = folder / (f"{stem}-{number}.log" if number else f"{stem}.log")
+        with contextlib.suppress(FileExistsError):
+            path.touch(exist_ok=False)
+            break
+    return path
+
+
+def _tail(file: IO[bytes]) -> list[str]:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+    lines = file.read().decode(errors="replace").splitlines()
+    return [line for line in lines if line.strip()][-_TAIL_LINES:]

@@ -1,0 +1,70 @@
+"""A build's process: starting it, telling how it ended, and leaving nothing of it behind."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+import time
+
+from mla_gym.errors import LaunchError
+from mla_gym.unity.containment import Container
+
+
+class BuildProcess:
+    """A running build.
+
+    Attributes:
+        console: What it wrote to stdout and stderr, where failures before the log opens show up.
+    """
+
+    def __init__(self, command: list[str]) -> None:
+        self.console = tempfile.TemporaryFile()  # noqa: SIM115
+        self._container = Container()
+        try:
+            self._process = self._container.spawn(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=self.console,
+                stderr=subprocess.STDOUT,
+                env=_environment(),
+            )
+        except (OSError, ValueError) as error:
+            self._container.kill()
+            self.console.close()
+            raise LaunchError(
+                f"Cannot start '{command[0]}': {error}. "
+                "Check that it is a whole build for this system and processor."
+            ) from None
+
+    def outcome(self, wait: float = 0) -> str | None:
+        """Say how the process ended, or return None if it still runs after `wait` seconds."""
+        deadline = time.monotonic() + wait
+        while (code := self._process.poll()) is None:  # Popen.wait would doze for up to 50 ms
+            if time.monotonic() >= deadline:
+                return None
+            time.sleep(0.002)
+        if code >= 0:
+            return f"exited with code {code}" + (f" ({code:#x})" if code > 255 else "")
+        with contextlib.suppress(ValueError):
+            return f"was killed by signal {-code} ({signal.Signals(-code).name})"
+        return f"was killed by signal {-code}"
+
+    def kill(self) -> None:
+        """End the process and its children. Call it once."""
+        self._container.kill()
+        self._process.kill()  # in case it has left the container
+        with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in a driver: nothing helps
+            self._process.wait(1)
+        self.console.close()
+
+
+def _environment() -> dict[str, str]:
+    """Return our environment, with loopback exempt from proxies, which gRPC would use for it."""
+    environment = dict(os.environ)
+    for name in ("no_proxy", "no_grpc_proxy"):
+        # Windows ignores the case of names, and gRPC reads the second in place of the first.
+        exempt = os.environ.get(name) or os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+        key = name.upper() if os.name == "nt" else name
+        environment[key] = ",".join(filter(None, [exempt, "localhost,127.0.0.1,::1"]))
+    return environment
