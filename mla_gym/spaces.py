@@ -94,6 +94,37 @@ def action_space(spec: ActionSpec) -> Space:
     return spaces.Dict([("continuous", continuous), ("discrete", discrete)])
 
 
+def spec_of(observations: Space, actions: Space) -> BehaviorSpec:
+    """Return the spec that has the given spaces, as near as ML-Agents can express them."""
+    parts = observations.items() if isinstance(observations, spaces.Dict) else [("", observations)]
+    sensors = []
+    for name, box in parts:
+        if not isinstance(box, spaces.Box):
+            raise UsageError(f"A sensor is a Box, not {box}. Use FlattenObservation first.")
+        if len(box.shape) == 3:
+            height, width, channels = box.shape
+            is_png = box.dtype == np.uint8
+            sensors.append(
+                ObservationSpec.visual(height, width, channels, name=name, compressed=is_png)
+            )
+        else:
+            sensors.append(ObservationSpec(box.shape, name=name))
+    hybrid = isinstance(actions, spaces.Dict) and set(actions) == {"continuous", "discrete"}
+    size, branches = 0, []
+    for part in actions.values() if isinstance(actions, spaces.Dict) and hybrid else [actions]:
+        if isinstance(part, spaces.Box) and len(part.shape) == 1:
+            size = part.shape[0]
+        elif isinstance(part, spaces.Discrete) and not part.start:
+            branches = [int(part.n)]
+        elif (
+            isinstance(part, spaces.MultiDiscrete) and part.nvec.ndim == 1 and not part.start.any()
+        ):
+            branches = part.nvec.tolist()
+        else:
+            raise UsageError(f"ML-Agents has no actions like {actions}. Use BoxActions first.")
+    return BehaviorSpec(sensors, ActionSpec(size, tuple(branches)))
+
+
 def pack_actions(spec: ActionSpec, actions: Actions, row: int | None = None) -> Any:
     """Turn Unity's actions into a batch of the action space, or one `row` into a member of it."""
     continuous, discrete = actions.continuous, actions.discrete.astype(np.int64)
@@ -147,7 +178,8 @@ def unpack_each(spec: ActionSpec, values: Sequence[Any], owners: Sequence[str]) 
         raise
 
 
-def _numbers(value: Any, shape: tuple[int, ...], kind: str) -> Array:
+def as_numbers(value: Any, shape: tuple[int, ...], kind: str) -> Array:
+    """Return actions as an array of the given shape, or raise `ActionError`."""
     try:
         array = np.asarray(value)
     except (ValueError, TypeError):
@@ -163,7 +195,7 @@ def _numbers(value: Any, shape: tuple[int, ...], kind: str) -> Array:
 
 
 def _continuous(spec: ActionSpec, value: Any, lead: tuple[int, ...], rows: int) -> Array:
-    array = _numbers(value, (*lead, spec.continuous_size), "continuous")
+    array = as_numbers(value, (*lead, spec.continuous_size), "continuous")
     if array.dtype != np.float32:
         with np.errstate(over="ignore"):
             array = array.astype(np.float32)
@@ -179,7 +211,7 @@ def _continuous(spec: ActionSpec, value: Any, lead: tuple[int, ...], rows: int) 
 
 def _discrete(spec: ActionSpec, value: Any, lead: tuple[int, ...], rows: int) -> Array:
     shape = lead if spec.discrete_size == 1 else (*lead, spec.discrete_size)
-    array = _numbers(value, shape, "discrete").reshape(rows, spec.discrete_size)
+    array = as_numbers(value, shape, "discrete").reshape(rows, spec.discrete_size)
     valid = (array >= 0) & (array < spec.discrete_branches)
     if array.dtype.kind == "f":
         valid &= array == np.floor(array)

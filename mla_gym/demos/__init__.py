@@ -1,1 +1,1 @@
-"""x"""
+"""Recordings in the `.demo` format of ML-Agents: reading every era, and writing."""

@@ -10,7 +10,7 @@ from mla_gym.protocol import wire_pb2 as wire
 from mla_gym.specs import ActionSpec
 from mla_gym.steps import Actions
 
-MAX_ACTION_SIZE = 2**20
+MAX_ACTION_SIZE = 2**16
 """The most continuous actions, and the largest sum of branch sizes, that a behavior may declare."""
 
 _CONTINUOUS = 1

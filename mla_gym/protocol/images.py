@@ -14,6 +14,8 @@ from mla_gym.steps import Array
 MAX_IMAGE_VALUES = 2**27
 """The most values in one image: a 4096 x 4096 picture of eight channels."""
 
+_BEST_DEFLATE_RATIO = 1032
+
 
 def mapping_for(channels: int, frames: int = 1) -> tuple[int, ...]:
     """Return the mapping that Unity gives `frames` stacked frames of `channels` each."""
@@ -49,6 +51,8 @@ def decode_images(
                     f"{height} and {width}. For a grid sensor that is not square, set its "
                     "Compression Type to None"
                 )
+            if len(file.deflated) * _BEST_DEFLATE_RATIO < height * width // 8:
+                raise ProtocolError("the PNG holds fewer pixels than its header declares")
     planes = _decode_planes(images, height, width, mapping, channels)
     return _mix(planes, mapping or mapping_for(channels), channels)
 

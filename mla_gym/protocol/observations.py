@@ -62,18 +62,19 @@ class SensorReader:
 
     Attributes:
         spec: The sensor as users see it.
-        channels_first: Whether the wire declares it channel-first.
+        order_matters: Whether its floats read differently by `ImageRules.order`.
     """
 
     def __init__(self, first: bytes, rules: ImageRules) -> None:
         message = parse(wire.Observation, first)
         self._wire_shape = shape = tuple(message.shape)
         properties = tuple(DimensionProperty(p & 7) for p in message.dimension_properties)
-        self.channels_first = len(shape) == 3 and rules.declares_channels_first(message)
-        self._floats_first = self.channels_first and rules.writes_channels_first
-        if self.channels_first:
+        channels_first = len(shape) == 3 and rules.declares_channels_first(message)
+        self._floats_first = channels_first and rules.writes_channels_first
+        if channels_first:
             shape, properties = shape[1:] + shape[:1], properties[1:] + properties[:1]
         compressed = message.compression == PNG
+        self.order_matters = channels_first and not compressed and shape[-1] > 1
         goal = message.observation_type == ObservationType.GOAL_SIGNAL
         dtype: ImageDtype = rules.dtype if compressed else "float32"
         try:
@@ -165,13 +166,10 @@ class _Template:
         return rows["floats"] if rows["tail"].tobytes() == self.tail * count else None
 
 
-def write_observation(
-    spec: ObservationSpec, value: Array, mapping: Sequence[int] | None, *, floats_first: bool = True
-) -> bytes:
+def write_observation(spec: ObservationSpec, value: Array, mapping: Sequence[int] | None) -> bytes:
     """Encode one observation, an image as PNG if it has a `mapping` and otherwise as floats.
 
-    Images are declared channel-first, as current packages do, and their floats are ordered so
-    unless `floats_first` is false.
+    Images are declared channel-first, as current packages do, and their floats are ordered so.
     """
     shape, properties = spec.shape, spec.dimension_properties
     if len(shape) == 3:
@@ -187,8 +185,8 @@ def write_observation(
         message.png = images.encode_image(images.to_bytes(value), mapping)
         message.channel_mapping.extend(mapping)
     else:
-        floats = images.to_unit(value)
-        ordered = floats.transpose(2, 0, 1) if len(shape) == 3 and floats_first else floats
+        floats = images.to_unit(value) if spec.compressed else value
+        ordered = floats.transpose(2, 0, 1) if len(shape) == 3 else floats
         message.floats.data = ordered.astype("<f4").tobytes()
     return message.SerializeToString()
 

@@ -62,7 +62,7 @@ class Capabilities(_message.Message):
     def __init__(self, base: bool = ..., concatenated_png: bool = ..., channel_mapping: bool = ..., hybrid_actions: bool = ..., training_analytics: bool = ..., variable_length: bool = ..., groups: bool = ...) -> None: ...
 
 class Brain(_message.Message):
-    __slots__ = ("legacy_vector_size", "legacy_stacks", "legacy_action_sizes", "legacy_cameras", "legacy_action_descriptions", "legacy_action_type", "name", "is_training", "action_spec")
+    __slots__ = ("legacy_vector_size", "legacy_stacks", "legacy_action_sizes", "legacy_cameras", "legacy_action_descriptions", "legacy_action_type", "name", "is_training", "action_spec", "mla_gym_format")
     LEGACY_VECTOR_SIZE_FIELD_NUMBER: _ClassVar[int]
     LEGACY_STACKS_FIELD_NUMBER: _ClassVar[int]
     LEGACY_ACTION_SIZES_FIELD_NUMBER: _ClassVar[int]
@@ -72,6 +72,7 @@ class Brain(_message.Message):
     NAME_FIELD_NUMBER: _ClassVar[int]
     IS_TRAINING_FIELD_NUMBER: _ClassVar[int]
     ACTION_SPEC_FIELD_NUMBER: _ClassVar[int]
+    MLA_GYM_FORMAT_FIELD_NUMBER: _ClassVar[int]
     legacy_vector_size: int
     legacy_stacks: int
     legacy_action_sizes: _containers.RepeatedScalarFieldContainer[int]
@@ -81,7 +82,8 @@ class Brain(_message.Message):
     name: str
     is_training: bool
     action_spec: ActionSpec
-    def __init__(self, legacy_vector_size: _Optional[int] = ..., legacy_stacks: _Optional[int] = ..., legacy_action_sizes: _Optional[_Iterable[int]] = ..., legacy_cameras: _Optional[_Iterable[_Union[Resolution, _Mapping]]] = ..., legacy_action_descriptions: _Optional[_Iterable[str]] = ..., legacy_action_type: _Optional[int] = ..., name: _Optional[str] = ..., is_training: bool = ..., action_spec: _Optional[_Union[ActionSpec, _Mapping]] = ...) -> None: ...
+    mla_gym_format: int
+    def __init__(self, legacy_vector_size: _Optional[int] = ..., legacy_stacks: _Optional[int] = ..., legacy_action_sizes: _Optional[_Iterable[int]] = ..., legacy_cameras: _Optional[_Iterable[_Union[Resolution, _Mapping]]] = ..., legacy_action_descriptions: _Optional[_Iterable[str]] = ..., legacy_action_type: _Optional[int] = ..., name: _Optional[str] = ..., is_training: bool = ..., action_spec: _Optional[_Union[ActionSpec, _Mapping]] = ..., mla_gym_format: _Optional[int] = ...) -> None: ...
 
 class Resolution(_message.Message):
     __slots__ = ("width", "height", "gray")

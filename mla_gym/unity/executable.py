@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from mla_gym.errors import BuildNotFoundError, LaunchError
+from mla_gym.files import impostor, user_path
 
 _SUFFIXES = {"Linux": (".x86_64", ".x86"), "macOS": (".app",), "Windows": (".exe",)}
 _MAGIC = {
@@ -18,7 +19,7 @@ _THIS_SYSTEM = {"win32": "Windows", "darwin": "macOS"}.get(sys.platform, "Linux"
 
 def find_executable(scene: str | os.PathLike[str], system: str = _THIS_SYSTEM) -> Path:
     """Find a build from its path, with or without the extension, or from the folder it is in."""
-    path = Path(os.path.expanduser(scene)).absolute()  # noqa: PTH111 (an unknown ~user stays text)
+    path = user_path(scene)
     try:
         found = _candidates(path, system)
         if not found:
@@ -94,8 +95,8 @@ def _check_runnable(file: Path, system: str) -> None:
             raise BuildNotFoundError(_other_system(file, other, system))
     if start.startswith((b"PK\x03\x04", b"\x1f\x8b")):
         raise LaunchError(f"'{file}' is an archive. Unpack it, and give the path of the build.")
-    if start.startswith(b"version https://git-lfs"):
-        raise LaunchError(f"'{file}' is a Git LFS pointer. Fetch the build with `git lfs pull`.")
+    if problem := impostor(start):
+        raise LaunchError(f"'{file}' {problem}")
     if system != "Windows" and not os.access(file, os.X_OK):
         raise LaunchError(
             f"'{file}' lacks the permission to execute, which archives often lose. "

@@ -1,14 +1,18 @@
 """The gRPC server that one player calls. Its calls are handed to the thread that steps."""
 
+import os
 import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-import grpc
-
 from mla_gym.protocol.trainer import GOODBYE, METHOD, SERVICE
+
+# gRPC's own fork handlers cannot save a server, and can crash the child. See `relay`.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
+import grpc
 
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or two trainers would share a port, and split its calls

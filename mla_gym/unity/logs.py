@@ -1,7 +1,6 @@
 """Where one instance's log goes, and its last lines for error messages."""
 
 import contextlib
-import itertools
 import os
 import shutil
 import tempfile
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from mla_gym.errors import LaunchError
+from mla_gym.files import claim, user_path
 
 _TAIL_BYTES, _TAIL_LINES = 4096, 15
 
@@ -34,7 +34,7 @@ class PlayerLog:
         if folder is None:
             folder = self._temporary = Path(tempfile.mkdtemp(prefix="mla_gym-"))
         try:
-            self._path = _claim(Path(folder).expanduser().absolute(), f"Player-{number}")
+            self._path = _claim(user_path(folder), f"Player-{number}")
         except OSError as error:
             raise LaunchError(f"Cannot write logs ({error}). Give another log_folder=.") from None
         self.arguments = ["-logFile", str(self._path)]
@@ -65,14 +65,7 @@ class PlayerLog:
 
 
 def _claim(folder: Path, stem: str) -> Path:
-    """Create the first of stem.log, stem-1.log, ... that does not exist."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for number in itertools.count():
-        path = folder / (f"{stem}-{number}.log" if number else f"{stem}.log")
-        with contextlib.suppress(FileExistsError):
-            path.touch(exist_ok=False)
-            break
-    return path
+    return claim(folder / f"{stem}.log", lambda free: free.touch(exist_ok=False))[0]
 
 
 def _tail(file: IO[bytes]) -> list[str]:

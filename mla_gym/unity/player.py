@@ -1,5 +1,6 @@
 """A Unity build or the Editor as a `Player`."""
 
+import functools
 import os
 import sys
 import time
@@ -23,9 +24,24 @@ from mla_gym.unity import ports
 from mla_gym.unity.listener import Listener
 from mla_gym.unity.logs import PlayerLog
 from mla_gym.unity.process import BuildProcess
+from mla_gym.unity.relay import RelayedListener
+
+AnyListener = Listener | RelayedListener
 
 _POLL_SECONDS = 0.05  # how soon a crash, or Ctrl-C on Windows, is noticed
 _BEHAVIOR_TYPE = "Behavior Parameters with Behavior Type set to Default"
+
+
+@functools.cache
+def _grpc_owner() -> int:
+    """Return the process in which gRPC first listened. A forked child inherits the answer."""
+    return os.getpid()
+
+
+def _listen(host: str | None, port: int) -> AnyListener:
+    if _grpc_owner() == os.getpid():
+        return ports.listen(Listener.bind, host, port)
+    return ports.listen(RelayedListener.bind, host, port)
 
 
 class UnityPlayer(Player):
@@ -33,7 +49,7 @@ class UnityPlayer(Player):
 
     def __init__(self, executable: Path | None, options: Options, index: int) -> None:
         self._options, self._port = options, ports.choose_port(options, index)
-        self._listener: Listener | None = None
+        self._listener: AnyListener | None = None
         self._process: BuildProcess | None = None
         self._log: PlayerLog | None = None
         self._failed = self._obeys_quit = False
@@ -49,7 +65,7 @@ class UnityPlayer(Player):
         self._seed, self._obeys_quit = seed, False
         self._trainer = Trainer(self._options.image_dtype, self._options.image_order)
         self.specs = self._trainer.specs
-        self._listener = listener = ports.listen(Listener.bind, self._options.host, self._port)
+        self._listener = listener = _listen(self._options.host, self._port)
         if self._log is None:
             message = f"Listening on port {listener.port}. Press Play in the Unity Editor."
             print(message, file=sys.stderr, flush=True)
@@ -102,7 +118,7 @@ class UnityPlayer(Player):
             self._log.close()
 
     @property
-    def _line(self) -> Listener:
+    def _line(self) -> AnyListener:
         if self._listener is None:
             raise StateError("The scene was closed while it was in use.")
         return self._listener

@@ -1,0 +1,51 @@
+"""Small things about users' files that models, recordings and the CLI have in common."""
+
+import itertools
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_DEVICE_NAMES = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)$")  # reserved on Windows
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """Return a path made absolute, with `~` expanded. An unknown `~name` stays as it is."""
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path.expanduser would raise)
+
+
+def impostor(start: bytes) -> str | None:
+    """Say what a file is, to follow its name, if its first bytes show it to be a stand-in."""
+    text = start.removeprefix(b"\xef\xbb\xbf")
+    if text.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the file itself. Fetch that with `git lfs pull`."
+    if text.startswith(b"fileFormatVersion:"):
+        return "is Unity's .meta file. Use the file beside it, whose name lacks '.meta'."
+    if text.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        return "is a web page. Download the raw file instead."
+    return None
+
+
+def claim(path: Path, create: Callable[[Path], T], *, is_folder: bool = False) -> tuple[Path, T]:
+    """Create the first free one of name, name-2, name-3, ..., and its parents.
+
+    `create` must raise `FileExistsError` for a name that is taken, so that nothing is overwritten
+    even by a race.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    stem, suffix = (path.name, "") if is_folder else (path.stem, path.suffix)
+    for number in itertools.count(2):
+        try:
+            return path, create(path)
+        except FileExistsError:
+            path = path.with_name(f"{stem}-{number}{suffix}")
+    raise AssertionError("unreachable")
+
+
+def safe_name(text: str) -> str:
+    """Turn a name from a game or a file into one harmless part of a file name, on any system."""
+    name = re.sub(r"[^\w-]+", "_", text.replace("?team=", "-team")).strip("_-")[:60] or "unnamed"
+    return f"{name}_" if _DEVICE_NAMES.match(name) else name

@@ -1,0 +1,78 @@
+"""What the wrappers of each API share: reaching the masks and the specs of the env inside."""
+
+from typing import Any, Self
+
+import gymnasium
+from gymnasium.utils import RecordConstructorArgs
+from pettingzoo.utils import BaseParallelWrapper
+
+from mla_gym.specs import BehaviorSpec
+
+
+class SingleWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """Base for wrappers of a `gymnasium.Env`."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], **arguments: Any) -> None:
+        RecordConstructorArgs.__init__(self, **arguments)
+        gymnasium.Wrapper.__init__(self, env)
+
+    @property
+    def action_masks(self) -> Any:
+        """The wrapped env's method of this name. Absent if it has none."""
+        return self.env.get_wrapper_attr("action_masks")
+
+
+class VectorWrapper(gymnasium.vector.VectorWrapper, RecordConstructorArgs):
+    """Base for wrappers of a Gymnasium `VectorEnv`."""
+
+    def __init__(self, env: gymnasium.vector.VectorEnv[Any, Any, Any], **arguments: Any) -> None:
+        RecordConstructorArgs.__init__(self, **arguments)
+        gymnasium.vector.VectorWrapper.__init__(self, env)
+
+    @property
+    def action_masks(self) -> Any:
+        """The wrapped env's method of this name. Absent if it has none."""
+        inner: Any = self.env if hasattr(self.env, "action_masks") else self.unwrapped
+        return inner.action_masks
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class ParallelWrapper(BaseParallelWrapper, RecordConstructorArgs):  # type: ignore[misc]
+    """Base for wrappers of a PettingZoo `ParallelEnv`."""
+
+    def __init__(self, env: Any, **arguments: Any) -> None:
+        BaseParallelWrapper.__init__(self, env)
+        RecordConstructorArgs.__init__(self, **arguments)
+
+    @property
+    def observation_spaces(self) -> dict[Any, Any]:
+        """Each possible agent's observation space, as this wrapper gives it."""
+        return {agent: self.observation_space(agent) for agent in self.possible_agents}
+
+    @property
+    def action_spaces(self) -> dict[Any, Any]:
+        """Each possible agent's action space, as this wrapper takes it."""
+        return {agent: self.action_space(agent) for agent in self.possible_agents}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def spec_behind(env: Any, agent: Any = None) -> BehaviorSpec | None:
+    """Return the spec of an env or of one of its agents, or None for a foreign env."""
+    base = env.unwrapped
+    if hasattr(base, "behavior_of"):
+        spec = base.behavior_specs[base.behavior_of(agent)]
+    elif isinstance(base, gymnasium.vector.SyncVectorEnv):
+        return spec_behind(base.envs[0])
+    else:
+        spec = getattr(base, "behavior_spec", None)
+    return spec if isinstance(spec, BehaviorSpec) else None
