@@ -1,9 +1,10 @@
 """Small things about users' files that models, recordings and the CLI have in common."""
 
+import contextlib
 import itertools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -43,6 +44,18 @@ def claim(path: Path, create: Callable[[Path], T], *, is_folder: bool = False) -
         except FileExistsError:
             path = path.with_name(f"{stem}-{number}{suffix}")
     raise AssertionError("unreachable")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write, which takes the place of `path` only once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
 
 
 def safe_name(text: str) -> str:

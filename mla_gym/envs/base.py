@@ -32,6 +32,11 @@ class Driven:
         """The spec of every behavior seen so far, whether this env shows it or not."""
         return self._driver.specs
 
+    @property
+    def policies(self) -> dict[str, PolicyLike]:
+        """A copy of the current `policies=`."""
+        return dict(self._driver.casting.policies)
+
     def set_policies(self, policies: Mapping[str, PolicyLike]) -> None:
         """Replace all of `policies=`. They answer from the next decision on, with empty memories.
 

@@ -155,14 +155,17 @@ class NamedAgents(Driven):
             self._names[lineup] = np.array(names, object)
             # Teammates share an observation space, which for a camera is large; action spaces are
             # apart, so that each agent samples from its own generator.
-            observed = self.observation_spaces[names[0]] if known else None
-            observed = spaces.observation_space(lineup.spec) if observed is None else observed
+            observed = self._observation_space_for(spaces.observation_space(lineup.spec))
             for slot, agent in enumerate(names[known:], known):
                 self.possible_agents.append(agent)
                 self._seats[agent] = (lineup, slot)
                 self.observation_spaces[agent] = observed
                 self.action_spaces[agent] = spaces.action_space(lineup.spec.action_spec)
                 self._seed_space(agent)
+
+    def _observation_space_for(self, space: spaces.Space) -> spaces.Space:
+        """Return the space to declare, for a subclass that changes observations."""
+        return space
 
     def _seed_space(self, agent: str) -> None:
         if self._seed is not None:

@@ -31,6 +31,7 @@ class UnityVectorEnv(Driven, VectorEnv[Any, Any, Array]):
 
     Attributes:
         behavior: The first row's behavior, with its team.
+        behaviors: Those of all rows: several, if a bare name covers several teams.
         behavior_spec: The sensors and actions of every row.
     """
 
@@ -58,6 +59,7 @@ class UnityVectorEnv(Driven, VectorEnv[Any, Any, Array]):
         self.num_envs, self.num_instances = sum(sizes), len(self._driver.instances)
         self._everyone = np.ones(self.num_envs, bool)
         self.behavior, self.behavior_spec = self._lineups[0].behavior, self._lineups[0].spec
+        self.behaviors = list(dict.fromkeys(lineup.behavior for lineup in self._lineups))
         self.single_observation_space = spaces.observation_space(self.behavior_spec)
         self.single_action_space = spaces.action_space(self.behavior_spec.action_spec)
         self.observation_space = spaces.batched(self.single_observation_space, self.num_envs)

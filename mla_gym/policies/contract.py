@@ -3,13 +3,14 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mla_gym.errors import ModelError
 from mla_gym.specs import ActionSpec, BehaviorSpec
+from mla_gym.stacking import stacked_shape
 
 SENSOR_INPUT = re.compile(r"obs_\d+|visual_observation_\d+|vector_observation")
 OTHER_INPUTS = (
@@ -20,6 +21,8 @@ OTHER_INPUTS = (
     "sequence_length",
     "batch_size",
 )
+STACKS_KEY = "mla_gym.stacks.v1"
+"""Metadata of our exports: for each input, the unstacked sensor's position and the stack size."""
 
 
 class Input(NamedTuple):
@@ -53,6 +56,7 @@ class Contract:
         gives_indices: Whether discrete actions come as indices rather than log-probabilities.
         discrete_width: The number of those indices or log-probabilities.
         branches: The branch sizes, or None if the file does not tell.
+        stacks: What `STACKS_KEY` holds, or nothing.
     """
 
     name: str
@@ -66,6 +70,7 @@ class Contract:
     gives_indices: bool
     discrete_width: int
     branches: tuple[int, ...] | None
+    stacks: tuple[tuple[int, int], ...]
 
     @property
     def memory_size(self) -> int:
@@ -148,6 +153,17 @@ class Contract:
         if actions.continuous_size != self.continuous_size or not self._takes(actions):
             problems.append(f"actions: expected {self.describe_actions()}; found {actions}")
         return problems
+
+    def stacked(self, spec: BehaviorSpec) -> BehaviorSpec | None:
+        """Return `spec` with the frame stacks that the model was trained on, if it then fits."""
+        sensors = spec.observation_specs
+        if not self.stacks or sorted(dict(self.stacks)) != list(range(len(sensors))):
+            return None
+        grown = [
+            replace(sensors[i], shape=stacked_shape(sensors[i].shape, n)) for i, n in self.stacks
+        ]
+        stacked = BehaviorSpec(grown, spec.action_spec)
+        return None if self.differences(stacked) else stacked
 
     def check(self, spec: BehaviorSpec, what: str) -> None:
         """Raise `ModelError` with all `differences`, if there are any."""

@@ -1,7 +1,7 @@
 """A model bound to one behavior: sensors to its inputs, its outputs to actions, memory between."""
 
 import itertools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import cast
 
 import numpy as np
@@ -11,6 +11,7 @@ from mla_gym.policies.pilots import Pilot, Request
 from mla_gym.policies.runner import Runner
 from mla_gym.protocol.images import to_unit
 from mla_gym.specs import BehaviorSpec
+from mla_gym.stacking import Stack
 from mla_gym.steps import Actions, Array, all_finite
 
 
@@ -18,7 +19,7 @@ class OnnxPilot(Pilot):
     """Keeps each agent's memory and a generator of its own; the runner is shared.
 
     Args:
-        runner: A model that fits `spec`.
+        runner: A model that fits `spec`, as it is or with the stacks it was trained on.
         spec: The behavior.
         generator: Gives the generator to sample from after a reset with the given seed, or with
             None before any. It returns None for a policy that takes the most likely action.
@@ -33,7 +34,13 @@ class OnnxPilot(Pilot):
         super().__init__(spec)
         self._runner, self._generator, self._rng = runner, generator, generator(None)
         self._contract = contract = runner.contract
-        self._sources = [(contract.inputs[n].name, p) for n, p in contract.sources(spec).items()]
+        stacked = contract.stacked(spec)
+        sources = contract.sources(stacked or spec)
+        self._sources = [(contract.inputs[name].name, rows) for name, rows in sources.items()]
+        self._stacks = [
+            (position, Stack(0, spec.observation_specs[position].shape, np.float32, size))
+            for position, size in (contract.stacks if stacked else ())
+        ]
         self._outputs = contract.sampled if self._rng else contract.greedy
         self._memories = {
             key: np.zeros((0, *value.shape), value.dtype)
@@ -67,6 +74,8 @@ class OnnxPilot(Pilot):
 
     def _feeds(self, request: Request) -> dict[str, Array]:
         inputs, sensors, count = self._contract.inputs, request.batch.unrounded, len(request.slots)
+        if self._stacks:
+            sensors = tuple(self._stack(request))
         feeds = {noise.name: noise.draw(self._rng, count) for noise in self._runner.noises}
         for name, positions in self._sources:
             values = sensors[positions[0]]
@@ -87,12 +96,16 @@ class OnnxPilot(Pilot):
             noise = self._rng.standard_normal(shape) if self._rng else np.zeros(shape)
             feeds[epsilon.name] = noise.astype(epsilon.dtype)
         for key, table in self._memories.items():
-            if (missing := request.slots.max() + 1 - len(table)) > 0:
-                more = np.zeros((missing, *table.shape[1:]), table.dtype)
-                table = self._memories[key] = np.concatenate([table, more])
+            table = self._memories[key] = _with_room(table, request.slots)
             table[request.slots[request.fresh]] = 0
             feeds[inputs[key].name] = table[request.slots]
         return feeds
+
+    def _stack(self, request: Request) -> Iterator[Array]:
+        for position, stack in self._stacks:
+            stack.frames = _with_room(stack.frames, request.slots)
+            stack.clear(request.slots[request.fresh])
+            yield stack.push(request.slots, to_unit(request.batch.unrounded[position]))
 
     def _finish(self, request: Request, outputs: Mapping[str, Array]) -> Actions:
         count = len(request.slots)
@@ -137,3 +150,11 @@ class OnnxPilot(Pilot):
             f"The model '{self._contract.name}' gave {what} as an action. Its training may have "
             "diverged, or the observation is not finite."
         )
+
+
+def _with_room(table: Array, slots: Array) -> Array:
+    """Return a table by slot, with rows of zeros added if `slots` go past its end."""
+    missing = slots.max() + 1 - len(table)
+    if missing <= 0:
+        return table
+    return np.concatenate([table, np.zeros((missing, *table.shape[1:]), table.dtype)])

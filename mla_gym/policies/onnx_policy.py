@@ -24,7 +24,8 @@ class OnnxPolicy(BatchPolicy):
     """Runs an ML-Agents `.onnx` model of any generation, without torch.
 
     Call it with one observation, or give it to an env's `policies=` or `fallback=`, where it gets
-    its spec from the env, runs all agents as one batch and keeps a memory for each.
+    its spec from the env, runs all agents as one batch and keeps a memory for each. An export that
+    was trained on frames stacked in Python gets them stacked here, if the scene does not.
 
     Args:
         path: The model.
@@ -99,7 +100,9 @@ class OnnxPolicy(BatchPolicy):
         self._fresh = True
 
     def pilot(self, behavior: str, spec: BehaviorSpec, instance: int) -> Pilot:
-        self._runner.contract.check(spec, f"the behavior {behavior!r}" if behavior else "its input")
+        contract = self._runner.contract
+        if not contract.stacked(spec):
+            contract.check(spec, f"the behavior {behavior!r}" if behavior else "its input")
         self._report(behavior or self._path.stem, spec)
 
         def generator(reset_seed: int | None) -> np.random.Generator | None:

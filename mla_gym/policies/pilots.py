@@ -6,7 +6,10 @@ import os
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mla_gym import spaces
+from mla_gym.errors import UsageError
 from mla_gym.options import PolicyLike
 from mla_gym.specs import BehaviorSpec
 from mla_gym.steps import Actions, AgentBatch, Array
@@ -51,6 +54,11 @@ class Pilot:
 
 class BatchPolicy(abc.ABC):
     """A policy that can answer many agents at once, as `OnnxPolicy` does."""
+
+    def __call__(self, observation: Any) -> Any:
+        raise UsageError(
+            f"{type(self).__name__} acts only through an env's policies= or fallback=."
+        )
 
     @abc.abstractmethod
     def pilot(self, behavior: str, spec: BehaviorSpec, instance: int) -> Pilot:
@@ -105,3 +113,30 @@ def decide_all(requests: Sequence[Request]) -> None:
     for group in groups.values():
         for request, actions in zip(group, group[0].pilot.decide(group), strict=True):
             request.table.put(request.slots, actions)
+
+
+class RandomPolicy(BatchPolicy):
+    """Acts uniformly at random among the allowed actions: a baseline, and a way to explore."""
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._rng = np.random.default_rng(None if seed is None else seed % 2**64)
+
+    def pilot(self, behavior: str, spec: BehaviorSpec, instance: int) -> Pilot:
+        return _RandomPilot(spec, self._rng)
+
+
+class _RandomPilot(Pilot):
+    def __init__(self, spec: BehaviorSpec, rng: np.random.Generator) -> None:
+        super().__init__(spec)
+        self._rng = rng
+
+    def decide(self, requests: Sequence[Request]) -> list[Actions]:
+        answers = []
+        for masks in [request.batch.masks for request in requests]:
+            # The first of the highest scores, which only allowed actions have above zero.
+            actions = spaces.first_allowed(
+                self.spec.action_spec, self._rng.random(masks.shape) * masks
+            )
+            actions.continuous[:] = self._rng.uniform(-1, 1, actions.continuous.shape)
+            answers.append(actions)
+        return answers

@@ -1,6 +1,7 @@
 """One onnxruntime session for each model and device, shared by every policy that uses it."""
 
 import hashlib
+import json
 import math
 import os
 import threading
@@ -16,6 +17,7 @@ from mla_gym.policies import graph
 from mla_gym.policies.contract import (
     OTHER_INPUTS,
     SENSOR_INPUT,
+    STACKS_KEY,
     Contract,
     Input,
     Outputs,
@@ -220,6 +222,7 @@ def _read_contract(
     tensorflow = model.producer_name.startswith(("tf", "keras")) or any(
         value.name.endswith(":0") for value in inputs.values()
     )
+    stacks = {entry.key: entry.value for entry in model.metadata_props}.get(STACKS_KEY, "[]")
     return Contract(
         name=name,
         version=version,
@@ -232,4 +235,5 @@ def _read_contract(
         gives_indices=version == 3,
         discrete_width=width(sampled.discrete),
         branches=branches,
+        stacks=tuple((int(position), int(size)) for position, size in json.loads(stacks)),
     )

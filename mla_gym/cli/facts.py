@@ -1,0 +1,106 @@
+"""Specs, models and recordings as plain values, for `mla-gym inspect` to print."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mla_gym import spaces
+from mla_gym.files import claim, safe_name, user_path
+from mla_gym.policies.devices import InferenceDevice
+from mla_gym.specs import BehaviorSpec, ImageOrder, ObservationType
+from mla_gym.steps import Array
+
+_FRAMES_OF_A_RECORDING = 8
+
+
+def of_spec(spec: BehaviorSpec) -> dict[str, Any]:
+    """Describe a behavior's sensors and actions."""
+    actions = spec.action_spec
+    return {
+        "actions": str(actions),
+        "action_spec": {
+            "continuous_size": actions.continuous_size,
+            "discrete_branches": list(actions.discrete_branches),
+        },
+        "action_space": str(spaces.action_space(actions)),
+        "observation_space": str(spaces.observation_space(spec)),
+        "sensors": [
+            {
+                "key": key,
+                "shape": list(sensor.shape),
+                "dtype": sensor.dtype,
+                "kind": ("vector", "buffer", "image")[len(sensor.shape) - 1],
+                "png": sensor.compressed,
+                "goal": sensor.observation_type is ObservationType.GOAL_SIGNAL,
+            }
+            for key, sensor in zip(spec.observation_keys, spec.observation_specs, strict=True)
+        ],
+    }
+
+
+def of_model(path: Path, specs: Mapping[str, BehaviorSpec] | None) -> dict[str, Any]:
+    """Describe a model, and how it fits each of `specs`."""
+    from mla_gym.policies.runner import runner_for
+
+    runner = runner_for(path, InferenceDevice.CPU)
+    contract = runner.contract
+    branches = contract.branches
+    report: dict[str, Any] = {
+        "producer": runner.producer,
+        "model_version": contract.version,
+        "actions": contract.describe_actions(),
+        "action_spec": {
+            "continuous_size": contract.continuous_size,
+            "discrete_branches": None if branches is None else list(branches),
+        },
+        "memory_size": contract.memory_size,
+        "weight_bytes": runner.weight_bytes,
+        "sha256": runner.sha256,
+        "inputs": [{"name": n, "shape": list(s)} for n, s in contract.sensor_shapes.items()],
+    }
+    if specs is not None:
+        report["fit"] = {}
+        for name, spec in specs.items():
+            problems = contract.differences(spec)
+            if contract.stacked(spec):
+                problems.append("stack these sensors in Unity; mla_gym does so by itself")
+            report["fit"][name] = {"fits": not problems, "differences": problems}
+    return report
+
+
+def of_recording(path: Path, order: ImageOrder | None, frames: Path | None) -> dict[str, Any]:
+    """Describe a recording or a folder of them, and save a few pictures from each camera."""
+    from mla_gym.demos.reader import read_demo
+
+    demo = read_demo(path, image_order=order)
+    whole = [e.rewards.sum(dtype=float) for e in demo.episodes if e.terminated or e.truncated]
+    mean = float(np.mean(whole)) if whole else math.nan
+    saved = []
+    for key, images in zip(demo.spec.observation_keys, demo.observations, strict=True):
+        if frames and images.ndim == 4 and len(images):
+            for entry in range(0, len(images), math.ceil(len(images) / _FRAMES_OF_A_RECORDING)):
+                saved.append(save_frame(frames, images[entry], demo.behavior, key, str(entry)))
+    return {
+        "entries": len(demo),
+        "episodes": len(demo.episodes),
+        "finished_episodes": len(whole),
+        "mean_return": mean if math.isfinite(mean) else None,
+        "alignment": demo.alignment,
+        "behaviors": {demo.behavior: of_spec(demo.spec)},
+        "frames": saved,
+        "warnings": list(demo.problems),
+    }
+
+
+def save_frame(folder: Path, image: Array, *names: str) -> str:
+    """Save a sensor's image as PNG under a free name made of `names`, and return its path."""
+    from mla_gym.protocol import images, png
+
+    wanted = user_path(folder) / f"{'-'.join(map(safe_name, names))}.png"
+    path, file = claim(wanted, lambda free: free.open("xb"))
+    with file:
+        file.write(png.encode_rgb(images.to_rgb(np.nan_to_num(image))))
+    return str(path)

@@ -1,0 +1,114 @@
+"""`mla-gym inspect`: what a scene, a model or a recording holds."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mla_gym.cli import arguments as args
+from mla_gym.cli import facts, output
+from mla_gym.cli.survey import survey
+from mla_gym.errors import MLAGymWarning, UsageError
+from mla_gym.files import user_path
+from mla_gym.scenes.catalog import BUILT_IN
+
+
+def inspect(
+    target: Annotated[str, typer.Argument(help=f"{args.SCENE_HELP} Or a model, or a recording.")],
+    scene: Annotated[
+        str | None, typer.Option(help="Check whether a model fits this scene.")
+    ] = None,
+    frames: Annotated[Path | None, typer.Option(help="Save what the cameras see here.")] = None,
+    json: args.Json = False,
+    seed: args.Seed = None,
+    no_graphics: args.NoGraphics = False,
+    num_areas: args.NumAreas = None,
+    time_scale: args.TimeScale = None,
+    timeout_wait: args.TimeoutWait = None,
+    base_port: args.BasePort = None,
+    log_folder: args.LogFolder = None,
+    image_order: args.ImageOrder = None,
+    parameters: args.Parameters = None,
+    additional_args: args.BuildArguments = None,
+) -> None:
+    """Show the behaviors, sensors and actions of a scene, a model or a recording.
+
+    With --scene, the exit code is 1 if the model fits none of its behaviors.
+    """
+    options, kind = args.scene_options(locals()), _kind(target)
+    if scene and kind != "model":
+        raise UsageError(f"--scene goes with a model, and '{target}' is taken for a {kind}.")
+    if frames and kind == "model":
+        raise UsageError("--frames goes with a scene or a recording; a model has no pictures.")
+    if kind == "model":
+        specs = survey(scene, options, None)[1] if scene else None
+        report = facts.of_model(args.model_file(user_path(target)), specs)
+    elif kind == "recording":
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", MLAGymWarning)  # the report lists them
+            report = facts.of_recording(user_path(target), options.get("image_order"), frames)
+    else:
+        report = survey(target, options, frames)[0]
+    report = {"kind": kind, "target": target, **report}
+    if json:
+        output.say_json(report)
+    else:
+        _show(report)
+    if scene and not any(each["fits"] for each in report["fit"].values()):
+        raise typer.Exit(1)
+
+
+def _kind(target: str) -> str:
+    path = user_path(target)
+    if target in BUILT_IN:
+        return "scene"
+    name = path.name.lower().removesuffix(".meta")
+    if name.endswith((".onnx", ".nn", ".sentis")) or (path / "run.json").is_file():
+        return "model"
+    if name.endswith(".zip") and (path.parent / "run.json").is_file():
+        return "model"
+    return "recording" if name.endswith(".demo") or any(path.glob("*.demo")) else "scene"
+
+
+def _show(report: dict[str, Any]) -> None:
+    output.say(f"{report['kind'].capitalize()} {report['target']}", "bold")
+    _show_facts(report)
+    for name, behavior in report.get("behaviors", {}).items():
+        output.say(f"\nBehavior {name}", "bold")
+        _show_facts(behavior)
+        if "train" in behavior:
+            output.say(f"To train it: {behavior['train']}")
+    for name, fit in report.get("fit", {}).items():
+        output.say(f"{'Fits' if fit['fits'] else 'Does not fit'} {name}", "bold")
+        for line in fit["differences"]:
+            output.say(f"  - {line}")
+    for path in report.get("frames", ()):
+        output.say(f"Saved {path}")
+    for warning in report.get("warnings", ()):
+        output.say(f"Warning: {warning}", "yellow")
+
+
+def _show_facts(report: dict[str, Any]) -> None:
+    hidden = ("kind", "target", "train")
+    rows = [
+        (key.replace("_", " ").capitalize(), _in_words(value))
+        for key, value in report.items()
+        if key not in hidden and not isinstance(value, list | dict)
+    ]
+    output.say_table(["", ""], rows)
+    for key in ("sensors", "inputs"):
+        if items := report.get(key):
+            headings = [heading.capitalize() for heading in items[0]]
+            headings[0] = key.capitalize().removesuffix("s")
+            output.say_table(headings, [list(map(_in_words, item.values())) for item in items])
+
+
+def _in_words(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list):
+        return " x ".join(map(str, value))
+    return (
+        f"{value:.6g}" if isinstance(value, float) else "unknown" if value is None else str(value)
+    )

@@ -1,0 +1,69 @@
+"""Printing. Names from games and files stay plain text: no markup, and no control characters."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_results = Console(soft_wrap=True)
+_remarks = Console(stderr=True, soft_wrap=True)
+
+
+def plain(value: object, style: str = "") -> Text:
+    """Return a value as text that a terminal shows and does not obey."""
+    escaped = re.sub(
+        r"[^\n -~]", lambda c: c[0] if c[0].isprintable() else ascii(c[0])[1:-1], str(value)
+    )
+    return Text(escaped, style)
+
+
+def say(value: object = "", style: str = "") -> None:
+    """Print a result, on stdout."""
+    _results.print(plain(value, style))
+
+
+def note(value: object, style: str = "") -> None:
+    """Print a remark, on stderr, where it cannot spoil `--json`."""
+    _remarks.print(plain(value, style))
+
+
+def say_json(value: Any) -> None:
+    """Print a result as JSON."""
+    print(json.dumps(value, indent=2))
+
+
+def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table. Empty headings make it a list of facts."""
+    table = Table(box=box.SIMPLE_HEAD if any(headings) else None, show_header=any(headings))
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    _results.print(table, soft_wrap=False)
+
+
+def command_line(*words: object) -> str:
+    """Return an `mla-gym` command, quoted for this system's shell."""
+    parts = ["mla-gym", *map(str, words)]
+    return subprocess.list2cmdline(parts) if os.name == "nt" else shlex.join(parts)
+
+
+def progress_bar() -> progress.Progress:
+    """Return a progress bar on stderr. Its tasks need a `detail` field."""
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        progress.TextColumn("{task.fields[detail]}", markup=False),
+        console=_remarks,
+        refresh_per_second=4,
+    )

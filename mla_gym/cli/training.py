@@ -1,0 +1,272 @@
+"""One run of `mla-gym train`, from launching the scene to the exported model."""
+
+import contextlib
+import math
+import platform
+import shutil
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+from mla_gym.errors import MissingExtraError
+
+try:
+    import numpy as np
+    import torch
+    from stable_baselines3.common.callbacks import BaseCallback
+    from stable_baselines3.common.logger import CSVOutputFormat, Logger
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    from mla_gym.cli import learner, plots
+except ImportError as error:
+    raise MissingExtraError.of("sb3", error) from error
+
+from mla_gym import analytics, sb3
+from mla_gym.cli import arguments, output
+from mla_gym.cli.run_folder import RunFolder, Settings
+from mla_gym.envs.casting import covers
+from mla_gym.envs.single import UnityEnv
+from mla_gym.errors import ExportError, UsageError, warn
+from mla_gym.files import claim, replacing, safe_name
+from mla_gym.specs import bare_name
+from mla_gym.version import __version__
+
+_MOST_EVAL_STEPS = 10_000
+_ENDLESS = 2**40
+
+
+class Training:
+    """A run in `folder`, which it continues, or else in a new folder at `out`."""
+
+    def __init__(self, settings: Settings, folder: RunFolder | None, out: Path | None) -> None:
+        self._settings, self._checkpoint = settings, folder and folder.latest_checkpoint()
+        self._scene = arguments.scene_from(settings.scene)
+        name = self._scene.__name__ if callable(self._scene) else Path(settings.scene).stem
+        self.folder = folder or RunFolder.create(out or Path("runs", safe_name(name)))
+
+    def run(self, steps: int | None, minutes: float | None) -> None:
+        """Train up to the settings' steps; or for `minutes`, if that comes first or alone."""
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._remove_if_unused)
+            stack.enter_context(analytics.subscribe(self._write_record))
+            self._env = stack.enter_context(self._make_env())
+            self._set_up()
+            stack.callback(self.model.logger.close)
+            target = _ENDLESS if minutes is not None and not steps else self._settings.steps
+            self._learn(target, math.inf if minutes is None else 60 * minutes)
+            exported = self._finish()
+            returns = self._evaluate()
+        if exported:
+            headless = ["--no-graphics"] * bool(self._settings.options.get("no_graphics"))
+            watch = ("run", self._settings.scene, *headless, "--policy", exported)
+            output.say(f"Model for Unity: {exported}\nTo play it: {output.command_line(*watch)}")
+        if returns:
+            mean, spread = statistics.fmean(returns), statistics.pstdev(returns)
+            output.say(
+                f"Mean return: {mean:.2f} ± {spread:.2f} over {len(returns)} episodes", "bold"
+            )
+
+    def save(self) -> None:
+        """Write a checkpoint. The model goes last, since its file marks the checkpoint as whole."""
+        model, statistics = self.folder.checkpoint(self.model.num_timesteps)
+        with replacing(statistics) as temporary:
+            self._normalized.save(str(temporary))
+        with replacing(model) as temporary:
+            self.model.save(temporary)
+        for source, name in ((statistics, "vecnormalize.pkl"), (model, "model.zip")):
+            with replacing(self.folder.path / name) as temporary:
+                shutil.copyfile(source, temporary)
+
+    def _make_env(self) -> sb3.UnityVecEnv:
+        settings, seed = self._settings, self._settings.options.get("seed")
+        opponents = {k: arguments.load_policy(v, seed) for k, v in settings.opponents.items()}
+        options = {
+            "policies": opponents,
+            "log_folder": self.folder.path / "logs",
+            **settings.options,
+        }
+        if settings.self_play and "?team=" not in (settings.behavior or ""):
+            with UnityEnv(self._scene, behavior=settings.behavior, **options) as first_team:
+                settings.behavior = first_team.behavior
+        env = sb3.make_vec_env(
+            self._scene,
+            num_instances=settings.instances,
+            stack=settings.stack,
+            behavior=settings.behavior,
+            unaligned=settings.unaligned,
+            **options,
+        )
+        try:
+            unity = env.unity
+            if unknown := [
+                k for k in opponents if not any(covers(k, b) for b in unity.behavior_specs)
+            ]:
+                raise UsageError(
+                    f"--opponent names {unknown}; there are {list(unity.behavior_specs)}."
+                )
+            return learner.adapt(env, settings.algorithm, settings.max_restarts)
+        except BaseException:
+            env.close()
+            raise
+
+    def _set_up(self) -> None:
+        settings, env = self._settings, self._env
+        if self._checkpoint:
+            model, statistics = self._checkpoint
+            try:
+                self._normalized = VecNormalize.load(str(statistics), env)
+                kind, device = learner.ALGORITHMS[settings.algorithm], learner.device_for(env)
+                self.model = kind.load(model, self._normalized, device)
+            except (AssertionError, ValueError) as error:
+                raise UsageError(f"Cannot resume '{model}' on this scene: {error}") from None
+        else:
+            if settings.algorithm == "ppo" and learner.masks_appear(env):
+                settings.algorithm = "maskable-ppo"
+            self._normalized = learner.normalized(env, settings.algorithm)
+            seed = settings.options.get("seed")
+            self.model = learner.create(self._normalized, settings.algorithm, seed)
+        table, _ = claim(self.folder.path / "progress.csv", lambda free: free.touch(exist_ok=False))
+        self.model.set_logger(Logger(str(self.folder.path), [CSVOutputFormat(str(table))]))
+        self._report_start()
+        output.note(
+            f"Training {' and '.join(env.unity.behaviors)} with {type(self.model).__name__} "
+            f"({type(self.model.policy).__name__}) on {env.num_envs} agents, in {self.folder.path}"
+        )
+
+    def _learn(self, target: int, seconds: float) -> None:
+        remaining = target - self.model.num_timesteps
+        if remaining <= 0:
+            raise UsageError(
+                f"This run has done its {self.model.num_timesteps} steps. To go on, give a higher "
+                "--steps, or --minutes."
+            )
+        self.folder.write_settings(self._settings)
+        callbacks: list[BaseCallback] = [sb3.GameStatsCallback()]
+        self._self_play = sb3.SelfPlayCallback(self.folder.path / "snapshots")
+        callbacks += [self._self_play] * self._settings.self_play
+        with output.progress_bar() as bar:
+            watcher = _Watcher(self, self._settings, bar, target, seconds)
+            try:
+                self.model.learn(remaining, [*callbacks, watcher], reset_num_timesteps=False)
+                self.model.logger.dump(self.model.num_timesteps)
+            except BaseException:
+                if self.model.num_timesteps:
+                    self.save()
+                    resume = output.command_line("train", "--resume", self.folder.path)
+                    output.note(f"Saved a checkpoint. To continue: {resume}")
+                raise
+            finally:
+                watcher.flush()
+        self.save()
+
+    def _finish(self) -> Path | None:
+        name, path = bare_name(self._env.unity.behavior), self.folder.path
+        plots.plot(path / "learning_curve.png", self.folder.read_episodes(), name, "return", True)
+        if self._settings.self_play:
+            plots.plot(path / "elo.png", self._self_play.history, name, "Elo rating", False)
+            output.say(f"Elo rating: {self._self_play.elo:.0f}")
+        try:
+            return sb3.export_onnx(self.model, path / f"{safe_name(name)}.onnx")
+        except ExportError as error:
+            warn(f"The checkpoint is saved, but there is no model for Unity. {error}")
+            return None
+
+    def _evaluate(self) -> list[float]:
+        """Play without exploring. Each agent gives its share, so short episodes are not favoured."""
+        env, wanted = self._normalized, self._settings.eval_episodes
+        env.training = False
+        owed, returns = (wanted + np.arange(env.num_envs)) // env.num_envs, list[float]()
+        observations: Any = env.reset()
+        for _ in range(_MOST_EVAL_STEPS):
+            if not owed.any():
+                return returns
+            masked = self._settings.algorithm == "maskable-ppo"
+            masks = {"action_masks": self._env.action_masks()} if masked else {}
+            actions, _ = self.model.predict(observations, deterministic=True, **masks)
+            observations, _, dones, infos = env.step(actions)
+            for row in np.flatnonzero(dones & (owed > 0)):
+                owed[row] -= 1
+                returns.append(infos[row]["episode"]["r"])
+        warn(f"Only {len(returns)} of {wanted} episodes ended in {_MOST_EVAL_STEPS} steps of play.")
+        return returns
+
+    def _report_start(self) -> None:
+        settings = self._settings
+        versions = __version__, platform.python_version(), str(torch.__version__)
+        counts = settings.instances, len(settings.options.get("parameters", ()))
+        analytics.emit(
+            analytics.TrainingEnvironmentStarted(*versions, self.model.device.type, *counts)
+        )
+        analytics.emit(
+            analytics.TrainingBehaviorStarted(
+                behavior_hash=analytics.hash_name(self._env.unity.behavior),
+                trainer_type=settings.algorithm,
+                reward_signals=analytics.RewardSignals.EXTRINSIC,
+                features=analytics.TrainingFeatures.SELF_PLAY
+                if settings.self_play
+                else analytics.TrainingFeatures(0),
+                visual_encoder="nature_cnn" if learner.uses_cnn(self._env) else "none",
+                layers=learner.LAYERS,
+                hidden_units=learner.HIDDEN_UNITS,
+            )
+        )
+
+    def _write_record(self, record: analytics.Record) -> None:
+        with (self.folder.path / "analytics.jsonl").open("a", encoding="utf-8") as file:
+            print(record.to_json(), file=file)
+
+    def _remove_if_unused(self) -> None:
+        """Take back a folder that this run made, if it failed with nothing in it worth keeping."""
+        logs = [log for log in self.folder.path.glob("logs/*") if log.stat().st_size]
+        if not (self._checkpoint or logs or (self.folder.path / "checkpoints").exists()):
+            shutil.rmtree(self.folder.path, ignore_errors=True)
+
+
+class _Watcher(BaseCallback):
+    """Keeps the progress bar, the episode table and the checkpoints, and ends training in time."""
+
+    def __init__(
+        self, training: Training, settings: Settings, bar: Any, target: int, seconds: float
+    ) -> None:
+        super().__init__()
+        self._training, self._settings, self._bar = training, settings, bar
+        self._task = bar.add_task(
+            "Training", total=None if target == _ENDLESS else target, detail=""
+        )
+        self._stop_at = time.monotonic() + seconds
+        self._next_checkpoint = training.model.num_timesteps + settings.checkpoint_every
+        self._episodes: list[tuple[int, float, int]] = []
+        self._next_flush, self._watches_masks = 0.0, settings.algorithm in ("ppo", "dqn")
+
+    def flush(self) -> None:
+        """Write out the episodes so far, and show their mean."""
+        self._training.folder.add_episodes(self._episodes)
+        self._episodes.clear()
+        recent = [episode["r"] for episode in self._training.model.ep_info_buffer or ()][-24:]
+        detail = f"steps, mean return {statistics.fmean(recent):.2f}" if recent else "steps"
+        self._bar.update(self._task, completed=self.num_timesteps, detail=detail)
+
+    def _on_step(self) -> bool:
+        for row in np.flatnonzero(self.locals["dones"]):
+            episode = self.locals["infos"][row]["episode"]
+            self._episodes.append((self.num_timesteps, episode["r"], episode["l"]))
+        if self.num_timesteps >= self._next_checkpoint:
+            self._next_checkpoint += self._settings.checkpoint_every
+            self._training.save()
+        now = time.monotonic()
+        if now > self._next_flush:
+            self._next_flush = now + 0.25
+            self.flush()
+            self._look_for_masks()
+        return now < self._stop_at
+
+    def _look_for_masks(self) -> None:
+        discrete = self.training_env.action_space.dtype != np.float32
+        if (
+            self._watches_masks
+            and discrete
+            and not np.all(self.training_env.env_method("action_masks"))
+        ):
+            self._watches_masks = False
+            warn("The game masks actions, which this run ignores. Use --algorithm maskable-ppo.")
