@@ -31,7 +31,7 @@ Config = TypeVar("Config", bound=AlgorithmConfig)
 _ENVS_A_RUNNER = 16  # room in the numbering of ports and seeds
 
 
-class UnityMultiAgentEnv(NamedAgents, MultiAgentEnv):
+class UnityMultiAgentEnv(NamedAgents, MultiAgentEnv):  # type: ignore[misc]
     """A scene's agents for RLlib. Only those that asked or ended are reported: nothing is padded.
 
     Each env of each runner launches its own instance. A given `seed` or port is offset for it.
@@ -44,7 +44,7 @@ class UnityMultiAgentEnv(NamedAgents, MultiAgentEnv):
     """
 
     def __init__(self, config: Mapping[str, Any] | None = None) -> None:
-        MultiAgentEnv.__init__(self)
+        MultiAgentEnv.__init__(self)  # type: ignore[no-untyped-call]
         options = dict(config or {})
         self._flatten, self._max_restarts = (
             options.pop("flatten", False),
@@ -59,7 +59,7 @@ class UnityMultiAgentEnv(NamedAgents, MultiAgentEnv):
         self.agents = list(self.possible_agents)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        """Begin new episodes, and return the observations and infos of the agents that ask first."""
+        """Begin new episodes, and report the agents that ask first."""
         while True:
             try:
                 report = self._begin(seed, options, pad=False)
@@ -70,7 +70,7 @@ class UnityMultiAgentEnv(NamedAgents, MultiAgentEnv):
         return self._present(report)[0], report.infos
 
     def step(self, action_dict: Any) -> Any:
-        """Act for the agents that asked, and run the scene until one asks again or all have ended."""
+        """Act for the agents that asked, and run until one asks again or all have ended."""
         self._check_running()
         self._give(action_dict)
         try:

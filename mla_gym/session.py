@@ -119,7 +119,7 @@ class Session:
         engine.set_configuration_parameters(time_scale=time_scale)
         self.set_parameters(options.parameters)
         self._steps: dict[str, Steps] = {}
-        self._failure = ""
+        self._state, self._failure = _State.BROKEN, ""
         self._warned_of_seed = False
         self._finalizer = weakref.finalize(self, _abandon, player, os.getpid())
         try:

@@ -88,7 +88,9 @@ def action_space(spec: ActionSpec) -> Space:
     branches = list(spec.discrete_branches)
     if not branches:
         return continuous
-    discrete: Space = spaces.MultiDiscrete(branches) if branches[1:] else spaces.Discrete(*branches)
+    discrete: Space = (
+        spaces.MultiDiscrete(branches) if branches[1:] else spaces.Discrete(branches[0])
+    )
     if not spec.continuous_size:
         return discrete
     return spaces.Dict([("continuous", continuous), ("discrete", discrete)])

@@ -19,7 +19,7 @@ ALL = slice(None)
 
 def all_finite(values: Array) -> bool:
     """Tell whether no value is NaN or infinite. On small arrays `.all()` takes twice as long."""
-    return np.count_nonzero(np.isfinite(values)) == values.size
+    return int(np.count_nonzero(np.isfinite(values))) == values.size
 
 
 @dataclass(slots=True)

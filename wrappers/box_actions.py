@@ -68,7 +68,7 @@ def _parts(space: Space) -> list[tuple[Any, Space]]:
     if isinstance(space, spaces.Tuple):
         return list(enumerate(space))
     if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1:
-        return [(index, space[index]) for index in range(len(space.nvec))]  # type: ignore[index]
+        return [(index, space[index]) for index in range(len(space.nvec))]
     raise UsageError(f"BoxActions takes Box, Discrete, MultiDiscrete, Dict and Tuple, not {space}.")
 
 
@@ -76,7 +76,7 @@ def _bounds(space: Space) -> Iterator[tuple[Array, Array]]:
     if isinstance(space, spaces.Box):
         yield space.low.ravel(), space.high.ravel()
     elif isinstance(space, spaces.Discrete):
-        yield -np.ones(space.n), np.ones(space.n)
+        yield -np.ones(int(space.n)), np.ones(int(space.n))
     else:
         for _, part in _parts(space):
             yield from _bounds(part)

@@ -50,7 +50,7 @@ class Stacker:
             self.names |= names
             chosen = "action_mask" not in path if sensors is None else names.intersection(sensors)
             if chosen and not variable:
-                self.stacks[path] = Stack(count, box.shape or (1,), box.dtype, size)
+                self.stacks[path] = Stack(count, box.shape or (1,), np.dtype(box.dtype), size)
         self.space = self._stacked_space(space, ())
         self._shown = {path: stack.frames.copy() for path, stack in self.stacks.items()}
 

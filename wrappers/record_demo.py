@@ -68,7 +68,7 @@ class RecordDemo(SingleWrapper):
             self._flush()
             self._writer.close()
         finally:
-            super().close()
+            self.env.close()  # type: ignore[no-untyped-call, unused-ignore]
 
     def _entry(self, observation: Any, reward: float, action: Actions, info: Any) -> Entry:
         spec, mask = self._behavior_spec, info.get("action_mask")

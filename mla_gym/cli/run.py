@@ -145,8 +145,9 @@ def _report(board: Scoreboard, saved: dict[str, list[Path]], as_json: bool) -> N
         files = {kind: list(map(str, paths)) for kind, paths in saved.items()}
         output.say_json({"behaviors": behaviors, "stats": stats, **files})
         return
-    template = "{episodes}|{mean_return:.2f} ± {std_return:.2f}|{min_return:.2f}|{max_return:.2f}|{mean_length:.0f}"
-    rows = [[name, *template.format(**facts).split("|")] for name, facts in behaviors.items()]
+    cells = ["{episodes}", "{mean_return:.2f} ± {std_return:.2f}", "{min_return:.2f}"]
+    cells += ["{max_return:.2f}", "{mean_length:.0f}"]
+    rows = [[name, *(cell.format(**facts) for cell in cells)] for name, facts in behaviors.items()]
     output.say_table(["Behavior", "Episodes", "Return", "Lowest", "Highest", "Length"], rows)
     if stats:
         output.say_table(["Stat", "Value"], [(key, f"{value:.4g}") for key, value in stats.items()])

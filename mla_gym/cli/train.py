@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import signal
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -75,7 +75,7 @@ def train(
     given = dict(locals(), scene=scene and args.portable(scene), self_play=self_play or None)
     given["opponents"] = dict(map(_opponent, opponent)) if opponent else None
     names = [field.name for field in dataclasses.fields(Settings)]
-    changes = {name: given[name] for name in names if given.get(name) is not None}
+    changes: dict[str, Any] = {name: given[name] for name in names if given.get(name) is not None}
     if resume:
         if out:
             raise UsageError("--resume continues in its own folder, so it does not go with --out.")

@@ -173,7 +173,7 @@ class Training:
             return None
 
     def _evaluate(self) -> list[float]:
-        """Play without exploring. Each agent gives its share, so short episodes are not favoured."""
+        """Play without exploring. Each agent gives its share, not to favour short episodes."""
         env, wanted = self._normalized, self._settings.eval_episodes
         env.training = False
         owed, returns = (wanted + np.arange(env.num_envs)) // env.num_envs, list[float]()

@@ -82,7 +82,7 @@ def _read_body(data: bytes, header: wire.DemoHeader, trailer: bytes, first: byte
                 f"is damaged: entry {len(entries)} declares {size} bytes, "
                 f"and the limit is {MAX_ENTRY_BYTES // 2**20} MiB."
             )
-        if not size or length + size > left or 0 < header.entries == len(entries) and left <= 64:
+        if not size or length + size > left or (0 < header.entries == len(entries) and left <= 64):
             return Container(header, brain, entries, False, left)
         offset += length + size
         entries.append(data[offset - size : offset])

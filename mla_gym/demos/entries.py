@@ -1,7 +1,7 @@
 """The entries of every era, brought to the form of today's records and actions."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -27,7 +27,8 @@ class Entries(NamedTuple):
 def read_entries(raw: Sequence[bytes], brain: wire.Brain) -> Entries:
     """Parse entries, which are pairs of record and action, or in old files bare records."""
     # The brain does not tell: Unity's converted examples are pairs with an old brain.
-    bare = bool(raw) and any(f.field_number > 2 for f in UnknownFieldSet(parse(Empty, raw[0])))
+    fields: Any = UnknownFieldSet(parse(Empty, raw[0] if raw else b""))
+    bare = any(field.field_number > 2 for field in fields)
     sensors = BrainParameters.from_proto(brain).to_behavior_spec().observation_specs if bare else ()
     entries = Entries([], [], bare)
     for number, data in enumerate(raw):

@@ -123,7 +123,7 @@ class Driver:
         return merged
 
     def render(self, instance: int = 0) -> Array:
-        """Return a built-in scene's picture, or else what the first camera of a shown agent sees."""
+        """Return a built-in scene's picture, or else what a shown agent's first camera sees."""
         self._check_open()
         session, roster = self.instances[instance]
         if (picture := session.render()) is not None:

@@ -140,7 +140,7 @@ class NamedAgents(Driven):
             else:
                 slots = lineup.deciding
                 slots = np.concatenate([step.endings.slots, slots]) if step.endings else slots
-            parts = outcomes.split(lineup, step, slots, self._driver.options.group_reward)
+            parts: Any = outcomes.split(lineup, step, slots, self._driver.options.group_reward)
             agents = names[slots].tolist()
             for by_agent, values in zip(report, parts, strict=True):
                 by_agent.update(zip(agents, values, strict=True))

@@ -89,7 +89,7 @@ class Roster:
         """Tell whether the learner must act or, if `may_finish`, all its agents have ended."""
         waiting = slots = 0
         for lineup in self.shown:
-            waiting += np.count_nonzero(lineup.waiting & lineup.live)
+            waiting += int(np.count_nonzero(lineup.waiting & lineup.live))
             slots += lineup.shown
         if self._must_align and 0 < waiting < slots:
             raise UnalignedAgentsError(

@@ -120,7 +120,7 @@ class UnityVectorEnv(Driven, VectorEnv[Any, Any, Array]):
         if spec.action_spec.discrete_size:
             infos["action_mask"] = spaces.pack_masks(spec.action_spec, step.masks)
             infos["_action_mask"] = everyone()
-        if any([part.endings for part in parts]):
+        if any(part.endings for part in parts):
             infos |= self._final_infos(parts, step)
         rewards = total_reward(step, self._driver.options.group_reward)
         observations = spaces.pack_observation(spec, step.observations)

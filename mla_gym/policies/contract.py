@@ -127,7 +127,7 @@ class Contract:
             if not (numbered or name in self.inputs or rank == 2):
                 name = "vector_observation" if rank == 1 else f"visual_observation_{cameras}"
             cameras += rank == 3
-            if name in self.inputs or math.prod(sensor.shape):
+            if name in self.inputs or all(sensor.shape):
                 sources.setdefault(name, []).append(position)
         return sources
 

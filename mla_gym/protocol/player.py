@@ -113,7 +113,7 @@ class Reporter:
             count = self._deciding.get(entry.name, 0)
             if 0 < len(messages) < count:
                 raise ProtocolError(
-                    f"The trainer sent {len(messages)} actions for {count} agents of {entry.name!r}."
+                    f"Only {len(messages)} actions came for {count} agents of {entry.name!r}."
                 )
             if messages and count:
                 spec = self._specs[entry.name].action_spec

@@ -39,7 +39,7 @@ class Png(NamedTuple):
 
 def split_pngs(data: bytes) -> list[Png]:
     """Split concatenated files by walking their chunks, and verify each chunk's checksum."""
-    files, offset = [], 0
+    files, offset = list[Png](), 0
     while offset < len(data) or not files:
         png = _read_file(data, offset)
         files.append(png)

@@ -21,7 +21,7 @@ class Switchboard:
             )
         self._channels = [*own, *users]
         self._settings: dict[tuple[uuid.UUID, Hashable], bytes] = {}
-        self._warned: set[Hashable] = set()
+        self._warned: set[object] = set()
 
     def collect(self, with_settings: bool = False) -> bytes:
         """Empty all queues into frames. `with_settings` first repeats every setting sent so far."""
@@ -57,7 +57,7 @@ class Switchboard:
                         f"channel {channel_id}. Such messages are skipped.",
                     )
 
-    def _warn_once(self, key: Hashable, message: str) -> None:
+    def _warn_once(self, key: object, message: str) -> None:
         if key not in self._warned:
             self._warned.add(key)
             warn(message)

@@ -59,7 +59,8 @@ def export_onnx(
     ]
     if stacks:
         warn(
-            f"'{file.name}' expects stacked frames. In Unity, set the stack of {', '.join(stacks)}: "
+            f"'{file.name}' expects stacked frames. In Unity, set the stack of "
+            f"{', '.join(stacks)}: "
             "Stacked Vectors in Behavior Parameters for the vector sensor, and Observation Stacks "
             "or Stacked Raycasts on a sensor component."
         )

@@ -1,4 +1,4 @@
-"""What Python does between Unity's sensors and a policy, read off the wrappers and redone in torch."""
+"""What Python does between Unity's sensors and a policy, read off the wrappers, in torch."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -201,7 +201,7 @@ class _Normalizer:
     def __call__(self, parts: Parts) -> Parts:
         parts = dict(parts)
         for key, statistics in self._statistics.items():
-            # The mean is taken off in two float32 parts: a tiny variance would magnify its rounding.
+            # The mean comes off in two float32 parts: a tiny variance magnifies its rounding.
             coarse = statistics.mean.astype(np.float32)
             terms = (coarse, statistics.mean - coarse, np.sqrt(statistics.var + self._epsilon))
             high, low, spread = (parts[key].new_tensor(term) for term in terms)

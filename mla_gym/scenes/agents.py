@@ -68,15 +68,15 @@ class Agents:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def add_reward(self, rows: RowsLike, reward: ArrayLike) -> None:
+    def add_reward(self, rows: RowsLike, reward: float | Array) -> None:
         """Add to what the agents have earned since their last record."""
         self._rewards[rows] += reward
 
-    def set_reward(self, rows: RowsLike, reward: ArrayLike) -> None:
+    def set_reward(self, rows: RowsLike, reward: float | Array) -> None:
         """Replace what the agents have earned since their last record."""
         self._rewards[rows] = reward
 
-    def add_group_reward(self, rows: RowsLike, reward: ArrayLike) -> None:
+    def add_group_reward(self, rows: RowsLike, reward: float | Array) -> None:
         """Give the full group reward to each of the agents that is enabled."""
         self._group_rewards[rows] += np.where(self.enabled[rows], reward, 0)
 
@@ -114,9 +114,9 @@ class Agents:
 
     def _select(self, rows: RowsLike, enabled: bool) -> Array:
         chosen: Array = self._rows[rows].reshape(-1)
-        if enabled and len(self._in_play) == len(self._rows):
-            return chosen
-        return chosen[self.enabled[chosen] == enabled]
+        if not (enabled and len(self._in_play) == len(self._rows)):
+            chosen = chosen[self.enabled[chosen] == enabled]
+        return chosen
 
     def _begin(self, rows: Array) -> None:
         self.steps[rows] = self._actions.continuous[rows] = self._actions.discrete[rows] = 0

@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mla_gym.scenes import canvas
 from mla_gym.scenes.agents import Agents
@@ -26,7 +27,7 @@ class TicTacToe(Scene):
     render_fps = 2
 
     def build(self) -> None:
-        self._marks = np.zeros((self.num_areas, 2, 9), bool)
+        self._marks: Array = np.zeros((self.num_areas, 2, 9), bool)
         self._teams = [
             self.add_agents(
                 "TicTacToe",
@@ -46,9 +47,8 @@ class TicTacToe(Scene):
         self._marks[:] = False
         self._teams[0].request_decision(slice(None))
 
-    def action_mask(self, agents: Agents, rows: Array) -> Array:
-        free: Array = ~self._marks[rows].any(axis=1)
-        return free
+    def action_mask(self, agents: Agents, rows: Array) -> ArrayLike:
+        return np.equal(self._marks[rows].sum(axis=1), 0)
 
     def on_action(self, agents: Agents, rows: Array, actions: Actions) -> None:
         square = actions.discrete[:, 0]
@@ -58,7 +58,7 @@ class TicTacToe(Scene):
         outcome = won.astype(int) - foul
         agents.add_reward(rows, outcome)
         self._teams[1 - agents.team].add_reward(rows, -outcome)
-        over = rows[won | foul | self._marks[rows].any(axis=1).all(axis=1)]
+        over = rows[won | foul | (self._marks[rows].sum(axis=(1, 2)) == 9)]
         for team in self._teams:
             team.end_episode(over)
         self._marks[over] = False

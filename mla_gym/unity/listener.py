@@ -36,7 +36,7 @@ class Listener:
         self._callers: dict[None, str] = {}
         self._dismissed = threading.Event()
         self._workers = _DaemonPool()
-        methods = {METHOD: grpc.unary_unary_rpc_method_handler(self._exchange)}
+        methods: dict[str, Any] = {METHOD: grpc.unary_unary_rpc_method_handler(self._exchange)}
         handler = grpc.method_handlers_generic_handler(SERVICE, methods)
         self._server = grpc.server(self._workers, [handler], options=_OPTIONS)
 

@@ -1,0 +1,1 @@
+"""Speed and soak measurements. `python -m benchmarks --help` tells how to run them."""

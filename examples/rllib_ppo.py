@@ -1,0 +1,37 @@
+"""PPO with RLlib. Set RAY_ADDRESS to run it on a cluster; otherwise Ray starts on this machine."""
+
+import argparse
+
+from local_ray import ray_session
+from ray.rllib.algorithms.ppo import PPOConfig
+
+from mla_gym import rllib
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--scene", default="BalanceBall", help="or a build, at one path on all nodes")
+parser.add_argument("--runners", type=int, default=2)
+parser.add_argument("--iterations", type=int, default=30)
+args = parser.parse_args()
+
+config = (
+    rllib.configure(PPOConfig(), args.scene)
+    .env_runners(num_env_runners=args.runners)
+    .training(
+        train_batch_size_per_learner=400,  # steps of the scene, each with all its agents
+        minibatch_size=256,
+        num_epochs=8,
+        lr=1e-3,
+        lambda_=0.95,
+    )
+    .rl_module(model_config={"fcnet_hiddens": [64, 64], "free_log_std": True})
+    .reporting(metrics_num_episodes_for_smoothing=4)
+    .debugging(seed=0)
+)
+with ray_session(cpus=args.runners + 1):
+    algorithm = config.build_algo()
+    for iteration in range(1, args.iterations + 1):
+        metrics = algorithm.train()["env_runners"]
+        returns = list(metrics.get("agent_episode_returns_mean", {}).values())
+        mean = f"{sum(returns) / len(returns):.2f}" if returns else "not known yet"
+        print(f"Iteration {iteration}: the mean return of an agent is {mean}", flush=True)
+    algorithm.stop()
