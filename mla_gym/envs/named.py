@@ -131,7 +131,7 @@ class NamedAgents(Driven):
     def _report(self, pad: bool) -> Report:
         """Report endings, then decisions, in Unity's order; with `pad`, all living agents too."""
         self._name_newcomers()
-        report = Report({}, {}, {}, {}, {})
+        report: list[dict[str, Any]] = [{} for _ in Report._fields]
         for lineup, names in self._names.items():
             step = lineup.collect()
             if pad:
@@ -144,7 +144,7 @@ class NamedAgents(Driven):
             agents = names[slots].tolist()
             for by_agent, values in zip(report, parts, strict=True):
                 by_agent.update(zip(agents, values, strict=True))
-        return report
+        return Report(*report)
 
     def _name_newcomers(self) -> None:
         for lineup in self._driver.lineups:

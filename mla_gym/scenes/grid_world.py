@@ -20,7 +20,8 @@ class GridWorld(Scene):
     Observations: a 40 x 40 picture from above (agent blue, targets green and red), and a one-hot
     goal signal that asks for green or red.
     Actions: up, down, left, right. Moves off the board are masked.
-    Reward: 1 for the right target, -1 for the wrong one, -0.01 a move, for at most 30 moves.
+    Reward: 1 for the right target, -1 for the wrong one. Any other move costs 0.01, and earns 0.1
+    if it comes closer or loses 0.1 if it strays. An episode has at most 30 moves.
     """
 
     num_areas = 16
@@ -53,14 +54,21 @@ class GridWorld(Scene):
         return allowed
 
     def on_action(self, agents: Agents, rows: Array, actions: Actions) -> None:
+        distance = self._distance(rows)
         moved = self._cells[rows, 0] + _MOVES[actions.discrete[:, 0]]
         self._cells[rows, 0] = np.clip(moved, 0, _SIZE - 1)
         on_target = (self._cells[rows, 1:] == self._cells[rows, :1]).all(axis=-1)
         arrived, right = on_target.any(axis=1), on_target[np.arange(len(rows)), self._goal[rows]]
-        agents.add_reward(rows, np.where(arrived, np.where(right, 1, -1), -0.01))
+        progress = 0.1 * (distance - self._distance(rows)) - 0.01
+        agents.add_reward(rows, np.where(arrived, np.where(right, 1, -1), progress))
         for success in right[arrived]:
             self.record_stat("GridWorld/RightTarget", float(success))
         agents.end_episode(rows[arrived])
+
+    def _distance(self, rows: Array) -> Array:
+        offset = self._cells[rows, 1 + self._goal[rows]] - self._cells[rows, 0]
+        moves: Array = np.abs(offset).sum(axis=1)
+        return moves
 
     def render(self) -> Array:
         picture = canvas.Canvas(self.num_areas, 160, most=12, columns=4)

@@ -3,7 +3,6 @@
 import functools
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from mla_gym.scenes import canvas
 from mla_gym.scenes.agents import Agents
@@ -47,8 +46,9 @@ class TicTacToe(Scene):
         self._marks[:] = False
         self._teams[0].request_decision(slice(None))
 
-    def action_mask(self, agents: Agents, rows: Array) -> ArrayLike:
-        return np.equal(self._marks[rows].sum(axis=1), 0)
+    def action_mask(self, agents: Agents, rows: Array) -> Array:
+        free: Array = self._marks[rows].sum(axis=1) == 0
+        return free
 
     def on_action(self, agents: Agents, rows: Array, actions: Actions) -> None:
         square = actions.discrete[:, 0]

@@ -1,0 +1,150 @@
+"""Scenes whose agents observe their own history, and an audit that checks envs against it.
+
+The vector is laid out as in the outside players, so that one audit serves both.
+"""
+
+import numpy as np
+
+from mla_gym import ActionSpec, Scene
+from mla_gym.scenes import ImageSensor, StackingSensor, VectorSensor
+
+INDEX, EPISODE, DECISIONS, ACTS, START, TOTAL, ECHO = range(7)
+
+
+class Echo(Scene):
+    """Four aligned agents: two end by the rules and two are cut off, each after its own time."""
+
+    actions, period = ActionSpec(2), 5
+    limits = ((12, False), (23, False), (17, True), (31, True))
+
+    def build(self):
+        count = len(self.limits)
+        width = ECHO + self.actions.continuous_size + self.actions.discrete_size
+        self.state, self.observed = np.zeros((count, width)), np.zeros(count, bool)
+        self.state[:, INDEX] = range(count)
+        sensors = self.sensors(VectorSensor(width, self.observe))
+        name = type(self).__name__
+        self.agents = self.add_agents(
+            name, count, sensors, self.actions, decision_period=self.period
+        )
+
+    def sensors(self, vector):
+        return [vector]
+
+    def observe(self, rows):
+        self.observed[rows] = True
+        return self.state[rows]
+
+    def on_episode_begin(self, agents, rows):
+        self.state[rows, EPISODE] += 1
+        self.state[rows, DECISIONS:] = self.observed[rows] = 0
+        self.state[rows, START] = self.parameter("start", self.rng.random())
+
+    def on_action(self, agents, rows, actions):
+        flat = np.hstack(actions)
+        reward = 1 + flat @ np.arange(1, flat.shape[1] + 1)
+        self.state[rows, DECISIONS] += self.observed[rows]
+        self.observed[rows] = False
+        self.state[rows, ACTS] += 1
+        self.state[rows, TOTAL] += reward
+        self.state[rows, ECHO:] = flat
+        agents.add_reward(rows, reward)
+        self.record_stat("Probe/Acts", len(rows))
+        for row in rows:
+            if self.state[row, ACTS] == self.limits[row][0]:
+                agents.end_episode(row, interrupted=self.limits[row][1])
+
+
+class Desync(Echo):
+    """Agents that decide on demand, each at its own pace."""
+
+    actions, period = ActionSpec(1), None
+    limits = ((13, False), (20, True), (5, True), (4, False))
+
+    def on_reset(self):
+        self.agents.request_decision(0)
+
+    def update(self):
+        self.agents.request_decision((self.tick + 1) % np.array([2, 3, 7, 5]) == [0, 1, 4, 2])
+
+
+class Masked(Echo):
+    actions, period = ActionSpec(0, (3, 2)), 1
+    limits = ((6, False), (9, True))
+
+    def action_mask(self, agents, rows):
+        turn = self.state[rows, DECISIONS, None]
+        return np.hstack([turn % 3 != np.arange(3), [True, False] | (turn % 2 == 0)])
+
+
+class Cameras(Echo):
+    """One sensor of each encoding, with hybrid actions."""
+
+    actions, period = ActionSpec(1, (2, 3)), 1
+    limits = ((5, False), (8, True))
+
+    def sensors(self, vector):
+        def camera(name, channels, compressed=True):
+            def read(rows):
+                y, x, c = np.indices((6, 8, channels))
+                image = (
+                    50 * c + 7 * y + 3 * x + 11 * self.state[rows, ACTS, None, None, None]
+                ) % 256
+                return image.astype(np.uint8) if compressed else image / 255
+
+            return ImageSensor(6, 8, channels, read, name=name, compressed=compressed)
+
+        stacks = [StackingSensor(camera(name, n), 2) for name, n in (("Four", 4), ("Gray", 1))]
+        return [camera("Color", 3), camera("Five", 5), camera("Raw", 2, False), *stacks, vector]
+
+
+def vector_of(observation, width=0):
+    """Return the newest frame of the last sensor."""
+    last = list(observation.values())[-1] if isinstance(observation, dict) else observation
+    return last[-width:]
+
+
+def flat_action(action):
+    return np.hstack(list(action.values()) if isinstance(action, dict) else [action])
+
+
+def exact_sample(space, mask=None):
+    """Sample an action in eighths, so that sums of rewards are exact."""
+    action = space.sample(mask)
+    if isinstance(action, dict):
+        return action | {"continuous": np.round(8 * action["continuous"]) / 8}
+    return np.round(8 * action) / 8 if np.asarray(action).dtype.kind == "f" else action
+
+
+class Audit:
+    """Checks each transition against the agent's own account of it.
+
+    With `leaks`, Unity carries reward into first decisions from episodes that it never reported.
+    """
+
+    def __init__(self, width=0, leaks=False):
+        self.width, self.leaks = width, leaks
+        self.open, self.endings, self.transitions = {}, [], 0
+
+    def act(self, agent, observation, action):
+        assert agent not in self.open, "asked again before its last action had an outcome"
+        self.open[agent] = vector_of(observation, self.width).copy(), flat_action(action)
+
+    def outcome(self, agent, observation, reward, terminated, truncated):
+        (before, action), now = self.open.pop(agent), vector_of(observation, self.width)
+        assert now[:3].tolist() == (before[:3] + [0, 0, 1]).tolist()
+        assert now[ECHO : ECHO + len(action)].tolist() == action.tolist()
+        if before[DECISIONS]:
+            assert reward == now[TOTAL] - before[TOTAL]
+        elif not self.leaks:
+            assert reward == now[TOTAL]
+        assert not (terminated and truncated)
+        self.transitions += 1
+        if terminated or truncated:
+            self.endings.append(
+                (int(now[INDEX]), int(now[EPISODE]), int(now[ACTS]), bool(truncated))
+            )
+
+    def kinds_of_ending(self):
+        assert len(set(self.endings)) == len(self.endings), "an ending was delivered twice"
+        return {(index, acts, truncated) for index, _, acts, truncated in self.endings}

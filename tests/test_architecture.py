@@ -1,0 +1,81 @@
+"""Imports point one way, heavy libraries load late, and the public names are documented."""
+
+import ast
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mla_gym
+from mla_gym import wrappers
+
+ROOT = Path(__file__).parents[1]
+LAYERS = [
+    "version errors files specs steps spaces stacking",
+    "protocol side_channels analytics",
+    "options session",
+    "unity scenes",
+    "launch",
+    "policies demos",
+    "envs",
+    "wrappers rllib",
+    "sb3",
+    "cli",
+    "__init__ __main__",
+]
+RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer.split()}
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from ((prefix + alias.name).split(".") for alias in node.names)
+
+
+def test_imports_point_one_way():
+    for path in [*ROOT.glob("mla_gym/**/*.py"), *ROOT.glob("wrappers/*.py")]:
+        home = (
+            Path(path.relative_to(ROOT).as_posix().removeprefix("mla_gym/"))
+            .with_suffix("")
+            .parts[0]
+        )
+        for package, *rest in imports_of(path):
+            assert package not in ("gym", "mlagents_envs")
+            assert package not in ("torch", "ray") or home in ("sb3", "cli", "rllib"), path
+            if package == "mla_gym":
+                assert RANK[rest[0]] <= RANK[home], f"{path} imports {rest}"
+                assert rest[0] != "wrappers" or home in ("sb3", "cli"), path
+
+
+def test_import_loads_nothing_heavy():
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", "import sys, mla_gym; print(*sys.modules)"], text=True
+    )
+    assert not {"grpc", "onnx", "onnxruntime", "torch", "ray"} & set(loaded.split())
+
+
+@pytest.mark.parametrize(
+    ("code", "extra"),
+    [
+        ("import mla_gym.sb3", "sb3"),
+        ("import mla_gym.rllib", "rllib"),
+        ("main(['train', 'Arena'])", "sb3"),
+    ],
+)
+def test_a_missing_extra_names_its_install_command(code, extra):
+    hide = "import sys; sys.modules.update(torch=None, stable_baselines3=None, ray=None)"
+    script = f"{hide}; from mla_gym.cli import main; {code}"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert f'pip install ".[{extra}]"' in done.stderr
+
+
+def test_public_names_have_docstrings_and_errors_have_a_cure():
+    troubleshooting = (ROOT / "docs/troubleshooting.md").read_text("utf-8")
+    for module in (mla_gym, wrappers, mla_gym.scenes, mla_gym.side_channels, mla_gym.analytics):
+        for name in set(module.__all__) - {"__version__"}:
+            assert inspect.getdoc(getattr(module, name)), name
+            assert not re.search("Error$", name) or name in troubleshooting

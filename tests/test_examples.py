@@ -1,0 +1,68 @@
+"""Each example with a small budget, and each Python block of the manual."""
+
+import doctest
+import importlib.util
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mla_gym
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = {
+    "clone_behavior": (["--episodes", "1"], None, "Its clone, fitted to 1000 steps"),
+    "custom_scene": ([], None, "arrived"),
+    "frame_stacking": (["--steps", "1"], "stable_baselines3", "Stack of 3"),
+    "maskable_ppo": (["--steps", "1"], "stable_baselines3", "right target"),
+    "rllib_ppo": (["--iterations", "1", "--runners", "0"], "ray", "Iteration 1"),
+    "scripted_opponent": (["--games", "2"], None, "averages"),
+    "self_play": (["--steps", "1"], "stable_baselines3", "Elo"),
+    "side_channel": ([], None, "Got 'again' on tick 5"),
+    "train_sb3": (["--steps", "1"], "stable_baselines3", "earned"),
+}
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_every_example_is_listed():
+    assert {path.stem for path in ROOT.glob("examples/*.py")} == {*EXAMPLES, "local_ray"}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example(name, tmp_path, monkeypatch, capsys):
+    (arguments, needs, words), script = EXAMPLES[name], str(ROOT / f"examples/{name}.py")
+    if needs and not importlib.util.find_spec(needs):
+        pytest.skip(f"needs {needs}")
+    monkeypatch.chdir(tmp_path)
+    if needs == "ray":  # which must be set up before it is imported
+        print(subprocess.check_output([sys.executable, script, *arguments], text=True, timeout=220))
+    else:
+        monkeypatch.setattr(sys, "argv", [script, *arguments])
+        runpy.run_path(script, run_name="__main__")
+    assert words in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_manual(page, tmp_path, monkeypatch):
+    text = page.read_text("utf-8")
+    for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in re.findall(r"(?s)```python\n(.*?)```", text):
+        try:
+            exec(re.sub(r"learn\([\d_]+", "learn(1", block), names)
+        except ImportError as error:
+            if not re.search("extra|stable_baselines3|ray", str(error)):
+                raise
+            pytest.skip(str(error))
+
+
+@pytest.mark.parametrize("function", [mla_gym.connect, mla_gym.parallel_env, mla_gym.aec_env])
+def test_docstring_examples(function):
+    (example,) = doctest.DocTestFinder().find(function, globs=vars(mla_gym))
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed

@@ -1,0 +1,339 @@
+"""Crashes, stalls, closing and bad data, each against a real process on loopback."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import gymnasium as gym
+import numpy as np
+import probes
+import psutil
+import pytest
+
+import mla_gym
+
+posix = pytest.mark.skipif(os.name == "nt", reason="uses POSIX signals or fork")
+ACTIONS = np.zeros((2, 1))
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def offspring(pid=None):
+    """Return the descendants, but for those that multiprocessing keeps for itself."""
+    found = []
+    for child in psutil.Process(pid).children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            found += [child] * ("multiprocessing" not in " ".join(child.cmdline()))
+    return found
+
+
+def players():
+    return [child for child in offspring() if "--mlagents-port" in child.cmdline()]
+
+
+def assert_gone(processes, seconds=1.0):
+    def alive(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    deadline = time.monotonic() + seconds
+    while any(map(alive, processes)):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@contextlib.contextmanager
+def within(seconds):
+    began = time.monotonic()
+    yield
+    assert time.monotonic() - began < seconds
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left():
+    yield
+    assert_gone(offspring())
+
+
+def run(build, steps=8, **options):
+    with mla_gym.UnityVectorEnv(build, **options) as env:
+        env.reset()
+        return [env.step(ACTIONS) for _ in range(steps)][-1]
+
+
+def test_an_early_exit_reports_its_code_and_log(faulty):
+    with pytest.raises(
+        mla_gym.PlayerExitedError,
+        match=r"(?s)code 3 before it connected.*last words.*missing library",
+    ):
+        run(faulty("exits_early"))
+
+
+@posix
+def test_a_kill_is_reported_at_once_and_reset_relaunches(served, closing, tmp_path):
+    port = free_port()
+    env = closing(
+        mla_gym.UnityEnv(
+            served(probes.Echo), base_port=port, parameters={"start": 5}, log_folder=tmp_path
+        )
+    )
+    env.reset()
+    players()[0].kill()
+    with within(1), pytest.raises(mla_gym.PlayerExitedError, match=r"(?s)SIGKILL.*Connected"):
+        env.step([0, 0])
+    assert not listening(port)
+    with pytest.raises(mla_gym.ResetNeededError, match="SIGKILL"):
+        env.step([0, 0])
+    assert env.reset()[0][probes.START] == 5
+    assert (tmp_path / "Player-0-failed.log").exists()
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "words"),
+    [
+        ("never_connects", mla_gym.ConnectTimeoutError, "Behavior Type"),
+        ("no_agents", mla_gym.NoAgentsError, "Decision Requester"),
+        ("hangs", mla_gym.StepTimeoutError, "Run In Background"),
+    ],
+)
+def test_each_kind_of_silence_has_its_own_error(faulty, fault, error, words):
+    with within(9), pytest.raises(error, match=words):
+        run(faulty(fault), timeout_wait=3)
+
+
+def test_a_game_that_quits_is_answered(faulty):
+    with pytest.raises(mla_gym.GameQuitError, match="the goodbye was answered"):
+        run(faulty("quits"))
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("garbage", "not a valid protobuf"),
+        ("cut_png", "Faulty.*agent 7.*'Eye'.*cut short"),
+        ("png_header", "Faulty.*agent 7.*'Eye'.*60000 wide"),
+        ("length", "Faulty.*agent 7.*'Lidar'.*holds 3 values"),
+        ("shape", "Faulty.*agent 7.*'Lidar'.*shape changed"),
+        ("sensors", "Faulty.*agent 7.*sent 1 observations"),
+        ("nan", "Faulty.*agent 7.*'Lidar' holds NaN"),
+        ("reward", "Faulty.*agent 7.*its reward holds NaN or infinity"),
+        ("cut_channel", "is cut"),
+        ("too_large", "limit is 512 MiB"),
+    ],
+)
+def test_bad_data_names_its_source(faulty, fault, words):
+    with pytest.raises(mla_gym.ProtocolError, match=words):
+        run(faulty(fault))
+
+
+def test_a_request_of_16_mib_works(faulty):
+    assert run(faulty("large"), steps=1)[0]["Lidar"][:, -1].tolist() == [3, 7]
+
+
+def test_an_unknown_channel_warns_once(faulty):
+    with pytest.warns(mla_gym.MLAGymWarning, match="unknown side channel") as caught:
+        run(faulty("unknown_channel"))
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("moment", ["before the first reset", "waiting", "hung"])
+def test_close_is_quick_and_leaves_nothing(faulty, moment):
+    def footprint():
+        me = psutil.Process()
+        return threading.active_count(), me.num_fds() if os.name == "posix" else 0
+
+    run(faulty("none"), steps=1)  # gRPC keeps a few descriptors from its first use
+    before, port = footprint(), free_port()
+    session = mla_gym.connect(faulty("hangs"), base_port=port)
+    if moment != "before the first reset":
+        session.reset()
+        for _ in range(3 * (moment == "hung")):
+            session.step({"Faulty?team=0": ACTIONS})
+    if moment == "hung":
+        session.send_actions({})
+    started = offspring()
+    assert len(started) >= 2
+    with within(3):
+        session.close()
+        session.close()
+    assert_gone(started)
+    assert not listening(port)
+    time.sleep(0.3)
+    assert np.all(np.less_equal(footprint(), before))
+
+
+@posix
+@pytest.mark.parametrize(
+    "ending", ["exit", "exception", "ctrl-c", "sigkill", "sigkill after a fork"]
+)
+def test_the_player_ends_with_python(faulty, ending):
+    script = f"""
+import os, sys, time, mla_gym
+session = mla_gym.connect({str(faulty("hangs"))!r})
+worker = os.fork() if "fork" in {ending!r} else -1
+if not worker:
+    sys.stdin.read(), os._exit(0)
+print(worker, flush=True)
+if {ending!r} == "ctrl-c":
+    session.reset()
+    while True:
+        session.step({{"Faulty?team=0": [[0], [0]]}})
+input()
+assert {ending!r} == "exit"
+"""
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdin=-1, stdout=-1, stderr=-3, text=True
+    ) as python:
+        worker = int(python.stdout.readline())
+        started = [child for child in offspring(python.pid) if child.pid != worker]
+        time.sleep(0.3)
+        with within(3):
+            if ending in ("exit", "exception"):
+                print(file=python.stdin, flush=True)
+            else:
+                python.send_signal(signal.SIGINT if ending == "ctrl-c" else signal.SIGKILL)
+            python.wait(10)
+            assert_gone(started)
+    assert len(started) == 3
+
+
+def test_a_failed_constructor_closes_every_instance(faulty):
+    with pytest.raises(mla_gym.OptionError, match="Nobody"):
+        mla_gym.UnityVectorEnv(faulty("none"), num_instances=2, behavior="Nobody", timeout_wait=5)
+    assert not players()
+
+
+@posix
+def test_one_dead_instance_breaks_the_env_until_reset(faulty, closing):
+    env = closing(mla_gym.UnityVectorEnv(faulty("none"), num_instances=2))
+    env.reset()
+    victim, survivor = sorted(players(), key=psutil.Process.create_time)
+    victim.kill()
+    for error in (mla_gym.PlayerExitedError, mla_gym.ResetNeededError):
+        with pytest.raises(error, match="SIGKILL"):
+            env.step(np.zeros((4, 1)))
+    env.reset()
+    assert env.step(np.zeros((4, 1)))[1].tolist() == [2] * 4
+    assert survivor in players()
+
+
+def test_sb3_relaunches_a_bounded_number_of_times(faulty, closing):
+    sb3 = pytest.importorskip("mla_gym.sb3")
+    env = closing(sb3.make_vec_env(faulty("crashes"), max_restarts=2))
+    env.reset()
+    endings = []
+    with (
+        pytest.warns(mla_gym.MLAGymWarning, match="code 9"),
+        pytest.raises(mla_gym.PlayerExitedError),
+    ):
+        for _ in range(20):
+            _, _, dones, infos = env.step(ACTIONS)
+            endings += [infos[1]] * bool(dones.all())
+    assert [info["TimeLimit.truncated"] for info in endings] == [True, True]
+    assert endings[1]["terminal_observation"]["Lidar"].tolist() == [7, 7]
+    assert endings[1]["episode"]["r"] == 4
+
+
+def test_envs_in_threads_get_their_own_ports_and_outlive_those_threads(faulty, closing):
+    build = faulty("none")
+    with ThreadPoolExecutor(4) as pool:
+        envs = list(map(closing, pool.map(mla_gym.UnityVectorEnv, [build] * 4)))
+    for env in envs:
+        env.reset()
+        assert env.step(ACTIONS)[1].tolist() == [2, 2]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers_run_beside_a_live_env(faulty, closing, method):
+    if method not in multiprocessing.get_all_start_methods():
+        pytest.skip(f"no {method} here")
+    build = faulty("none")
+    parent = closing(mla_gym.UnityEnv(build))
+    parent.reset()
+    workers = closing(
+        gym.vector.AsyncVectorEnv([lambda: mla_gym.UnityEnv(build)] * 2, context=method)
+    )
+    workers.reset(seed=0)
+    assert workers.step(ACTIONS)[1].tolist() == [2, 2]
+    workers.close()
+    assert parent.step([0])[1] == 2
+
+
+@posix
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_subproc_vec_env_under_fork(faulty, closing):
+    vec_env, build = pytest.importorskip("stable_baselines3.common.vec_env"), faulty("none")
+    run(build, steps=1)
+    workers = closing(vec_env.SubprocVecEnv([lambda: mla_gym.UnityEnv(build)] * 2, "fork"))
+    workers.reset()
+    assert workers.step(ACTIONS)[1].tolist() == [2, 2]
+
+
+def test_a_second_player_is_turned_away_and_a_second_trainer_refused(faulty, closing):
+    port, build = free_port(), faulty("none")
+    env = closing(mla_gym.UnityEnv(build, base_port=port))
+    env.reset()
+    second = subprocess.run([build, "--mlagents-port", str(port)], capture_output=True, timeout=20)
+    assert b"another player" in second.stderr
+    with pytest.raises(mla_gym.LaunchError, match=f"port {port}"):
+        mla_gym.connect(build, base_port=port)
+    assert env.step([0])[1] == 2
+
+
+def test_proxies_are_bypassed_and_only_loopback_listens(faulty, closing, monkeypatch):
+    with socket.socket() as dead:  # bound, so that nothing else can be at this address
+        dead.bind(("127.0.0.1", 0))
+        for name in ("http_proxy", "https_proxy", "grpc_proxy", "HTTP_PROXY"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{dead.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "example.invalid")
+        port = free_port()
+        closing(mla_gym.connect(faulty("none"), base_port=port, timeout_wait=10))
+    sockets = psutil.Process().net_connections()
+    hosts = {
+        s.laddr.ip.removeprefix("::ffff:")
+        for s in sockets
+        if s.status == "LISTEN" and s.laddr.port == port
+    }
+    assert {"127.0.0.1"} <= hosts <= {"127.0.0.1", "::1"}
+
+
+def test_the_editor(faulty, closing, capsys):
+    port = free_port()
+    with subprocess.Popen([faulty("none"), "--mlagents-port", str(port)]) as editor:
+        env = closing(mla_gym.UnityEnv(None, base_port=port))
+        assert "Press Play" in capsys.readouterr().err
+        with pytest.warns(mla_gym.MLAGymWarning, match="Editor") as caught:
+            env.reset(seed=1)
+            env.reset(seed=2)
+        assert len(caught) == 1
+        env.close()
+        assert editor.wait(5) == 0
+
+
+@posix
+def test_an_editor_that_dies_is_noticed(faulty, closing):
+    port = free_port()
+    with subprocess.Popen([faulty("none"), "--mlagents-port", str(port)]) as editor:
+        env = closing(mla_gym.UnityEnv(None, base_port=port))
+        env.reset()
+        editor.kill()
+    time.sleep(0.2)
+    with within(1), pytest.raises(mla_gym.PlayerExitedError, match="dropped"):
+        env.step([0])

@@ -1,0 +1,183 @@
+import copy
+import json
+import pickle
+
+import models
+import numpy as np
+import onnxruntime
+import probes
+import pytest
+
+import mla_gym
+from mla_gym import ActionSpec, BehaviorSpec, ModelError, ObservationSpec, OnnxPolicy, analytics
+from mla_gym.policies.runner import Runner
+
+ZEROS = np.zeros(8, np.float32)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+def test_sampling_is_seeded_and_can_be_turned_off(path):
+    def draws(**settings):
+        policy = OnnxPolicy(path, **settings)
+        return np.array([policy(ZEROS) for _ in range(500)])
+
+    models.noisy(path)
+    assert (draws(deterministic=True) == 1).all()
+    assert (draws(seed=1) == draws(seed=1)).all() and (draws(seed=1) != draws(seed=2)).all()
+    assert (draws() != draws()).any()
+    assert [draws(seed=1).mean(), draws(seed=1).std()] == pytest.approx([1, 1], abs=0.1)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_discrete_sampling_follows_the_odds_and_never_takes_a_masked_action(path, version):
+    spec = BehaviorSpec([ObservationSpec.vector(4)], ActionSpec(0, (4,)))
+    policy, odds = (
+        OnnxPolicy(models.choosing(path, version, [[4]]), spec, seed=0),
+        [0.1, 0.2, 0.6, 0.1],
+    )
+    counts = np.bincount([policy(np.log(odds)) for _ in range(2000)])
+    assert counts / 2000 == pytest.approx(odds, abs=0.035)
+    assert {policy(np.log(odds), mask=np.array([0, 1, 0, 1])) for _ in range(200)} == {1, 3}
+    assert OnnxPolicy(path, spec, deterministic=True)(np.log(odds)) == 2
+
+
+def test_an_ambiguous_model_asks_for_a_spec(path):
+    models.choosing(path, 2, [4])
+    with pytest.raises(ModelError, match="spec="):
+        OnnxPolicy(path)(ZEROS[:4])
+    sensors = [ObservationSpec.vector(1, name="b"), ObservationSpec.vector(3, name="a")]
+    policy = OnnxPolicy(path, BehaviorSpec(sensors, ActionSpec(0, (2, 2))), deterministic=True)
+    observation = {"a": np.array([0, 0, 5]), "b": np.array([5])}
+    assert (
+        policy(observation).tolist()
+        == policy((observation["b"], observation["a"])).tolist()
+        == [0, 1]
+    )
+    with pytest.raises(ModelError, match="Dict observation is ambiguous"):
+        OnnxPolicy(models.choosing(path, 2, [[2, 2]]))(observation)
+
+
+@pytest.mark.parametrize(
+    ("tensorflow", "order"), [(True, [0, 1, 2, 3, 4, 5]), (False, [0, 3, 1, 4, 2, 5])]
+)
+def test_images_go_in_scaled_and_in_the_models_layout(path, tensorflow, order):
+    policy, image = (
+        OnnxPolicy(models.looking(path, tensorflow)),
+        np.arange(6, dtype=np.uint8).reshape(1, 2, 3),
+    )
+    assert 255 * policy(image) == pytest.approx(order)
+    assert 255 * policy(image / 255) == pytest.approx(order)
+
+
+def test_memory_is_kept_until_reset_and_copies_start_afresh(path):
+    policy = OnnxPolicy(models.counting(path))
+    assert [policy(ZEROS)[0] for _ in range(3)] == [1, 2, 3]
+    assert copy.deepcopy(policy)(ZEROS)[0] == pickle.loads(pickle.dumps(policy))(ZEROS)[0] == 1
+    policy.reset()
+    assert policy(ZEROS)[0] == 1
+
+
+class Watched(probes.Echo):
+    """Notes what its agents are told to do."""
+
+    def on_action(self, agents, rows, actions):
+        told = zip(self.state[rows], self.observed[rows], actions.continuous, strict=True)
+        self.told += [(s[probes.DECISIONS], a[0]) for s, fresh, a in told if fresh and s[0]]
+        super().on_action(agents, rows, actions)
+
+
+def told_by(fallback, seed=None, steps=40):
+    Watched.told = []
+    with mla_gym.UnityEnv(Watched, fallback=fallback) as env:
+        env.reset(seed=seed)
+        Watched.told.clear()
+        for _ in range(steps):
+            if any(env.step([0, 0])[2:4]):
+                env.reset()
+    return Watched.told
+
+
+def test_each_agent_has_its_own_memory_which_ends_with_its_episode(path):
+    told = told_by(models.counting(path))
+    assert len(told) > 100 and all(action == decisions + 1 for decisions, action in told)
+
+
+def test_a_seeded_reset_seeds_the_policies(path):
+    policy = OnnxPolicy(models.noisy(path))
+    assert told_by(policy, seed=1) == told_by(policy, seed=1) != told_by(policy, seed=2)
+
+
+@pytest.mark.filterwarnings("ignore:The env has")
+def test_one_batch_serves_all_instances(path, closing, monkeypatch):
+    env = closing(
+        mla_gym.UnityVectorEnv(probes.Echo, 3, agents_per_instance=1, fallback=models.noisy(path))
+    )
+    env.reset()
+    batches, run = [], Runner.run
+    monkeypatch.setattr(
+        Runner, "run", lambda self, feeds, n: batches.append(n) or run(self, feeds, n)
+    )
+    env.step(np.zeros((3, 2)))
+    assert batches == [9]
+    assert OnnxPolicy(path)._runner is OnnxPolicy(path, deterministic=True, device="burst")._runner
+
+
+def test_a_mismatch_lists_every_difference_before_the_first_step(path):
+    with pytest.raises(ModelError) as caught:
+        mla_gym.UnityEnv("GridWorld", fallback=models.noisy(path))
+    for words in (
+        "'CameraSensor' (obs_0): expected (8,), found (40, 40, 3)",
+        "'Goal'",
+        "expected 2 continuous; found branches [4]",
+    ):
+        assert words in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"fileFormatVersion: 2\nguid: 0\n", r"\.meta"),
+        ((16).to_bytes(8, "little") + b"\1\0\0\0", "Barracuda"),
+        (b"PK\x03\x04", "export_onnx"),
+        (b"", "empty"),
+        (b"hello", "not an ONNX model"),
+        (None, "Cannot read"),
+    ],
+)
+def test_other_files_are_named_for_what_they_are(path, content, words):
+    if content is not None:
+        path.write_bytes(content)
+    with pytest.raises(ModelError, match=words):
+        OnnxPolicy(path)
+
+
+def test_a_foreign_model_is_named(path):
+    models.save(path, {"pixels": [3]}, [models.node("Relu", ["pixels"], ["logits"])], ["logits"])
+    with pytest.raises(ModelError, match=r"not an ML-Agents one.*'pixels'"):
+        OnnxPolicy(path)
+
+
+def test_a_missing_gpu_is_an_error(path, monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
+    with pytest.raises(mla_gym.DeviceError, match="onnxruntime-gpu"):
+        OnnxPolicy(models.noisy(path), device=mla_gym.InferenceDevice.GPU)
+
+
+def test_analytics_go_once_to_subscribers_only(path, closing):
+    records = []
+    with analytics.subscribe(records.append):
+        closing(mla_gym.UnityVectorEnv(probes.Echo, 8, fallback=models.noisy(path))).reset(seed=0)
+    closing(mla_gym.UnityEnv("Corridor"))
+    connected, model_set = [json.loads(record.to_json()) for record in records]
+    assert (connected["event"], model_set["event"]) == ("BehaviorConnected", "InferenceModelSet")
+    assert (model_set["weight_bytes"], model_set["action_spec"]["continuous_size"]) == (72, 2)
+    assert connected["behavior_hash"] == analytics.hash_name("Echo")
+    assert (
+        analytics.hash_name("3DBall?team=1")
+        == "7fb08c31c9c1eb51cb6e40d0b764d4a18e77d367627c0a6072d9d128fd5e3b6b"
+    )

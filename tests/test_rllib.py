@@ -1,0 +1,47 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import probes
+import pytest
+
+import mla_gym
+
+rllib = pytest.importorskip("mla_gym.rllib")
+from ray.rllib.env.env_context import EnvContext  # noqa: E402
+
+
+def test_two_runners_train_and_one_recovers_from_a_dead_player(served):
+    script = Path(__file__).with_name("ray_recovery.py")
+    done = subprocess.run(
+        [sys.executable, script, served("Arena")], capture_output=True, text=True, timeout=220
+    )
+    assert "recovered" in done.stdout, done.stderr[-3000:]
+
+
+def test_each_env_gets_its_own_seed(closing):
+    def start(runner, index):
+        config = EnvContext({"scene": probes.Echo, "seed": 1}, runner, vector_index=index)
+        return closing(rllib.UnityMultiAgentEnv(config)).reset()[0]["Echo?team=0_0"][probes.START]
+
+    assert len({start(1, 0), start(1, 0), start(1, 1), start(2, 0)}) == 3
+
+
+def test_a_player_that_keeps_failing_is_given_up_on(faulty, closing):
+    env = closing(
+        rllib.UnityMultiAgentEnv({"scene": faulty("crashes"), "max_restarts": 1, "flatten": True})
+    )
+    observations, cuts = env.reset()[0], []
+    with (
+        pytest.warns(mla_gym.MLAGymWarning, match="code 9"),
+        pytest.raises(mla_gym.PlayerExitedError),
+    ):
+        for _ in range(20):
+            observations, _, _, truncated, _ = env.step({agent: [0] for agent in observations})
+            assert all(
+                observations[agent] in env.observation_spaces[agent] for agent in observations
+            )
+            if truncated["__all__"]:
+                cuts.append(truncated)
+                observations = env.reset()[0]
+    assert cuts == [{"Faulty?team=0_0": True, "Faulty?team=0_1": True, "__all__": True}]

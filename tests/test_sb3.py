@@ -1,0 +1,254 @@
+"""Exports against `model.predict`, and the callbacks."""
+
+import gymnasium as gym
+import numpy as np
+import onnx
+import onnxruntime
+import probes
+import pytest
+
+import mla_gym
+from mla_gym import wrappers
+from mla_gym.policies import unity_rules
+
+sb3 = pytest.importorskip("mla_gym.sb3")
+import torch  # noqa: E402
+from sb3_contrib import MaskablePPO, RecurrentPPO  # noqa: E402
+from stable_baselines3 import A2C, DQN, PPO, SAC, TD3  # noqa: E402
+from stable_baselines3.common import vec_env  # noqa: E402
+from stable_baselines3.common.logger import Logger  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*expects stacked frames")
+
+
+class Camera(probes.Masked):
+    def sensors(self, vector):
+        return [
+            mla_gym.scenes.ImageSensor(
+                36, 40, 3, lambda rows: self.rng.integers(0, 256, (len(rows), 36, 40, 3), np.uint8)
+            )
+        ]
+
+
+def untrained(algorithm, env, **settings):
+    """Return a model with weights large enough for its actions to vary and to be clipped."""
+    space = env.observation_space
+    policy = (
+        "MultiInput"
+        if isinstance(space, gym.spaces.Dict)
+        else "Cnn"
+        if len(space.shape) == 3
+        else "Mlp"
+    )
+    settings |= {"buffer_size": 10} if algorithm in (SAC, TD3, DQN) else {}
+    model = algorithm(f"{policy}Policy", env, seed=0, device="cpu", **settings)
+    if hasattr(model.policy, "action_net"):
+        with torch.no_grad():
+            model.policy.action_net.weight *= 150
+    return model
+
+
+def assert_export_matches(path, model, env, steps=8, size=1):
+    """Feed the file what Unity would send, and compare its actions with those the env executes."""
+    env.reset()
+    for _ in range(20):  # gives a normaliser some statistics
+        env.step(np.array([env.action_space.sample() for _ in range(env.num_envs)]))
+    if normalizer := vec_env.unwrap_vec_normalize(env):
+        normalizer.training = False
+    session = onnxruntime.InferenceSession(sb3.export_onnx(model, path, env))
+    base = env.unwrapped
+    lineups = (
+        base.unity if isinstance(base, sb3.UnityVecEnv) else base.envs[0].unwrapped
+    )._driver.lineups
+    observations, history, ages = env.reset(), [], np.zeros(env.num_envs, int)
+    for _ in range(steps):
+        history.append(
+            [
+                np.concatenate([x.latest[i][: x.shown] for x in lineups])
+                for i in range(len(lineups[0].latest))
+            ]
+        )
+        feeds = {}
+        for index, newest in enumerate(history[-1]):
+            frames = [
+                (history[max(-1 - age, -len(history))][index].T * (ages >= age)).T
+                for age in range(size)
+            ]
+            values = np.concatenate(frames[::-1], -1) if newest.ndim != 3 else newest
+            values = values.transpose(0, 3, 1, 2) if values.ndim == 4 else values
+            feeds[f"obs_{index}"] = (values / 255 if newest.dtype == np.uint8 else values).astype(
+                np.float32
+            )
+        masks = np.concatenate([lineup.masks() for lineup in lineups])
+        extra = {"action_masks": masks} if isinstance(model, MaskablePPO) else {}
+        if masks.size:
+            obeyed = extra or isinstance(env.action_space, gym.spaces.Box)
+            feeds["action_masks"] = (masks if obeyed else np.ones_like(masks)).astype(np.float32)
+        outputs = dict(
+            zip([o.name for o in session.get_outputs()], session.run(None, feeds), strict=True)
+        )
+        observations, _, dones, _ = env.step(
+            model.predict(observations, deterministic=True, **extra)[0]
+        )
+        ages = np.where(dones, 0, ages + 1)
+        sent = mla_gym.Actions.join([x.actions.take(slice(x.shown)) for x in lineups])
+        for kind, values in zip(("continuous_actions", "discrete_actions"), sent, strict=True):
+            for name in [kind, f"deterministic_{kind}"] * bool(values.size):
+                np.testing.assert_allclose(outputs[name], values, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "scene"),
+    [
+        *[(algorithm, "BalanceBall") for algorithm in (PPO, A2C, SAC, TD3)],
+        *[(algorithm, "GridWorld") for algorithm in (PPO, DQN, MaskablePPO)],
+        *[(algorithm, "Arena") for algorithm in (PPO, SAC)],
+        (DQN, "Corridor"),
+        (A2C, probes.Masked),
+        (MaskablePPO, probes.Masked),
+        (MaskablePPO, Camera),
+    ],
+)
+def test_exports_equal_predict(tmp_path, closing, algorithm, scene):
+    env = closing(sb3.make_vec_env(scene, seed=0))
+    assert_export_matches(tmp_path / "a.onnx", untrained(algorithm, env), env)
+
+
+def flat(scene, stack=1):
+    flattened = wrappers.VectorFlattenObservation(mla_gym.UnityVectorEnv(scene, seed=0))
+    return sb3.UnityVecEnv(wrappers.VectorFrameStack(flattened, stack))
+
+
+@pytest.mark.parametrize(
+    ("make", "size"),
+    [
+        (lambda: vec_env.VecNormalize(sb3.make_vec_env("BalanceBall", seed=0), clip_obs=1.5), 1),
+        (lambda: vec_env.VecNormalize(sb3.make_vec_env("Arena", stack=2, seed=0)), 2),
+        (
+            lambda: vec_env.VecNormalize(
+                sb3.make_vec_env("GridWorld", seed=0), norm_obs_keys=["Goal"]
+            ),
+            1,
+        ),
+        (lambda: sb3.make_vec_env("GridWorld", image_dtype="float32", seed=0), 1),
+        (lambda: sb3.make_vec_env(Camera, stack=3, seed=0), 3),
+        (
+            lambda: vec_env.VecFrameStack(
+                vec_env.VecTransposeImage(sb3.make_vec_env(Camera, seed=0)), 2
+            ),
+            2,
+        ),
+        (lambda: vec_env.VecNormalize(flat("GridWorld", stack=2)), 2),
+        (
+            lambda: vec_env.DummyVecEnv(
+                [
+                    lambda: wrappers.BoxActions(
+                        wrappers.FlattenObservation(gym.make("mla_gym/Arena-v0"))
+                    )
+                ]
+            ),
+            1,
+        ),
+    ],
+)
+def test_what_python_did_is_in_the_graph(tmp_path, closing, make, size):
+    env = closing(make())
+    assert_export_matches(tmp_path / "a.onnx", untrained(PPO, env), env, size=size)
+
+
+def test_a_stack_says_what_to_set_and_runs_on_the_unstacked_scene(tmp_path, closing):
+    env = closing(sb3.make_vec_env("BalanceBall", stack=3, num_areas=1))
+    model = untrained(PPO, env)
+    with pytest.warns(mla_gym.MLAGymWarning, match="'VectorSensor_size8' to 3: Stacked Vectors"):
+        policy = mla_gym.OnnxPolicy(sb3.export_onnx(model, tmp_path / "a.onnx"))
+    observations = env.reset()
+    for _ in range(5):
+        actions, _ = model.predict(observations, deterministic=True)
+        np.testing.assert_allclose(policy(observations[0, -8:]), actions[0], atol=1e-4)
+        observations = env.step(actions)[0]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "scene"), [(PPO, "BalanceBall"), (SAC, "BalanceBall"), (PPO, "Corridor")]
+)
+def test_a_stochastic_export_samples_as_the_policy_does(tmp_path, closing, algorithm, scene):
+    env = closing(sb3.make_vec_env(scene, seed=0))
+    model, observation = untrained(algorithm, env), env.reset()[0]
+    policy = mla_gym.OnnxPolicy(
+        sb3.export_onnx(model, tmp_path / "a.onnx", stochastic=True), seed=0
+    )
+    ours, theirs = (
+        np.array([policy(observation) for _ in range(2000)]),
+        model.predict(np.tile(observation, (2000, 1)))[0],
+    )
+    assert ours.std() > 0.3
+    np.testing.assert_allclose(
+        [ours.mean(0), ours.std(0)], [theirs.mean(0), theirs.std(0)], atol=0.08
+    )
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (
+            lambda: vec_env.VecFrameStack(vec_env.VecNormalize(sb3.make_vec_env("Corridor")), 2),
+            "Stack first",
+        ),
+        (lambda: vec_env.VecFrameStack(sb3.make_vec_env("Corridor", stack=2), 2), "twice"),
+        (lambda: flat("Arena", stack=2), "variable length"),
+        (
+            lambda: gym.wrappers.TimeAwareObservation(
+                gym.make("mla_gym/Corridor-v0", max_episode_steps=9)
+            ),
+            "TimeAware",
+        ),
+        (lambda: gym.make("CartPole-v1"), "Cannot see an ML-Agents behavior"),
+    ],
+)
+def test_what_unity_cannot_do_is_refused(tmp_path, closing, make, words):
+    with pytest.raises(mla_gym.ExportError, match=words):
+        sb3.export_onnx(untrained(PPO, closing(make())), tmp_path / "a.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_recurrent_policy_the_wrong_env_or_a_lost_normaliser_is_refused(tmp_path, closing):
+    env, path = closing(sb3.make_vec_env("Corridor")), tmp_path / "a.onnx"
+    with pytest.raises(mla_gym.ExportError, match="recurrent"):
+        sb3.export_onnx(RecurrentPPO("MlpLstmPolicy", env), path)
+    with pytest.raises(mla_gym.ExportError, match="trained on"):
+        sb3.export_onnx(untrained(PPO, env), path, closing(sb3.make_vec_env("Corridor", stack=2)))
+    untrained(A2C, vec_env.VecNormalize(env)).learn(1).save(tmp_path / "a.zip")
+    with pytest.raises(mla_gym.ExportError, match="VecNormalize"):
+        sb3.export_onnx(A2C.load(tmp_path / "a.zip"), path, env)
+
+
+def test_unitys_rules_catch_a_broken_export(tmp_path, closing):
+    env = closing(sb3.make_vec_env("Corridor"))
+    model = onnx.load(sb3.export_onnx(untrained(PPO, env), tmp_path / "a.onnx"))
+    assert unity_rules.broken_rules(model, env.behavior_spec) == []
+    model.graph.input[1].name, model.opset_import[0].version = "masks", 17
+    del model.graph.output[-1]
+    assert len(unity_rules.broken_rules(model, env.behavior_spec)) == 4
+
+
+def test_game_stats_reach_the_logger(closing):
+    model = PPO("MlpPolicy", closing(sb3.make_vec_env(probes.Echo)), n_steps=16, device="cpu")
+    model.set_logger(Logger(None, []))
+    model.learn(1, sb3.GameStatsCallback(), log_interval=None)
+    assert model.logger.name_to_value["game/Probe/Acts"] == 4
+
+
+def test_self_play_swaps_snapshots_rates_them_and_continues(tmp_path, closing):
+    env = closing(sb3.make_vec_env("TicTacToe", behavior="TicTacToe?team=0", num_areas=8, seed=0))
+    callback = sb3.SelfPlayCallback(tmp_path, snapshot_every=512, swap_every=256)
+    MaskablePPO("MlpPolicy", env, n_steps=64, n_epochs=1, seed=0).learn(1024, callback)
+    assert sorted(path.name for path in tmp_path.glob("*.onnx")) == [
+        "0.onnx",
+        "1024.onnx",
+        "512.onnx",
+    ]
+    assert isinstance(env.unity.policies["TicTacToe?team=1"], mla_gym.OnnxPolicy)
+    assert callback.elo > 1250  # X moves first, and so wins more often than it loses
+    assert sb3.SelfPlayCallback(tmp_path).elo == callback.elo
+    with pytest.raises(mla_gym.UsageError, match="behavior="):
+        PPO("MultiInputPolicy", closing(sb3.make_vec_env("Arena"))).learn(1, callback)

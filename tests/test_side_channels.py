@@ -1,0 +1,141 @@
+import uuid
+
+import gymnasium as gym
+import numpy as np
+import probes
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from test_wire import mutations
+
+import mla_gym
+from mla_gym import side_channels as channels
+from mla_gym.protocol.channel import frame, split_frames
+from mla_gym.protocol.switchboard import Switchboard
+
+MIRROR = uuid.UUID("01234567-89ab-cdef-0123-456789abcdef")
+
+
+def test_frames_are_the_documented_bytes():
+    engine, parameters = (
+        channels.EngineConfigurationChannel(),
+        channels.EnvironmentParametersChannel(),
+    )
+    engine.set_configuration_parameters(time_scale=20)
+    expected = "2c3451e97e4fea11b238784f4387d1f7 08000000 02000000 0000a041"
+    assert Switchboard([], [engine]).collect() == bytes.fromhex(expected)
+    parameters.set_float_parameter("g", 1.5)
+    parameters.set_uniform_sampler_parameters("g", 1, 2, seed=7)
+    parameters.set_multirangeuniform_sampler_parameters("g", [(1, 2)], seed=7)
+    assert parameters.message_queue == [
+        bytes.fromhex("01000000 67 00000000 0000c03f"),
+        bytes.fromhex("01000000 67 01000000 07000000 00000000 0000803f 00000040"),
+        bytes.fromhex("01000000 67 01000000 07000000 02000000 02000000 0000803f 00000040"),
+    ]
+
+
+def test_messages_read_back_and_give_defaults_at_their_end():
+    out = channels.OutgoingMessage()
+    out.write_bool(True)
+    out.write_int32(-5)
+    out.write_string("hi")
+    out.write_float32_list([0.5, 2])
+    message = channels.IncomingMessage(out.buffer)
+    assert [message.read_bool(), message.read_int32(), message.read_string()] == [True, -5, "hi"]
+    assert [message.read_float32_list(), message.read_float32(7)] == [[0.5, 2], 7]
+    with pytest.raises(mla_gym.ProtocolError, match="4 bytes"):
+        channels.IncomingMessage(b"\1\2").read_int32()
+    with pytest.raises(mla_gym.UsageError, match="ASCII"):
+        out.write_string("é")
+
+
+@settings(max_examples=400)
+@given(st.data(), st.lists(st.tuples(st.uuids(), st.binary(max_size=9)), max_size=4))
+def test_mutated_framing_gives_whole_frames_or_our_error(data, frames):
+    intact = b"".join(frame(*each) for each in frames)
+    assert list(split_frames(intact)) == frames
+    damaged = data.draw(mutations(intact))
+    try:
+        found = list(split_frames(damaged))
+    except mla_gym.ProtocolError:
+        return
+    assert b"".join(frame(*each) for each in found) == damaged
+
+
+def test_a_handler_that_raises_warns_once_and_the_rest_arrives():
+    engine, raw = channels.EngineConfigurationChannel(), channels.RawBytesChannel(MIRROR)
+    with pytest.warns(mla_gym.MLAGymWarning, match="only sends") as caught:
+        Switchboard([], [engine, raw]).deliver(
+            2 * (frame(engine.channel_id, b"") + frame(MIRROR, b"x"))
+        )
+    assert len(caught) == 1
+    assert raw.get_and_clear_received_messages() == [b"x", b"x"]
+
+
+def test_float_properties_travel_both_ways():
+    here, there = channels.FloatPropertiesChannel(), channels.FloatPropertiesChannel()
+    here.set_property("a", 0.5)
+    Switchboard([], [there]).deliver(Switchboard([], [here]).collect())
+    assert there.get_property_dict_copy() == {"a": 0.5}
+    assert (there.list_properties(), there.get_property("b")) == (["a"], None)
+
+
+def test_unread_stats_do_not_pile_up(closing):
+    stats = channels.StatsSideChannel()
+    env = closing(mla_gym.UnityVectorEnv(probes.Echo, side_channels=[stats]))
+    env.reset()
+    for _ in range(900):
+        env.step(np.zeros((4, 2)))
+    assert (
+        len(stats.get_and_reset_stats()["Probe/Acts"])
+        == len(env.take_stats()["Probe/Acts"])
+        == 4096
+    )
+    assert not stats.get_and_reset_stats()
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "low", "high"),
+    [
+        ("uniform", (2, 3), 2, 3),
+        ("gaussian", (5, 0.01), 4.9, 5.1),
+        ("multirangeuniform", ([(7, 7.1), (7.2, 8)],), 7, 8),
+    ],
+)
+def test_samplers_reach_a_scene_and_outlast_a_relaunch(closing, method, arguments, low, high):
+    channel = channels.EnvironmentParametersChannel()
+    getattr(channel, f"set_{method}_sampler_parameters")("start", *arguments, seed=1)
+    env = closing(gym.make("mla_gym/Unity-v0", scene=probes.Echo, side_channels=[channel]))
+    starts = [env.reset(seed=seed)[0][probes.START] for seed in (0, None, None)]
+    assert len(set(starts)) == 3 and all(low <= start <= high for start in starts)
+
+
+def test_several_instances_need_a_factory():
+    with pytest.raises(mla_gym.OptionError, match="lambda"):
+        mla_gym.UnityVectorEnv(probes.Echo, 8, side_channels=[channels.StatsSideChannel()])
+    with pytest.raises(mla_gym.OptionError, match="own UUID"):
+        mla_gym.connect(probes.Echo, side_channels=lambda: 2 * [channels.StatsSideChannel()])
+
+
+def test_channels_on_unity(rig, closing, tmp_path):
+    mirror, engine = channels.RawBytesChannel(MIRROR), channels.EngineConfigurationChannel()
+    parameters = channels.EnvironmentParametersChannel()
+    engine.set_configuration(channels.EngineConfig(64, 48, 1, 3, -1, 60))
+    parameters.set_multirangeuniform_sampler_parameters("level", [(5, 6), (6, 7)], seed=3)
+    env = closing(
+        mla_gym.UnityEnv(
+            rig("Solo"), side_channels=[mirror, engine, parameters], log_folder=tmp_path
+        )
+    )
+    assert 5 <= env.reset()[0][-1] <= 7
+    mirror.send_raw_data(b"hello")
+    env.step([1, 0])
+    assert mirror.get_and_clear_received_messages() == [b"hello"]
+    assert (tmp_path / "Player-0.log").read_text().rpartition("timeScale = ")[2].startswith("3")
+    mirror.send_raw_data(bytes(5 * 2**20))
+    with pytest.raises(ValueError, match="4 MiB"):
+        env.step([0, 0])
+    env.step([0, 0])
+    with pytest.raises(mla_gym.GameQuitError):
+        parameters.set_float_parameter("quit", 1)
+        env.step([0, 0])
