@@ -26,4 +26,6 @@ with sb3.make_vec_env("GridWorld") as venv:
     )
     model.learn(args.steps)
     returns, _ = evaluate_policy(model, venv, n_eval_episodes=400, return_episode_rewards=True)
-print(f"Reached the right target in {sum(r > 0.5 for r in returns) / len(returns):.0%} of episodes.")
+print(
+    f"Reached the right target in {sum(r > 0.5 for r in returns) / len(returns):.0%} of episodes."
+)

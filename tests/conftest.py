@@ -7,6 +7,7 @@ MLA_GYM_PEER    an interpreter that has mlagents_envs 1.1.0
 
 import contextlib
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -62,6 +63,14 @@ def faulty(tmp_path):
     """Makes a build that misbehaves in the named way."""
     script = str(HERE / "faulty_player.py")
     return lambda fault: make_launcher(tmp_path / fault, [sys.executable, script, fault])
+
+
+@pytest.fixture
+def interruptible():
+    """Lets child processes get Ctrl-C, which a shell turns off for a run in the background."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture

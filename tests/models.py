@@ -74,7 +74,7 @@ def choosing(path, version, stated):
 
 
 def looking(path, tensorflow):
-    """One continuous action for each value of a 1 x 2 x 3 image, in the order the model has them."""
+    """One continuous action for each value of a 1 x 2 x 3 image, in the model's order."""
     name, shape = ("visual_observation_0:0", [1, 2, 3]) if tensorflow else ("obs_0", [3, 1, 2])
     output = "action:0" if tensorflow else "continuous_actions"
     return save(path, {name: shape}, [node("Flatten", [name], [output])], [output])

@@ -119,7 +119,7 @@ def exact_sample(space, mask=None):
 class Audit:
     """Checks each transition against the agent's own account of it.
 
-    With `leaks`, Unity carries reward into first decisions from episodes that it never reported.
+    With `leaks`, later episodes may begin with reward that Unity carried over and never reported.
     """
 
     def __init__(self, width=0, leaks=False):
@@ -132,11 +132,11 @@ class Audit:
 
     def outcome(self, agent, observation, reward, terminated, truncated):
         (before, action), now = self.open.pop(agent), vector_of(observation, self.width)
-        assert now[:3].tolist() == (before[:3] + [0, 0, 1]).tolist()
+        assert now[:3].tolist() == [before[INDEX], before[EPISODE], before[DECISIONS] + 1]
         assert now[ECHO : ECHO + len(action)].tolist() == action.tolist()
         if before[DECISIONS]:
             assert reward == now[TOTAL] - before[TOTAL]
-        elif not self.leaks:
+        elif not self.leaks or before[EPISODE] == 1:
             assert reward == now[TOTAL]
         assert not (terminated and truncated)
         self.transitions += 1

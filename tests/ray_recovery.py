@@ -1,4 +1,4 @@
-"""Trains on two real env runners, kills one's player, and trains on. Usage: ray_recovery.py BUILD"""
+"""Trains on two env runners, kills one's player, and trains on. Usage: ray_recovery.py BUILD"""
 
 import sys
 from pathlib import Path

@@ -118,7 +118,7 @@ def test_the_three_commands_on_unity(rig, cli, train):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="uses POSIX signals")
-def test_ctrl_c_saves_a_checkpoint_to_resume(train, served):
+def test_ctrl_c_saves_a_checkpoint_to_resume(train, served, interruptible):
     command = [
         sys.executable,
         "-m",
@@ -144,7 +144,7 @@ def test_run_records_whole_episodes_with_the_actions_taken(cli):
     words = "--policy", models.noisy("a.onnx"), "--episodes", 6, "--record", "a.demo", "--json"
     (played,) = json.loads(cli("run", f"{PROBES}:Echo", *words))["behaviors"].values()
     episodes = mla_gym.read_demo("a.demo").episodes
-    assert [e.rewards.sum() for e in episodes] == pytest.approx(played["returns"])
+    assert sorted(e.total_reward for e in episodes) == pytest.approx(sorted(played["returns"]))
     for episode in episodes:
         after = np.vstack([episode.observations[1:], episode.final_observation])
         np.testing.assert_array_equal(after[:, probes.ECHO :], episode.actions)

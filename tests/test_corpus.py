@@ -32,7 +32,7 @@ def test_every_recording_matches(corpus, expected):
         demo = mla_gym.read_demo(corpus / name, "float32")
         counts = len(demo), demo.dones.sum(), len(demo.episodes), demo.truncations.sum()
         assert counts == tuple(
-            facts[k] for k in ("records", "done_records", "episodes", "max_step_records")
+            facts.get(k, 0) for k in ("records", "done_records", "episodes", "max_step_records")
         ), name
         assert demo.behavior == facts["behavior_name"]
         assert demo.alignment == ("same" if "reencoded" in name else "next")
@@ -40,6 +40,8 @@ def test_every_recording_matches(corpus, expected):
         assert demo.spec.action_spec == ActionSpec(
             stated["continuous_size"], stated["discrete_branches"]
         )
+        if not len(demo):
+            continue
         parts = (
             demo.actions
             if isinstance(demo.actions, dict)
@@ -59,7 +61,7 @@ def test_every_recording_matches(corpus, expected):
         ):
             shape = (
                 np.roll(sensor["shape"], -1).tolist()
-                if sensor["layout"] == "CHW"
+                if "CHW" in str(sensor["layout"])
                 else sensor["shape"]
             )
             assert (spec.name, list(spec.shape)) == (sensor["name"], shape)

@@ -161,6 +161,19 @@ def test_bare_entries(tmp_path, release):
     assert second.observations["obs_1"][:, 1].tolist() == [1, 2]
 
 
+def test_a_last_action_that_an_old_file_lost_is_not_made_up(tmp_path):
+    entries = [
+        wire.Record(
+            legacy_vector=bytes(4), legacy_action=struct.pack("<f", a), reward=a + 1, done=not a
+        )
+        for a in (1, 2, 3, 0, 0)
+    ]
+    brain = BrainParameters(vector_action_size=[4]).to_proto()
+    long, short = read_demo(unity_file(tmp_path / "a.demo", brain, entries)).episodes
+    assert (long.actions.tolist(), long.rewards.tolist()) == ([2, 3], [3, 5])
+    assert (len(short), short.total_reward) == (0, 1)
+
+
 def test_impostors_and_vast_sizes_are_refused(tmp_path):
     path = tmp_path / "a.demo"
     vast = wire.Observation(shape=[3, 50000, 50000], dimension_properties=[1, 2, 2], compression=1)

@@ -88,11 +88,11 @@ def test_exact_on_unity(rig, version, api):
 
 @pytest.mark.parametrize("api", ["parallel", "aec", "rllib"])
 @pytest.mark.parametrize(
-    ("scene", "agents"), [("Echo", 4), ("Teams", 6), ("Edge", 4), ("Desync", 4)]
+    ("scene", "agents"), [("Echo", 4), ("Teams", 6), ("Edge", 5), ("Desync", 4)]
 )
 def test_multi_agent_apis_are_exact_on_unity(rig, api, scene, agents):
     # A scene reset carries unsent reward over, which the audit cannot know.
-    audit = audited(api, rig(scene), leaks=scene != "Echo", group_reward=False)
+    audit = audited(api, rig(scene), leaks=True, group_reward=False)
     assert len({index for index, *_ in audit.kinds_of_ending()}) == agents
 
 

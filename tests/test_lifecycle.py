@@ -182,7 +182,7 @@ def test_close_is_quick_and_leaves_nothing(faulty, moment):
 @pytest.mark.parametrize(
     "ending", ["exit", "exception", "ctrl-c", "sigkill", "sigkill after a fork"]
 )
-def test_the_player_ends_with_python(faulty, ending):
+def test_the_player_ends_with_python(faulty, ending, interruptible):
     script = f"""
 import os, sys, time, mla_gym
 session = mla_gym.connect({str(faulty("hangs"))!r})

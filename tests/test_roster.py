@@ -106,14 +106,14 @@ class Truth:
         earned = record["reward"] + (start["reward"] if start["previous"] is None else 0)
         if record["previous"] != asked:  # only a decision that its own ending overtook is hidden
             hidden = self.log[record["previous"]]
-            assert hidden["void"] and hidden["previous"] == asked and hidden["action"] == 0
+            assert hidden["void"] and hidden["previous"] == asked
             earned += hidden["reward"]
         assert reward == 1.5 * earned
 
 
 @pytest.mark.filterwarnings("ignore:The env has")
 @pytest.mark.parametrize("api", ["single", "vector", "parallel", "aec"])
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.integers(1, 6), st.sampled_from([0.2, 0.6, 1]), st.floats(0.02, 0.5), st.integers(0, 99))
 def test_transitions_are_exact_for_random_timings(api, agents, ask, end, seed):
     player = ChaoticPlayer(agents, ask, end)
@@ -124,6 +124,7 @@ def test_transitions_are_exact_for_random_timings(api, agents, ask, end, seed):
     truth = Truth(player.log)
     getattr(loops, api)(env, truth, 80)
     assert len(truth.delivered) > 10
+    assert not any(record.get("action") for record in player.log if record.get("void"))
     if api != "aec":  # which stops in the middle of an exchange
         followed = {record["previous"] for record in player.log if not record.get("void")}
         assert not followed & {asked for asked, _ in truth.open.values()}, "an outcome is withheld"

@@ -195,7 +195,10 @@ def test_a_stochastic_export_samples_as_the_policy_does(tmp_path, closing, algor
             "Stack first",
         ),
         (lambda: vec_env.VecFrameStack(sb3.make_vec_env("Corridor", stack=2), 2), "twice"),
-        (lambda: flat("Arena", stack=2), "variable length"),
+        (
+            lambda: sb3.UnityVecEnv(wrappers.VectorBoxActions(flat("Arena", stack=2).env)),
+            "variable length",
+        ),
         (
             lambda: gym.wrappers.TimeAwareObservation(
                 gym.make("mla_gym/Corridor-v0", max_episode_steps=9)

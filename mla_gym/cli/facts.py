@@ -76,7 +76,7 @@ def of_recording(path: Path, order: ImageOrder | None, frames: Path | None) -> d
     from mla_gym.demos.reader import read_demo
 
     demo = read_demo(path, image_order=order)
-    whole = [e.rewards.sum(dtype=float) for e in demo.episodes if e.terminated or e.truncated]
+    whole = [e.total_reward for e in demo.episodes if e.terminated or e.truncated]
     mean = float(np.mean(whole)) if whole else math.nan
     saved = []
     for key, images in zip(demo.spec.observation_keys, demo.observations, strict=True):

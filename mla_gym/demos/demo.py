@@ -1,7 +1,7 @@
 """A recording in memory, entry by entry and as episodes."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,14 @@ Alignment = Literal["next", "same"]
 class Episode:
     """An episode's transitions: row t holds an observation, its action, and what that earned.
 
-    An episode of a single entry has no rows. The arrays are views of the recording's.
+    An episode of a single entry has no rows. Files from before 0.12 lose the last action of each
+    episode, so there that row is left out, and its reward joins the row before.
 
     Attributes:
         observations: A batch of the observation space: an array, or a dict of them.
         actions: A batch of the action space.
         rewards: The agent's own rewards.
+        total_reward: Their sum, which holds even where there is no row to carry it.
         group_rewards: Its group's rewards.
         masks: Flat action masks, True for allowed.
         final_observation: What followed the last action. None for an episode that ended in a file
@@ -34,6 +36,7 @@ class Episode:
     observations: Any
     actions: Any
     rewards: Array
+    total_reward: float
     group_rewards: Array
     masks: Array
     final_observation: Any
@@ -80,37 +83,51 @@ class Demo:
         return len(self.dones)
 
 
-def split_episodes(
-    spec: BehaviorSpec,
-    batch: AgentBatch,
-    dones: Array,
-    actions: Actions,
-    alignment: Alignment,
-    shared_endings: bool,
-) -> list[Episode]:
-    """Cut one file's entries into episodes.
+class Layout(NamedTuple):
+    """How a file spreads transitions over its entries.
 
-    With `shared_endings`, as in old files, an ending's observation is the next episode's first.
+    Attributes:
+        alignment: Where an observation's action is.
+        shared_endings: Whether an ending holds the next episode's first observation.
+        blank_endings: Whether an ending holds zeros in place of its episode's last action.
     """
+
+    alignment: Alignment
+    shared_endings: bool = False
+    blank_endings: bool = False
+
+
+def split_episodes(
+    spec: BehaviorSpec, batch: AgentBatch, dones: Array, actions: Actions, layout: Layout
+) -> list[Episode]:
+    """Cut one file's entries into episodes."""
     lasts = np.flatnonzero(dones).tolist()
     lasts += [len(dones) - 1] if len(dones) and not dones[-1] else []
     episodes, first = [], 0
     for last in lasts:
-        seen, reached = slice(first, last), slice(first + 1, last + 1)
-        chosen = actions.take(reached if alignment == "next" else seen)
         done, cut_off = bool(dones[last]), bool(batch.truncated[last])
+        lagging, end = layout.alignment == "next", last
+        rewards = batch.rewards[first + 1 : last + 1].copy()
+        total = float(rewards.sum(dtype=float))
+        if done and lagging and layout.blank_endings and last > first:
+            # The last observation's action is unknown, and zeros would be a false label.
+            end, lost, rewards = last - 1, rewards[-1], rewards[:-1]
+            rewards[-1:] += lost
+        seen, reached = slice(first, end), slice(first + 1, end + 1)
+        chosen = actions.take(reached if lagging else seen)
         final = spaces.pack_observation(spec, [column[last] for column in batch.observations])
         episodes.append(
             Episode(
                 spaces.pack_observation(spec, [column[seen] for column in batch.observations]),
                 spaces.pack_actions(spec.action_spec, chosen),
-                batch.rewards[reached],
+                rewards,
+                total,
                 batch.group_rewards[reached],
                 batch.masks[seen],
-                None if done and shared_endings else final,
+                None if done and layout.shared_endings else final,
                 done and not cut_off,
                 done and cut_off,
             )
         )
-        first = last if shared_endings else last + 1
+        first = last if layout.shared_endings else last + 1
     return episodes

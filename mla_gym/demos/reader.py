@@ -10,8 +10,8 @@ import numpy as np
 
 from mla_gym import spaces
 from mla_gym.demos.container import Container, read_container
-from mla_gym.demos.demo import Alignment, Demo, split_episodes
-from mla_gym.demos.entries import Entries, read_entries, recorded_actions
+from mla_gym.demos.demo import Alignment, Demo, Layout, split_episodes
+from mla_gym.demos.entries import read_entries, recorded_actions
 from mla_gym.errors import DemoError, OptionError, ProtocolError, UsageError, warn
 from mla_gym.files import user_path
 from mla_gym.options import check_option
@@ -30,8 +30,7 @@ class _File(NamedTuple):
     batch: AgentBatch
     dones: Array
     actions: Actions
-    alignment: Alignment
-    shared_endings: bool
+    layout: Layout
     problems: list[str]
 
 
@@ -78,11 +77,11 @@ def read_demo(
     episodes, start = [], 0
     for file in files:
         part = batch.take(slice(start, start := start + len(file.dones)))
-        rule = alignment or file.alignment, file.shared_endings
-        episodes += split_episodes(first.spec, part, file.dones, file.actions, *rule)
+        layout = file.layout._replace(alignment=alignment or file.layout.alignment)
+        episodes += split_episodes(first.spec, part, file.dones, file.actions, layout)
     for problem in problems:
         warn(problem)
-    alignments = {alignment or file.alignment for file in files}
+    alignments = {alignment or file.layout.alignment for file in files}
     dones = np.concatenate([file.dones for file in files])
     actions = Actions.join([file.actions for file in files])
     return Demo(
@@ -162,22 +161,22 @@ def _decode(path: Path, container: Container, rules: ImageRules) -> _File:
         batch, done = AgentBatch.empty(spec), ()
     actions = read_actions(action_spec, entries.actions)
     problems += _value_problems(spec, batch, actions)
-    rule = _detect_alignment(container, entries)
-    return _File(path, brain.name, spec, batch, np.array(done, bool), actions, *rule, problems)
+    dones = np.array(done, bool)
+    layout = _detect_layout(container, entries.bare, actions.take(dones))
+    return _File(path, brain.name, spec, batch, dones, actions, layout, problems)
 
 
-def _detect_alignment(container: Container, entries: Entries) -> tuple[Alignment, bool]:
-    """Return the alignment, and whether an ending holds the next episode's first observation."""
+def _detect_layout(container: Container, bare: bool, endings: Actions) -> Layout:
     brain = container.brain
-    if entries.bare:
-        return "next", True
+    if bare:
+        return Layout("next", shared_endings=True, blank_endings=not any(map(np.any, endings)))
     if container.has_trailer:
-        return "next", False
+        return Layout("next")
     if brain.legacy_vector_size or brain.legacy_stacks or brain.legacy_cameras:
-        return "same", True  # a bare file that a script has converted
+        return Layout("same", shared_endings=True)  # a bare file that a script has converted
     # Unity leaves out the trailer only if it never gets to close the file.
     closed = 0 < container.header.entries == len(container.entries) and not container.leftover
-    return "same" if brain.mla_gym_format or closed else "next", False
+    return Layout("same" if brain.mla_gym_format or closed else "next")
 
 
 def _framing_problems(container: Container) -> list[str]:
