@@ -34,7 +34,9 @@ def scene() -> None:
         "random actions (about 50 endings a step)": lambda _: (
             rng.random((1024, 2), np.float32) * 2 - 1
         ),
-        "a policy that balances": lambda o: o @ _BALANCING,
+        "a noisy policy that balances": lambda o: (
+            o @ _BALANCING + 0.1 * rng.standard_normal((1024, 2), np.float32)
+        ),
     }
     for label, policy in policies.items():
         with mla_gym.UnityVectorEnv("BalanceBall", num_areas=1024) as env:

@@ -42,7 +42,7 @@ def _observation(rng: np.random.Generator, position: int, size: int | None) -> b
         return write_observation(spec, rng.normal(size=size).astype(np.float32), None)
     # Shaded blocks with a little grain, which comes to about 8 KB as PNG.
     blocks = rng.integers(0, 150, (7, 7, 3)).repeat(12, 0).repeat(12, 1)
-    grain = rng.integers(0, 4, (84, 84, 1)) * (rng.random((84, 84, 1)) < 0.75)
+    grain = rng.integers(0, 24, (84, 84, 1))
     image = (blocks + np.arange(84)[:, None, None] + grain).astype(np.uint8)
     return write_observation(ObservationSpec.visual(84, 84, 3, name="Camera"), image, (0, 1, 2))
 

@@ -18,8 +18,8 @@ ALL = slice(None)
 
 
 def all_finite(values: Array) -> bool:
-    """Tell whether no value is NaN or infinite. On small arrays `.all()` takes twice as long."""
-    return int(np.count_nonzero(np.isfinite(values))) == values.size
+    """Tell whether no value is NaN or infinite. Searching bytes is faster than `.all()`."""
+    return b"\0" not in np.isfinite(values).tobytes()
 
 
 @dataclass(slots=True)

@@ -3,6 +3,7 @@
 import io
 import struct
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -266,9 +267,8 @@ def test_large_batches_decode_on_threads_to_the_same_pixels():
     pictures = (
         np.random.default_rng(0).integers(0, 9, (37, 96, 128, 3), np.uint8).cumsum(1, np.uint8)
     )
-    found = images.decode_images(
-        [png.encode_rgb(picture) for picture in pictures], (96, 128, 3), ()
-    )
+    with ThreadPoolExecutor() as pool:
+        found = images.decode_images([*map(png.encode_rgb, pictures)], (96, 128, 3), (), pool)
     np.testing.assert_array_equal(found, pictures)
 
 

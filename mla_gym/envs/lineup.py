@@ -85,7 +85,8 @@ class Lineup:
         self.actions = Actions.zeros(spec.action_spec, 0)
         self.live = self.waiting = self.answered = nobody.truncated
         self._finished = nobody.truncated  # ended while live, and not answered since
-        self._own = self._shared = np.zeros(0)  # rewards of this episode not yet delivered
+        self._rewards = np.zeros((2, 0))  # of this episode and not yet delivered: own, and shared
+        self._own, self._shared = self._rewards
         self._vacated_at, self._groups = nobody.order, nobody.group_ids
         self.latest, self._masks = list(nobody.observations), nobody.masks
 
@@ -185,9 +186,10 @@ class Lineup:
         shown = slice(self.shown)
         active = self.waiting[shown] & self.live[shown]
         settled = active & self.answered[shown]  # a first decision's reward waits for its action
-        own, shared = self._own[shown] * settled, self._shared[shown] * settled
-        self._own[shown] -= own
-        self._shared[shown] -= shared
+        unpaid = self._rewards[:, shown]
+        paid = unpaid * settled
+        unpaid -= paid
+        own, shared = paid[0], paid[1]
         observations = [column[shown].copy() for column in self.latest]
         masks, groups = self._masks[shown].copy(), self._groups[shown].copy()
         terminated, truncated = np.zeros(self.shown, bool), np.zeros(self.shown, bool)
@@ -241,7 +243,7 @@ class Lineup:
 
     def _end(self, terminals: AgentBatch) -> None:
         slots = self._seating.find(terminals.agent_ids)
-        if len(slots) and slots.min() < 0:  # gone before its first decision: it never had a slot
+        if np.count_nonzero(slots < 0):  # gone before its first decision: it never had a slot
             terminals, slots = terminals.take(slots >= 0), slots[slots >= 0]
         own = self._own[slots] + terminals.rewards
         shared = self._shared[slots] + terminals.group_rewards
@@ -276,7 +278,8 @@ class Lineup:
         self.live = grown(self.live, self._shows_all)
         self.waiting, self.answered = grown(self.waiting), grown(self.answered)
         self._finished, self._vacated_at = grown(self._finished), grown(self._vacated_at)
-        self._own, self._shared = grown(self._own), grown(self._shared)
+        self._rewards = np.array([grown(self._own), grown(self._shared)])
+        self._own, self._shared = self._rewards
         self._groups, self._masks = grown(self._groups), grown(self._masks, True)
         self.latest = [grown(column) for column in self.latest]
         self.actions = Actions(*map(grown, self.actions))

@@ -78,8 +78,9 @@ class UnityVectorEnv(Driven, VectorEnv[Any, Any, Array]):
         """Act for every row, and run each instance until its agents ask again."""
         self._driver.check_ready()
         checked = spaces.unpack_actions(self.behavior_spec.action_spec, actions, self.num_envs)
+        whole = len(self._lineups) == 1
         for lineup, rows in zip(self._lineups, self._rows, strict=True):
-            lineup.actions.put(slice(lineup.shown), checked.take(rows))
+            lineup.actions.put(slice(lineup.shown), checked if whole else checked.take(rows))
         self._driver.step()
         return self._collect()
 

@@ -14,6 +14,8 @@ from mla_gym.specs import BehaviorSpec
 from mla_gym.stacking import Stack
 from mla_gym.steps import Actions, Array, all_finite
 
+_NOISE_ROWS = 1024
+
 
 class OnnxPilot(Pilot):
     """Keeps each agent's memory and a generator of its own; the runner is shared.
@@ -33,6 +35,7 @@ class OnnxPilot(Pilot):
     ) -> None:
         super().__init__(spec)
         self._runner, self._generator, self._rng = runner, generator, generator(None)
+        self._noise_left = 0
         self._contract = contract = runner.contract
         stacked = contract.stacked(spec)
         sources = contract.sources(stacked or spec)
@@ -41,6 +44,7 @@ class OnnxPilot(Pilot):
             (position, Stack(0, spec.observation_specs[position].shape, np.float32, size))
             for position, size in (contract.stacks if stacked else ())
         ]
+        self._branches = np.array(spec.action_spec.discrete_branches, np.uint32)
         self._outputs = contract.sampled if self._rng else contract.greedy
         self._memories = {
             key: np.zeros((0, *value.shape), value.dtype)
@@ -53,7 +57,7 @@ class OnnxPilot(Pilot):
         return self._runner
 
     def reseed(self, seed: int) -> None:
-        self._rng = self._generator(seed)
+        self._rng, self._noise_left = self._generator(seed), 0
 
     def decide(self, requests: Sequence[Request]) -> list[Actions]:
         if len(requests) == 1:
@@ -76,7 +80,7 @@ class OnnxPilot(Pilot):
         inputs, sensors, count = self._contract.inputs, request.batch.unrounded, len(request.slots)
         if self._stacks:
             sensors = tuple(self._stack(request))
-        feeds = {noise.name: noise.draw(self._rng, count) for noise in self._runner.noises}
+        feeds = self._take_noise(count)
         for name, positions in self._sources:
             values = sensors[positions[0]]
             if len(positions) > 1:
@@ -100,6 +104,16 @@ class OnnxPilot(Pilot):
             table[request.slots[request.fresh]] = 0
             feeds[inputs[key].name] = table[request.slots]
         return feeds
+
+    def _take_noise(self, count: int) -> dict[str, Array]:
+        """Return noise for `count` agents. It is drawn in bulk, which is several times cheaper."""
+        if self._noise_left < count:
+            self._noise_left = rows = max(count, _NOISE_ROWS)
+            self._noise = [
+                (n.name, n.shape[0], n.draw(self._rng, rows)) for n in self._runner.noises
+            ]
+        self._noise_left = start = self._noise_left - count
+        return {name: drawn[k * start : k * (start + count)] for name, k, drawn in self._noise}
 
     def _stack(self, request: Request) -> Iterator[Array]:
         for position, stack in self._stacks:
@@ -137,7 +151,7 @@ class OnnxPilot(Pilot):
     def _check_indices(self, indices: Array, masks: Array) -> Array:
         actions, chosen = self.spec.action_spec, indices.astype(np.int32)
         # Seen as unsigned, a negative index is too large as well.
-        if np.count_nonzero(chosen.view(np.uint32) >= actions.discrete_branches):
+        if np.count_nonzero(chosen.view(np.uint32) >= self._branches):
             raise self._broken("an index outside its branch")
         if np.count_nonzero(masks) < masks.size:  # some models ignore the mask, or only scale by it
             for column, branch in zip(chosen.T, actions.branch_slices, strict=True):

@@ -4,6 +4,7 @@ A mapping names the channel of each plane. -1 drops a plane; planes that share o
 """
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 
 import numpy as np
 
@@ -31,7 +32,10 @@ def encode_image(image: Array, mapping: Sequence[int]) -> bytes:
 
 
 def decode_images(
-    payloads: Sequence[bytes], shape: tuple[int, ...], mapping: Sequence[int]
+    payloads: Sequence[bytes],
+    shape: tuple[int, ...],
+    mapping: Sequence[int],
+    pool: Executor | None = None,
 ) -> Array:
     """Decode one image a payload into (images, height, width, channels).
 
@@ -53,17 +57,22 @@ def decode_images(
                 )
             if len(file.deflated) * _BEST_DEFLATE_RATIO < height * width // 8:
                 raise ProtocolError("the PNG holds fewer pixels than its header declares")
-    planes = _decode_planes(images, height, width, mapping, channels)
+    planes = _decode_planes(images, height, width, mapping, channels, pool)
     return _mix(planes, mapping or mapping_for(channels), channels)
 
 
 def _decode_planes(
-    images: list[list[png.Png]], height: int, width: int, mapping: Sequence[int], channels: int
+    images: list[list[png.Png]],
+    height: int,
+    width: int,
+    mapping: Sequence[int],
+    channels: int,
+    pool: Executor | None,
 ) -> Array:
     needed = len(mapping) or channels
     count = -(-needed // 3)
     if all(len(files) == count for files in images):
-        rgb = png.decode_rgb([file for files in images for file in files], height, width)
+        rgb = png.decode_rgb([file for files in images for file in files], height, width, pool)
         rgb = rgb.reshape(len(images), count, height, width, 3)
         return rgb.transpose(0, 2, 3, 1, 4).reshape(len(images), height, width, 3 * count)
     planes = np.zeros((len(images), height, width, 3 * count), np.uint8)

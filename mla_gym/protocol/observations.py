@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,11 +34,13 @@ class ImageRules:
         dtype: What PNG sensors become.
         order: The user's word on how the floats of an image declared channel-first are ordered.
         package: The sender's version, if known. Recordings do not state it.
+        pool: Threads that help to decode PNG files.
     """
 
     dtype: ImageDtype = "uint8"
     order: ImageOrder | None = None
     package: tuple[int, ...] = ()
+    pool: Executor | None = None
 
     def declares_channels_first(self, message: wire.Observation) -> bool:
         """Tell which end of a rank-3 shape holds the channels, by the best evidence there is."""
@@ -85,6 +88,7 @@ class SensorReader:
             raise ProtocolError(f"{message.name!r} is malformed. {error}".rstrip(".")) from None
         if math.prod(max(size, 1) for size in shape) > images.MAX_IMAGE_VALUES:
             raise ProtocolError(f"the shape {shape} is past {images.MAX_IMAGE_VALUES} values")
+        self._pool = rules.pool
         self._size = 4 * math.prod(shape)
         self._template = None if compressed else _Template.of(message, first, self._size)
 
@@ -112,7 +116,9 @@ class SensorReader:
             return np.concatenate([images.to_unit(self._read_slowly([m])) for m in messages])
         compression, *mapping = encodings.pop()
         if compression == PNG and len(self.spec.shape) == 3:
-            return images.decode_images([m.png for m in messages], self.spec.shape, mapping)
+            return images.decode_images(
+                [m.png for m in messages], self.spec.shape, mapping, self._pool
+            )
         if compression:
             raise ProtocolError(f"compression type {compression} is not supported for its shape")
         payloads = [message.floats.data for message in messages]

@@ -6,7 +6,7 @@ import os
 import struct
 import zlib
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +15,13 @@ from PIL import Image
 from mla_gym.errors import ProtocolError
 from mla_gym.steps import Array
 
+THREADS = min(os.cpu_count() or 1, 8)
+"""How many threads, the caller's included, can share a batch. Inflating releases the GIL."""
+
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _CHUNK_HEAD = struct.Struct(">I4s")
 _PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # bit depth, color type, compression, filter, interlace
-_BYTES_A_THREAD = 64 * 1024  # below this, starting a thread costs more than it saves
+_BYTES_A_THREAD = 64 * 1024  # below this, waking a thread costs more than it saves
 _BYTES_A_STRIP = 1024 * 1024
 
 
@@ -65,10 +68,12 @@ def _read_file(data: bytes, start: int) -> Png:
     return Png(height, width, image_format, b"".join(pixels), data[start:offset])
 
 
-def decode_rgb(files: Sequence[Png], height: int, width: int) -> Array:
-    """Decode files of one size into uint8 (files, height, width, 3), on several cores."""
+def decode_rgb(
+    files: Sequence[Png], height: int, width: int, pool: Executor | None = None
+) -> Array:
+    """Decode files of one size into uint8 (files, height, width, 3), with `pool`'s help."""
     pixels = np.empty((len(files), height, width, 3), np.uint8)
-    threads = max(1, min(os.cpu_count() or 1, 8, len(files), pixels.size // _BYTES_A_THREAD))
+    threads = max(1, min(THREADS if pool else 1, len(files), pixels.size // _BYTES_A_THREAD))
     strips = min(len(files), max(threads, pixels.size // _BYTES_A_STRIP))
     edges = [len(files) * i // max(strips, 1) for i in range(strips + 1)]
     parts = list(itertools.starmap(slice, itertools.pairwise(edges)))
@@ -77,12 +82,10 @@ def decode_rgb(files: Sequence[Png], height: int, width: int) -> Array:
         for part in parts[first::threads]:
             _decode_strip(files[part], pixels[part])
 
-    # A pool that lasts for one batch leaves no thread behind and none to lose in a fork.
-    with ThreadPoolExecutor(threads) as pool:
-        others = [pool.submit(decode_share, first) for first in range(1, threads)]
-        decode_share(0)
-        for other in others:
-            other.result()
+    others = [pool.submit(decode_share, first) for first in range(1, threads)] if pool else []
+    decode_share(0)
+    for other in others:
+        other.result()
     return pixels
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mla_gym.errors import ProtocolError
 from mla_gym.protocol import wire_pb2 as wire
@@ -68,10 +69,10 @@ class RecordReader:
             observations,
             unrounded,
             np.array(rewards, np.float32),
-            np.array(groups, np.int32),
-            np.array(group_rewards, np.float32),
+            _mostly_zero(groups, np.int32),
+            _mostly_zero(group_rewards, np.float32),
             self._read_masks(ids, forbidden),
-            np.array(truncated, bool),
+            _mostly_zero(truncated, np.bool_),
             np.arange(len(ids)),
         )
         return batch, done
@@ -124,3 +125,7 @@ class RecordReader:
 
     def _fault(self, agent: int, problem: str) -> ProtocolError:
         return ProtocolError(f"Behavior {self.behavior!r}, agent {agent}: {problem}.")
+
+
+def _mostly_zero(values: Sequence[float], dtype: DTypeLike) -> Array:
+    return np.array(values, dtype) if any(values) else np.zeros(len(values), dtype)

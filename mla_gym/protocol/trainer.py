@@ -1,9 +1,12 @@
 """The trainer's half of the conversation: requests in, replies out, all as bytes."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from mla_gym.errors import GameQuitError, ProtocolError, UsageError
+from mla_gym.protocol import png
 from mla_gym.protocol import wire_pb2 as wire
 from mla_gym.protocol.actions import ActionWriter, read_action_spec
 from mla_gym.protocol.observations import ImageRules, parse
@@ -55,10 +58,15 @@ class Trainer:
     def __init__(self, image_dtype: ImageDtype, image_order: ImageOrder | None) -> None:
         self.specs: dict[str, BehaviorSpec] = {}
         self.package_version = self.communication_version = ""
-        self._rules = ImageRules(image_dtype, image_order)
+        self._pool = ThreadPoolExecutor(max(1, png.THREADS - 1))  # starts threads only when used
+        self._rules = ImageRules(image_dtype, image_order, pool=self._pool)
         self._announced: dict[str, ActionSpec] = {}
         self._readers: dict[str, RecordReader] = {}
         self._writers: dict[str, ActionWriter] = {}
+
+    def close(self) -> None:
+        """End the threads that decode images."""
+        self._pool.shutdown()
 
     def greet(self, request: bytes, seed: int, num_areas: int) -> bytes:
         """Answer the player's first request, or refuse a version that cannot be spoken."""
@@ -72,7 +80,7 @@ class Trainer:
                 "ML-Agents package 1.0 to 4.x."
             )
         package = parse_version(hello.package_version)
-        self._rules = ImageRules(self._rules.dtype, self._rules.order, package)
+        self._rules = dataclasses.replace(self._rules, package=package)
         answer = wire.TrainerHello(
             seed=seed,
             communication_version=COMMUNICATION_VERSION,

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from mla_gym.errors import UsageError
 from mla_gym.scenes.sensors import Sensor
 from mla_gym.specs import ActionSpec, BehaviorSpec
-from mla_gym.steps import Actions, AgentBatch, Array, Steps
+from mla_gym.steps import ALL, Actions, AgentBatch, Array, Steps
 
 if TYPE_CHECKING:
     from mla_gym.scenes.scene import Scene
@@ -54,14 +54,14 @@ class Agents:
         self._scene, self._id_source = scene, id_source
         self._period, self._phase, self._max_step = decision_period, decision_step, max_step
         self._rows = self._in_play = np.arange(count)
-        self._actions = Actions.zeros(actions, count)
+        self._actions, self._no_action = Actions.zeros(actions, count), Actions.zeros(actions, 1)
         self._rewards, self._group_rewards = np.zeros(count), np.zeros(count)
         self._requested = np.zeros(count, bool)
         self._end_reported = np.zeros(count, bool)
         self._deciding = self._rows[:0]
         self._nobody = self._decisions = AgentBatch.empty(self.spec)
         self._endings: list[AgentBatch] = []
-        self._queued = 0
+        self._queued = self._oldest = 0  # no episode has had more ticks than `_oldest`
         for sensor in sensors:
             sensor.attach(count)
 
@@ -119,7 +119,8 @@ class Agents:
         return chosen
 
     def _begin(self, rows: Array) -> None:
-        self.steps[rows] = self._actions.continuous[rows] = self._actions.discrete[rows] = 0
+        self.steps[rows] = 0
+        self._actions.put(rows, self._no_action)
         for sensor in self.sensors:
             sensor.clear(rows)
         self._scene.on_episode_begin(self, rows)
@@ -144,7 +145,7 @@ class Agents:
             self.group_ids[rows],
             self._group_rewards[rows].astype(np.float32),
             allowed,
-            np.full(count, interrupted),
+            np.ones(count, bool) if interrupted else np.zeros(count, bool),
             np.arange(self._queued, self._queued + count),
         )
         self._rewards[rows] = self._group_rewards[rows] = 0
@@ -163,7 +164,9 @@ class Agents:
         """Queue the decisions that are due, and tell whether anything is queued."""
         self.steps += 1
         due = self._period is not None and tick % self._period == self._phase
-        rows = self._in_play if due else self._select(self._requested, enabled=True)
+        rows = self._in_play if due else self._requested.nonzero()[0]
+        if len(rows) and not due:
+            rows = self._select(rows, enabled=True)
         self._deciding = rows
         if len(rows):
             self._requested[rows] = self._end_reported[rows] = False
@@ -180,8 +183,8 @@ class Agents:
     def _store(self, actions: Actions | None) -> None:
         """Keep the answers to the last decisions. None stands for zeros, as in Unity."""
         if len(self._deciding):
-            zeros = Actions.zeros(self.spec.action_spec, 1)
-            self._actions.put(self._deciding, zeros if actions is None else actions)
+            rows = ALL if len(self._deciding) == len(self._rows) else self._deciding
+            self._actions.put(rows, self._no_action if actions is None else actions)
 
     def _act(self) -> None:
         """Apply actions: on every tick with a decision period, otherwise only after a decision."""
@@ -191,5 +194,7 @@ class Agents:
             self._scene.on_action(self, rows.copy(), copies)
         elif len(rows):
             self._scene.on_action(self, rows.copy(), self._actions.take(rows))
-        if self._max_step and self.steps.max() >= self._max_step:
+        self._oldest += 1
+        if 0 < self._max_step <= self._oldest:
             self.end_episode(self.steps >= self._max_step, interrupted=True)
+            self._oldest = int(self.steps.max())

@@ -11,13 +11,17 @@ from mla_gym.scenes.sensors import VectorSensor
 from mla_gym.specs import ActionSpec
 from mla_gym.steps import ALL, Actions, Array
 
-_TICK = 0.02
-_TURN = math.radians(2)
-_MAX_TILT = 2 * math.asin(0.25)  # where the quaternion's component is 0.25
-_ROLLING_HEIGHT, _DROP_HEIGHT, _EDGE = 3.0, 4.0, 3.0
-_SPIN_SHARE = 2 / 7  # of the pull along the slope, which goes into turning a solid ball
-_BALL_RADIUS = 0.5
-_START_SPREAD = np.array([[math.radians(10)]] * 2 + [[1.5]] * 2)
+_PERIOD = 5
+_ROLLING_HEIGHT, _DROP_HEIGHT, _EDGE, _BALL_RADIUS = 3.0, 4.0, 3.0, 0.5
+_ROLLING_SHARE = 5 / 7  # of gravity moves a rolling solid ball; the rest turns it
+_START_SPREAD = np.array([[math.radians(10)]] * 2 + [[1.5], [0], [1.5]], np.float32)
+
+# As arrays, which NumPy need not convert on every use.
+_TICK, _TURN, _ZERO = (np.array(value, np.float32) for value in (0.02, math.radians(2), 0))
+_MAX_TILT = np.array(2 * math.asin(0.25), np.float32)  # a quaternion component of 0.25
+_MIN_TILT = np.negative(_MAX_TILT)
+_AT_REST = np.array([[_ROLLING_HEIGHT], [0]], np.float32)  # position and velocity along the normal
+_SUM = np.ones(3, np.float32)  # a product with it adds up three rows faster than `sum`
 
 
 class BalanceBall(Scene):
@@ -33,50 +37,66 @@ class BalanceBall(Scene):
 
     def build(self) -> None:
         # One row a quantity, so that each is contiguous. Axes are Unity's: y points up.
-        self._state = np.zeros((8, self.num_areas), np.float32)
-        self._tilt, self._position, self._velocity = np.split(self._state, [2, 5])
-        self._pull = np.zeros(self.num_areas, np.float32)
+        self._state = np.zeros((12, self.num_areas), np.float32)
+        self._tilt, motion, self._turn, pulls = np.split(self._state, [2, 8, 10])
+        self._motion = motion.reshape(2, 3, -1)
+        self._position, self._velocity = self._motion
+        self._falling_pull, self._rolling_pull = pulls
+        self._touching = np.zeros(self.num_areas, bool)
+        self._normal = np.zeros((3, self.num_areas), np.float32)
         sensors = [VectorSensor(8, self._observe)]
         self.add_agents(
-            "BalanceBall", self.num_areas, sensors, ActionSpec(2), decision_period=5, max_step=5000
+            "BalanceBall",
+            self.num_areas,
+            sensors,
+            ActionSpec(2),
+            decision_period=_PERIOD,
+            max_step=5000,
         )
 
     def _observe(self, rows: Array) -> Array:
-        state = self._state.take(rows, axis=1)
-        state[:2] = np.sin(state[:2] / 2)
+        state = self._state[:8].take(rows, axis=1)
+        np.sin(state[:2] / 2, out=state[:2])
         return state.T
 
     def on_episode_begin(self, agents: Agents, rows: Array) -> None:
-        start = np.zeros((8, len(rows)), np.float32)
-        start[[0, 1, 2, 4]] = self.rng.uniform(-1, 1, (4, len(rows))) * _START_SPREAD
-        start[3] = _DROP_HEIGHT
-        self._state[:, rows] = start
-        self._pull[rows] = self.parameter("gravity", 9.81) * _TICK
+        pull = self.parameter("gravity", 9.81) * float(_TICK)
+        start = np.zeros((12, len(rows)), np.float32)
+        start[:5] = self.rng.uniform(-1, 1, (5, len(rows))) * _START_SPREAD
+        start[3], start[10], start[11] = _DROP_HEIGHT, pull, _ROLLING_SHARE * pull
+        self._state[:, rows], self._touching[rows] = start, False
 
     def on_action(self, agents: Agents, rows: Array, actions: Actions) -> None:
         tilt, position, velocity = self._tilt, self._position, self._velocity  # all agents act
-        tilt += _TURN * _clip(actions.continuous, 1).T
-        tilt[:] = _clip(tilt, _MAX_TILT)
-        normal = _normal(tilt)
-        velocity[1] -= self._pull
+        if self.tick % _PERIOD == 0:  # in between, an action repeats or, after an ending, is zero
+            np.multiply(actions.continuous.clip(-1, 1).T, _TURN, out=self._turn)
+        np.maximum(np.minimum(tilt + self._turn, _MAX_TILT), _MIN_TILT, out=tilt)
+        normal = self._update_normal()
+        velocity[1] -= np.where(self._touching, self._rolling_pull, self._falling_pull)
         position += _TICK * velocity
-        depth = np.maximum(_ROLLING_HEIGHT - np.einsum("ij,ij->j", normal, position), 0)
-        position += normal * depth
-        touching = np.sign(depth)
-        spin = _SPIN_SHARE * self._pull * touching
-        impact = np.minimum(np.einsum("ij,ij->j", normal, velocity), 0) * touching
-        velocity -= normal * (impact + spin * normal[1])
-        velocity[1] += spin
+        # A ball that has sunk in is lifted out along the normal, and loses its speed into it.
+        excess = np.maximum(_AT_REST - _SUM @ (normal * self._motion), _ZERO)
+        self._touching = excess[0] > _ZERO
+        excess[1] *= self._touching
+        self._motion += normal * excess[:, None]
         agents.add_reward(ALL, 0.02)
-        distance = np.abs(position[::2])
-        fallen = np.flatnonzero(np.maximum(distance[0], distance[1]) > _EDGE)
+        distance = np.abs(position)
+        (fallen,) = (np.maximum(distance[0], distance[2]) > _EDGE).nonzero()
         if len(fallen):
             agents.set_reward(fallen, -1)
             agents.end_episode(fallen)
 
+    def _update_normal(self) -> Array:
+        """Return the platforms' up vectors. Turning about z lifts +x, and about x lowers +z."""
+        sine, cosine, normal = np.sin(self._tilt), np.cos(self._tilt), self._normal
+        np.negative(sine[0], out=normal[0])
+        np.multiply(cosine[0], cosine[1], out=normal[1])
+        np.multiply(cosine[0], sine[1], out=normal[2])
+        return normal
+
     def render(self) -> Array:
         picture = canvas.Canvas(self.num_areas, 160, most=12, columns=4)
-        for area, normal in zip(picture.areas(), _normal(self._tilt).T, strict=False):
+        for area, normal in zip(picture.areas(), self._update_normal().T, strict=False):
             across = np.cross(normal, [0, 0, 1])
             across /= np.linalg.norm(across)
             along = np.cross(across, normal)
@@ -96,17 +116,6 @@ class BalanceBall(Scene):
             picture.disc(_project(ball), 0.12, canvas.ORANGE)
             picture.disc(_project(ball) + np.array([-0.035, 0.04]), 0.035, canvas.GOLD)
         return picture.pixels()
-
-
-def _clip(values: Array, limit: float) -> Array:
-    clipped: Array = np.minimum(np.maximum(values, -limit), limit)  # np.clip is slower
-    return clipped
-
-
-def _normal(tilt: Array) -> Array:
-    """Return the platforms' up vectors. Turning about z lifts +x, and about x lowers +z."""
-    sine, cosine = np.sin(tilt), np.cos(tilt)
-    return np.array([-sine[0], cosine[0] * cosine[1], cosine[0] * sine[1]])
 
 
 def _project(points: Array) -> Array:

@@ -18,6 +18,10 @@ _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or two trainers would share a port, and split its calls
     ("grpc.max_receive_message_length", -1),  # the decoder has a limit, and can say so
     ("grpc.enable_channelz", 0),
+    (
+        "grpc.minimal_stack",
+        1,
+    ),  # leaves out filters for deadlines and compression, which Unity lacks
 ]
 
 

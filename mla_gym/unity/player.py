@@ -111,6 +111,7 @@ class UnityPlayer(Player):
             if process:
                 process.kill()
             listener.close(0 if process else max(0.1, deadline - time.monotonic()))
+            self._trainer.close()
 
     def close(self, deadline: float) -> None:
         self.stop(deadline)
