@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import gymnasium
 import numpy as np
 
+from mla_gym.envs.casting import View
 from mla_gym.envs.named import NamedAgents, Report
 from mla_gym.errors import MissingExtraError, PlayerError, warn
 from mla_gym.files import safe_name, user_path
@@ -55,7 +56,9 @@ class UnityMultiAgentEnv(NamedAgents, MultiAgentEnv):  # type: ignore[misc]
             config, "vector_index", 0
         )
         self._failures, self._last = 0, dict[str, Any]()
-        self._launch(_offset(Options.parse(options.pop("scene", None), options), index))
+        self._launch(
+            _offset(Options.parse(options.pop("scene", None), options), index), View.LISTED
+        )
         self.agents = list(self.possible_agents)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:

@@ -225,6 +225,12 @@ def test_a_recurrent_policy_the_wrong_env_or_a_lost_normaliser_is_refused(tmp_pa
         sb3.export_onnx(A2C.load(tmp_path / "a.zip"), path, env)
 
 
+def test_a_loaded_off_policy_model_exports(tmp_path, closing):
+    env = closing(sb3.make_vec_env("Corridor", seed=0))
+    untrained(DQN, env).learn(32).save(tmp_path / "a.zip")
+    assert_export_matches(tmp_path / "a.onnx", DQN.load(tmp_path / "a.zip"), env)
+
+
 def test_unitys_rules_catch_a_broken_export(tmp_path, closing):
     env = closing(sb3.make_vec_env("Corridor"))
     model = onnx.load(sb3.export_onnx(untrained(PPO, env), tmp_path / "a.onnx"))

@@ -15,6 +15,7 @@ class View(enum.Enum):
     SINGLE = enum.auto()  # the first agent of one behavior, until its episode ends
     BATCH = enum.auto()  # a fixed number of one behavior's agents, episode after episode
     NAMED = enum.auto()  # every agent without a policy, each until its episode ends
+    LISTED = enum.auto()  # the same, for an API that wants all names at the start
     SPECTATOR = enum.auto()  # every agent, episode after episode, all answered by their pilots
 
     @property

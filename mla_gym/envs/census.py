@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from mla_gym.envs.casting import Casting
+from mla_gym.envs.casting import Casting, View
 from mla_gym.envs.roster import Roster
 from mla_gym.errors import OptionError
 from mla_gym.options import Options
 from mla_gym.steps import Array
 
 _MOST_EXCHANGES, _MOST_SECONDS = 500, 10.0
+_EXCHANGES_FOR_A_LIST = 100  # so that spawns and late behaviors are on it
 
 
 class Census:
@@ -39,6 +40,8 @@ class Census:
             all_asked &= bool((asks[lineup.waiting | lineup.answered] >= 2).all())
         wanted = sum(len(lineup) for name, lineup in lineups.items() if self._casting.wants(name))
         counted = wanted >= self._stated if self._stated else wanted and all_asked
+        if self._casting.view is View.LISTED and self._exchanges < _EXCHANGES_FOR_A_LIST:
+            counted = False
         if counted and not self._casting.unmatched_keys(lineups):
             return True
         return self._exchanges >= _MOST_EXCHANGES or time.monotonic() > self._give_up_at

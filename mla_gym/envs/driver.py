@@ -79,9 +79,11 @@ class Driver:
         self._check_open()
         may_take_up = seed is None and not parameters and not self._blocked
         self._blocked = "The last reset did not finish. Call reset() again."
-        if not (may_take_up and all(roster.take_up() for _, roster in self.instances)):
-            self._reset_scenes(self.instances, seed, parameters or {})
-        self._run([i for i in self.instances if not i.roster.is_due(False)], False)
+        if may_take_up and all(roster.take_up() for _, roster in self.instances):
+            deadline = self._deadline()
+        else:
+            deadline = self._reset_scenes(self.instances, seed, parameters or {})
+        self._run([i for i in self.instances if not i.roster.is_due(False)], False, deadline)
         self._blocked = ""
         self._note_newcomers()
 
@@ -94,7 +96,7 @@ class Driver:
     def step(self) -> None:
         """Send the actions that the lineups hold, and run until the learner is due again."""
         self._sent = False
-        self._run(self.instances, self._may_finish)
+        self._run(self.instances, self._may_finish, self._deadline())
         self._note_newcomers()
 
     def set_policies(self, policies: Mapping[str, PolicyLike], fallback: PolicyLike | None) -> None:
@@ -207,16 +209,17 @@ class Driver:
 
     def _reset_scenes(
         self, instances: Sequence[Instance], seed: int | None, parameters: Mapping[str, float]
-    ) -> None:
+    ) -> float:
+        """Reset, take in the first reports, and return the deadline that began with them."""
         for session, roster in instances:
             session.set_parameters(parameters)
             roster.restart(session.prepare_reset(seed), seed)
         for session, _ in instances:
             session.send_reset()
-        self._receive(instances, self._deadline())
+        self._receive(instances, deadline := self._deadline())
+        return deadline
 
-    def _run(self, instances: Sequence[Instance], may_finish: bool) -> None:
-        deadline = self._deadline()
+    def _run(self, instances: Sequence[Instance], may_finish: bool, deadline: float) -> None:
         try:
             while instances:
                 self._exchange(instances, deadline)

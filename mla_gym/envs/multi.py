@@ -64,6 +64,7 @@ class UnityAECEnv(_PettingZooView, AECEnv):  # type: ignore[misc]
 
     # PettingZoo's conversion assumes that all agents act in every cycle. Use `parallel_env`.
     metadata = _PettingZooView.metadata | {"is_parallelizable": False}
+    agent_selection = ""  # until the first reset
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         """Begin new episodes. Agents that first ask later join `agents` then."""
@@ -80,8 +81,8 @@ class UnityAECEnv(_PettingZooView, AECEnv):  # type: ignore[misc]
 
     def observe(self, agent: str) -> Any:
         """Return a copy of an agent's latest observation, or None before its first."""
-        self._seat(agent)
         self._driver.check_ready()
+        self._seat(agent)
         return copy.deepcopy(self._observations.get(agent))
 
     def step(self, action: Any) -> None:

@@ -39,8 +39,8 @@ class NamedAgents(Driven):
         action_spaces: Each one's action space.
     """
 
-    def _launch(self, options: Options) -> None:
-        self._attach(Driver(options, View.NAMED))
+    def _launch(self, options: Options, view: View = View.NAMED) -> None:
+        self._attach(Driver(options, view))
         self.possible_agents: list[str] = []
         self.observation_spaces: dict[str, spaces.Space] = {}
         self.action_spaces: dict[str, spaces.Space] = {}

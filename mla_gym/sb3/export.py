@@ -12,6 +12,7 @@ import onnx
 import torch
 from onnx import helper, numpy_helper
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from mla_gym.errors import ExportError, warn
 from mla_gym.files import replacing, user_path
@@ -75,7 +76,9 @@ def _pipeline(model: BaseAlgorithm, env: Any) -> Pipeline:
     pipeline = Pipeline(model.get_env() if env is None else env)
     if model.get_vec_normalize_env() is not None and not pipeline.normalizes:
         return Pipeline(model.get_env())  # the caller passed the env inside the normaliser
-    if model._last_original_obs is not None and not pipeline.normalizes and model.get_env() is None:
+    # An on-policy model keeps this only under VecNormalize, and it is saved with the model.
+    was_normalized = isinstance(model, OnPolicyAlgorithm) and model._last_original_obs is not None
+    if was_normalized and not pipeline.normalizes:
         raise ExportError(
             "This model was trained with VecNormalize. Pass env=VecNormalize.load(path, env)."
         )

@@ -3,6 +3,7 @@
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -76,9 +77,10 @@ class Listener:
     def close(self, wait: float) -> None:
         """Free the port, after up to `wait` seconds for the order to quit to be picked up."""
         self.dismiss()
-        if self._callers:
-            self._dismissed.wait(wait)
-        self._server.stop(0.2).wait()
+        if self._callers and wait and self._dismissed.wait(wait):
+            time.sleep(0.05)  # for that reply to leave
+        # With a grace period gRPC would start a thread, which an exiting Python refuses.
+        self._server.stop(None)
         self._workers.shutdown()
 
     def _exchange(self, request: bytes, context: grpc.ServicerContext) -> bytes:
