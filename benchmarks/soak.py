@@ -25,14 +25,6 @@ def _report(label: str) -> None:
 def soak(folder: Path, steps: int = 1_000_000, respawns: int = 1000, cycles: int = 200) -> None:
     """Print the process's footprint at each quarter of three long runs."""
     build = make_build(folder / "soak", WORKLOADS["ball"])
-    with mla_gym.UnityVectorEnv(build) as env:
-        env.reset()
-        actions = env.action_space.sample()
-        for step in range(1, steps + 1):
-            env.step(actions)
-            if step == 1000 or step % (steps // 4) == 0:
-                _report(f"{step} steps")
-
     arena = make_launcher(folder / "Arena", [sys.executable, "-m", "mla_gym", "serve", "Arena"])
     with mla_gym.UnityVectorEnv(arena) as env:
         observations, _ = env.reset()
@@ -49,6 +41,14 @@ def soak(folder: Path, steps: int = 1_000_000, respawns: int = 1000, cycles: int
     for cycle in range(1, cycles + 1):
         with mla_gym.UnityVectorEnv(build) as env:
             env.reset()
-            env.step(actions)
+            env.step(env.action_space.sample())
         if cycle % (cycles // 4) == 0:
             _report(f"{cycle} opens and closes")
+
+    with mla_gym.UnityVectorEnv(build) as env:
+        env.reset()
+        actions = env.action_space.sample()
+        for step in range(1, steps + 1):
+            env.step(actions)
+            if step == 1000 or step % (steps // 4) == 0:
+                _report(f"{step} steps")

@@ -2,8 +2,10 @@
 
 import argparse
 
+import torch
 from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecNormalize
 
 from mla_gym import sb3
 
@@ -11,17 +13,24 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--steps", type=int, default=150_000)
 args = parser.parse_args()
 
-with sb3.make_vec_env("GridWorld") as venv:
+with sb3.make_vec_env("GridWorld") as agents:
+    # Two numbers are easily drowned by a picture: so the goal is scaled up, and the CNN kept small.
+    venv = VecNormalize(agents, norm_obs_keys=["Goal"])
+    network = {
+        "net_arch": [128, 128],
+        "activation_fn": torch.nn.ReLU,
+        "features_extractor_kwargs": {"cnn_output_dim": 64},
+    }
     model = MaskablePPO(
         "MultiInputPolicy",
         venv,
-        n_steps=64,
-        batch_size=128,
+        n_steps=128,
+        batch_size=256,
         n_epochs=4,
         learning_rate=1e-3,
-        gamma=0.7,
-        ent_coef=0.02,
-        policy_kwargs={"net_arch": [128, 128]},
+        gamma=0.8,
+        ent_coef=0.01,
+        policy_kwargs=network,
         seed=0,
     )
     model.learn(args.steps)

@@ -132,9 +132,9 @@ def configure(config: Config, scene: Any, **options: Any) -> Config:
     every node. `options` are those of `UnityMultiAgentEnv`; `flatten` is on unless every behavior
     has a single vector sensor.
     """
-    if isinstance(scene, os.PathLike) or (isinstance(scene, str) and scene not in BUILT_IN):
-        scene = str(user_path(scene))  # runners have a working folder of their own
-    settings = {"scene": scene, **options}
+    settings = {"scene": scene if scene in list(BUILT_IN) else _absolute(scene), **options}
+    for name in settings.keys() & {"policies", "fallback", "log_folder"}:
+        settings[name] = _absolute(settings[name])
     with UnityMultiAgentEnv(settings) as env:
         agents = env.possible_agents
         specs = [env.behavior_specs[env.behavior_of(agent)] for agent in agents]
@@ -142,6 +142,13 @@ def configure(config: Config, scene: Any, **options: Any) -> Config:
     config.environment(UnityMultiAgentEnv, env_config={"flatten": not plain, **settings})
     config.multi_agent(policies=set(map(policy_of, agents)), policy_mapping_fn=policy_of)
     return config
+
+
+def _absolute(value: Any) -> Any:
+    """Make paths absolute, since runners have a working folder of their own."""
+    if isinstance(value, Mapping):
+        return {key: _absolute(item) for key, item in value.items()}
+    return str(user_path(value)) if isinstance(value, str | os.PathLike) else value
 
 
 def _offset(options: Options, index: int) -> Options:

@@ -33,6 +33,8 @@ from mla_gym.steps import Actions, Array, Steps
 QUIT_SECONDS = 1.5
 """How long a player may take to quit by itself before it is killed."""
 
+_SEED_STRIDE = 1_000_003
+
 
 class Player(abc.ABC):
     """Whatever runs a scene: a build, the Editor, or a `Scene` in this process.
@@ -223,7 +225,8 @@ class Session:
         if self._state is _State.BROKEN or (reseed and self._player.reseedable):
             self._player.ask_to_quit()
             self._player.stop(time.monotonic() + QUIT_SECONDS)
-            self._start(wanted)
+            # With its old seed, a scene that failed would replay the way to its failure.
+            self._start(wanted + _SEED_STRIDE if seed is None else wanted)
         elif reseed and not self._warned_of_seed:
             self._warned_of_seed = True
             warn(

@@ -74,9 +74,17 @@ def unpack_observation(spec: BehaviorSpec, observation: Any) -> list[Array]:
 
 def as_sensors(observation: Any) -> list[Array]:
     """Read a tuple or list of arrays as several sensors, and anything else as a single one."""
-    if isinstance(observation, tuple | list) and all(np.ndim(part) for part in observation):
-        return [np.asarray(part) for part in observation]
-    return [np.asarray(observation)]
+    try:
+        several = isinstance(observation, tuple | list) and all(map(np.ndim, observation))
+        sensors = [np.asarray(part) for part in (observation if several else [observation])]
+    except ValueError:
+        sensors = [np.asarray(None)]
+    if any(sensor.dtype.kind not in "fiub" for sensor in sensors):
+        raise UsageError(
+            f"An observation holds arrays of numbers; got {observation!r:.80}. "
+            "Note that reset() returns an observation and an info."
+        )
+    return sensors
 
 
 def action_space(spec: ActionSpec) -> Space:

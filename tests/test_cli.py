@@ -103,6 +103,18 @@ def test_train_suits_the_spaces_and_its_export_runs(cli, train, words, algorithm
     assert "±" in cli("run", words[0], "--policy", "run", "--episodes", 2)
 
 
+def test_a_stack_that_unity_cannot_make_is_refused_before_training(train):
+    assert "stacked already" in train(f"{PROBES}:Cameras", "--stack", 2, code=1)
+    assert not list(Path("runs").iterdir())
+
+
+def test_a_timed_dqn_run_stops_exploring(cli, train):
+    cli("train", "Corridor", "--algorithm", "dqn", "--minutes", 0.03, "--eval-episodes", 0)
+    from stable_baselines3 import DQN
+
+    assert DQN.load("runs/Corridor/model.zip").exploration_rate < 0.99
+
+
 def test_the_three_commands_on_unity(rig, cli, train):
     report = json.loads(cli("inspect", rig("Teams"), "--json"))["behaviors"]
     assert {name: (each["agents"], each["aligned"]) for name, each in report.items()} == {

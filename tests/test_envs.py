@@ -76,6 +76,16 @@ def test_num_envs_is_honoured_and_surplus_agents_get_the_fallback(closing):
     assert seen == [2, 3]
 
 
+def test_instances_may_differ_in_their_number_of_agents(closing):
+    counts = iter([2, 4, 4])
+
+    def scene():
+        return type("Echo", (probes.Echo,), {"limits": probes.Echo.limits[: next(counts)]})()
+
+    assert closing(mla_gym.UnityVectorEnv(scene, 6)).reset()[0][:, 0].tolist() == [0, 1, 0, 1, 2, 3]
+    assert closing(gym.make_vec("mla_gym/Corridor-v0", num_instances=2)).num_envs == 32
+
+
 def test_agents_per_instance_overrides_the_count(closing):
     with pytest.warns(mla_gym.MLAGymWarning, match="more agents"):
         env = closing(mla_gym.UnityVectorEnv(probes.Echo, 4, agents_per_instance=2))

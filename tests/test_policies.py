@@ -111,6 +111,28 @@ def test_a_seeded_reset_seeds_the_policies(path):
     assert told_by(policy, seed=1) == told_by(policy, seed=1) != told_by(policy, seed=2)
 
 
+def test_the_envs_seed_seeds_policies_and_one_set_again_does_not_repeat_itself(path):
+    def rounds():
+        with mla_gym.UnityEnv(Watched, seed=3) as env:
+            for _ in range(2):
+                env.set_fallback(models.noisy(path))
+                env.reset()
+                Watched.told.clear()
+                env.step([0, 0])
+                yield list(Watched.told)
+
+    Watched.told = []
+    first, second = rounds()
+    assert first != second and [first, second] == list(rounds())
+
+
+def test_slips_in_a_direct_call_are_named(path):
+    with pytest.raises(mla_gym.UsageError, match="path"):
+        OnnxPolicy(None)
+    with pytest.raises(mla_gym.UsageError, match=r"reset\(\) returns"):
+        OnnxPolicy(models.noisy(path))((ZEROS, {}))
+
+
 @pytest.mark.filterwarnings("ignore:The env has")
 def test_one_batch_serves_all_instances(path, closing, monkeypatch):
     env = closing(

@@ -124,6 +124,7 @@ def test_box_actions_take_the_best_allowed_choice(closing):
     masked = closing(wrappers.VectorBoxActions(mla_gym.UnityVectorEnv(probes.Masked)))
     _, infos = masked.reset()
     assert infos["discrete_action_mask"][0][0].tolist() == [0, 1, 1]
+    infos["discrete_action_mask"][0][0][:] = 1  # the caller's to change
     assert masked.step(np.array([[1, 0, 0.5, 0, 1]] * 2))[0][0, probes.ECHO :].tolist() == [2, 1]
 
 

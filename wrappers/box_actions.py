@@ -150,7 +150,7 @@ class VectorBoxActions(VectorWrapper):
         return *outcome, self._note(infos)
 
     def _note(self, infos: dict[str, Any]) -> dict[str, Any]:
-        self._masks = masks = infos.get("action_mask")
+        self._masks = masks = copy.deepcopy(infos.get("action_mask"))
         if isinstance(masks, Mapping):  # Gymnasium's own vector envs batch a dict key by key
             rows = range(self.num_envs)
             self._masks = [{key: part[row] for key, part in masks.items()} for row in rows]
@@ -192,5 +192,6 @@ class ParallelBoxActions(ParallelWrapper):
         return self._layouts[agent]
 
     def _note(self, infos: dict[Any, Any]) -> dict[Any, Any]:
-        self._masks = {agent: infos.get(agent, {}).get("action_mask") for agent in self.env.agents}
+        masks = {agent: infos.get(agent, {}).get("action_mask") for agent in self.env.agents}
+        self._masks = copy.deepcopy(masks)
         return {agent: _set_mask_aside(info) for agent, info in infos.items()}

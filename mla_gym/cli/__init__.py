@@ -33,6 +33,7 @@ _FLAGS = {
     r"\bbehavior=": "--behavior",
     r"\blog_folder=": "--log-folder",
     r"\btimeout_wait=": "--timeout-wait ",
+    r"raise num_envs, .* agents_per_instance": "raise --agents-per-instance",
     r"pass scene=None": "give 'editor'",
 }
 

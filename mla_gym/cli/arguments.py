@@ -26,6 +26,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables
 Seed = Annotated[int | None, _scene_option(help="Makes the run repeatable.")]
 NoGraphics = Annotated[bool, _scene_option("--no-graphics", help="No window; cameras go blank.")]
 NumAreas = Annotated[int | None, _scene_option(help="Copies of the training area.")]
+AgentsPerInstance = Annotated[int | None, _scene_option(help="Overrides the count of agents.")]
 TimeScale = Annotated[float | None, _scene_option(help="Game speed. 20 for builds if not given.")]
 TimeoutWait = Annotated[float | None, _scene_option(help="Seconds to wait for Unity (60).")]
 BasePort = Annotated[int | None, _scene_option(help="A fixed port in place of a free one.")]
@@ -45,6 +46,7 @@ _PASSED_ON = (
     "seed",
     "no_graphics",
     "num_areas",
+    "agents_per_instance",
     "time_scale",
     "timeout_wait",
     "base_port",

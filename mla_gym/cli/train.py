@@ -64,6 +64,7 @@ def train(
     seed: args.Seed = None,
     no_graphics: args.NoGraphics = False,
     num_areas: args.NumAreas = None,
+    agents_per_instance: args.AgentsPerInstance = None,
     time_scale: args.TimeScale = None,
     timeout_wait: args.TimeoutWait = None,
     base_port: args.BasePort = None,

@@ -14,8 +14,10 @@ from mla_gym.errors import MissingExtraError
 try:
     import numpy as np
     import torch
+    from stable_baselines3 import DQN
     from stable_baselines3.common.callbacks import BaseCallback
     from stable_baselines3.common.logger import CSVOutputFormat, Logger
+    from stable_baselines3.common.utils import LinearSchedule
     from stable_baselines3.common.vec_env import VecNormalize
 
     from mla_gym.cli import learner, plots
@@ -29,6 +31,7 @@ from mla_gym.envs.casting import covers
 from mla_gym.envs.single import UnityEnv
 from mla_gym.errors import ExportError, UsageError, warn
 from mla_gym.files import claim, replacing, safe_name
+from mla_gym.sb3.pipeline import Pipeline
 from mla_gym.specs import bare_name
 from mla_gym.version import __version__
 
@@ -126,9 +129,14 @@ class Training:
             self._normalized = learner.normalized(env, settings.algorithm)
             seed = settings.options.get("seed")
             self.model = learner.create(self._normalized, settings.algorithm, seed)
+        Pipeline(self._normalized)  # what Unity cannot reproduce is refused now, not hours later
         table, _ = claim(self.folder.path / "progress.csv", lambda free: free.touch(exist_ok=False))
         self.model.set_logger(Logger(str(self.folder.path), [CSVOutputFormat(str(table))]))
         self._report_start()
+        if not learner.uses_cnn(env) and any(
+            len(s.shape) == 3 for s in env.behavior_spec.observation_specs
+        ):
+            output.note("Images are flattened: the CNN needs them all as PNG, 36 x 36 or larger.")
         output.note(
             f"Training {' and '.join(env.unity.behaviors)} with {type(self.model).__name__} "
             f"({type(self.model.policy).__name__}) on {env.num_envs} agents, in {self.folder.path}"
@@ -140,6 +148,12 @@ class Training:
             raise UsageError(
                 f"This run has done its {self.model.num_timesteps} steps. To go on, give a higher "
                 "--steps, or --minutes."
+            )
+        if isinstance(self.model, DQN) and target == _ENDLESS:
+            # SB3 lowers exploration over a share of all steps, which a timed run does not know.
+            share = self.model.exploration_fraction * self._settings.steps / _ENDLESS
+            self.model.exploration_schedule = LinearSchedule(
+                1, self.model.exploration_final_eps, share
             )
         self.folder.write_settings(self._settings)
         callbacks: list[BaseCallback] = [sb3.GameStatsCallback()]
@@ -153,7 +167,8 @@ class Training:
             except BaseException:
                 if self.model.num_timesteps:
                     self.save()
-                    resume = output.command_line("train", "--resume", self.folder.path)
+                    left = ["--minutes", f"{watcher.minutes_left():.3g}"] * (target == _ENDLESS)
+                    resume = output.command_line("train", "--resume", self.folder.path, *left)
                     output.note(f"Saved a checkpoint. To continue: {resume}")
                 raise
             finally:
@@ -239,10 +254,15 @@ class _Watcher(BaseCallback):
         self._episodes: list[tuple[int, float, int]] = []
         self._next_flush, self._watches_masks = 0.0, settings.algorithm in ("ppo", "dqn")
 
+    def minutes_left(self) -> float:
+        """Return what remains of the time allowed."""
+        return max(0, self._stop_at - time.monotonic()) / 60
+
     def flush(self) -> None:
         """Write out the episodes so far, and show their mean."""
-        self._training.folder.add_episodes(self._episodes)
-        self._episodes.clear()
+        with contextlib.suppress(PermissionError):  # locked by a spreadsheet: the rows can wait
+            self._training.folder.add_episodes(self._episodes)
+            self._episodes.clear()
         recent = [episode["r"] for episode in self._training.model.ep_info_buffer or ()][-24:]
         detail = f"steps, mean return {statistics.fmean(recent):.2f}" if recent else "steps"
         self._bar.update(self._task, completed=self.num_timesteps, detail=detail)

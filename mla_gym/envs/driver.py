@@ -166,6 +166,9 @@ class Driver:
                     roster.lineups[name].reserve(count)
                 roster.cast(dict.fromkeys(self.casting.choose(roster.lineups)))
         if view.is_fixed:
+            # Instances can differ in their number of agents, so the last may not be needed.
+            close_all([session for session, roster in self.instances if not roster.shown])
+            self.instances = [instance for instance in self.instances if instance.roster.shown]
             census.check_same_spaces([roster for _, roster in self.instances])
         self.casting.warn_of_unmatched_keys(self.specs)
         self._note_newcomers()
@@ -175,7 +178,7 @@ class Driver:
         first = len(self.instances)
         check_channels_for(self.options, first + count)
         for index in range(first, first + count):
-            roster = Roster(self.casting, index, self.options.unaligned == "pad")
+            roster = Roster(self.casting, index, self.options.unaligned == "pad", self.options.seed)
             self.instances.append(Instance(start_session(self.options, index), roster))
         new = self.instances[first:]
         self._reset_scenes(new, None, {})

@@ -184,11 +184,15 @@ class Lineup:
     def collect(self) -> Transitions:
         """Deliver what has become known about the shown slots, each reward and ending once."""
         shown = slice(self.shown)
-        active = self.waiting[shown] & self.live[shown]
+        active = (self.waiting & self.live)[shown]
         settled = active & self.answered[shown]  # a first decision's reward waits for its action
         unpaid = self._rewards[:, shown]
-        paid = unpaid * settled
-        unpaid -= paid
+        if np.count_nonzero(settled) == self.shown:  # the usual step, in half the time
+            paid = unpaid.copy()
+            unpaid.fill(0)
+        else:
+            paid = unpaid * settled
+            unpaid -= paid
         own, shared = paid[0], paid[1]
         observations = [column[shown].copy() for column in self.latest]
         masks, groups = self._masks[shown].copy(), self._groups[shown].copy()
@@ -220,7 +224,8 @@ class Lineup:
             slots = self._seat(decisions)
         self.waiting[slots] = True
         self._own[slots] += decisions.rewards
-        self._shared[slots] += decisions.group_rewards
+        if np.count_nonzero(decisions.group_rewards):
+            self._shared[slots] += decisions.group_rewards
         self._groups[slots] = decisions.group_ids
         if self._masks.size:
             self._masks[slots] = decisions.masks

@@ -64,7 +64,6 @@ class UnityAECEnv(_PettingZooView, AECEnv):  # type: ignore[misc]
 
     # PettingZoo's conversion assumes that all agents act in every cycle. Use `parallel_env`.
     metadata = _PettingZooView.metadata | {"is_parallelizable": False}
-    agent_selection = ""  # until the first reset
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         """Begin new episodes. Agents that first ask later join `agents` then."""
@@ -78,6 +77,11 @@ class UnityAECEnv(_PettingZooView, AECEnv):  # type: ignore[misc]
         self.infos: dict[str, dict[str, Any]] = {}
         self._rewarded: list[str] = []
         self._take_in(report)
+
+    def last(self, observe: bool = True) -> Any:
+        """Return the selected agent's observation, reward since it last acted, ends and info."""
+        self._driver.check_ready()
+        return super().last(observe)
 
     def observe(self, agent: str) -> Any:
         """Return a copy of an agent's latest observation, or None before its first."""

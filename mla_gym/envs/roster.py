@@ -22,13 +22,13 @@ class Roster:
         shown: Those of which the env presents slots, in the env's order.
     """
 
-    def __init__(self, casting: Casting, instance: int, pad: bool) -> None:
+    def __init__(self, casting: Casting, instance: int, pad: bool, seed: int | None) -> None:
         self.lineups: dict[str, Lineup] = {}
         self.shown: list[Lineup] = []
         self._casting, self._instance = casting, instance
         self._must_align = casting.view is View.BATCH and not pad
         self._is_cast = False
-        self._seed: int | None = None
+        self._seed, self._seatings = seed, 0
 
     def cast(self, counts: Mapping[str, int | None]) -> None:
         """Show so many slots of each given behavior (None for all), and bind the policies."""
@@ -47,14 +47,18 @@ class Roster:
         self._casting = casting
         for name, pilot in pilots.items():
             self.lineups[name].pilot = pilot
+            # A policy that is seated again must not repeat the noise it began with.
+            pilot.reseed(self._seed, self._seatings)
+        self._seatings += 1
 
     def restart(self, relaunched: bool, seed: int | None) -> None:
         """Drop all episodes, for a reset of the scene. A `seed` restarts the pilots' sampling."""
-        self._seed = self._seed if seed is None else seed
+        if seed is not None:
+            self._seed, self._seatings = seed, 1
         for lineup in self.lineups.values():
             lineup.restart(relaunched)
             if seed is not None:
-                lineup.pilot.reseed(seed)
+                lineup.pilot.reseed(seed, 0)
 
     def take_up(self) -> bool:
         """Show the episodes that Unity has begun, if they are untouched. Tell whether they were."""
@@ -117,6 +121,7 @@ class Roster:
         lineup = Lineup(name, spec, view.autoreset)
         if self._is_cast:
             lineup.pilot = self._pilot(self._casting, lineup)
+            lineup.pilot.reseed(self._seed, 0)
             if not view.is_fixed and self._casting.wants(name):
                 lineup.show(None)
                 self.shown.append(lineup)
@@ -124,7 +129,4 @@ class Roster:
 
     def _pilot(self, casting: Casting, lineup: Lineup) -> Pilot:
         name = lineup.behavior
-        pilot = make_pilot(casting.pilot_of(name), name, lineup.spec, self._instance)
-        if self._seed is not None:
-            pilot.reseed(self._seed)
-        return pilot
+        return make_pilot(casting.pilot_of(name), name, lineup.spec, self._instance)

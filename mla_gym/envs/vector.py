@@ -44,6 +44,8 @@ class UnityVectorEnv(Driven, VectorEnv[Any, Any, Array]):
         num_instances: int | None = None,
         **options: Any,
     ) -> None:
+        if num_envs == 1 and num_instances is not None:  # what `make_vec` fills in by itself
+            num_envs = None
         if num_envs is not None and num_instances is not None:
             raise OptionError("Give num_envs or num_instances, not both: each decides the other.")
         for name, count in (("num_envs", num_envs), ("num_instances", num_instances)):

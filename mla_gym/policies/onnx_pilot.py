@@ -23,18 +23,18 @@ class OnnxPilot(Pilot):
     Args:
         runner: A model that fits `spec`, as it is or with the stacks it was trained on.
         spec: The behavior.
-        generator: Gives the generator to sample from after a reset with the given seed, or with
-            None before any. It returns None for a policy that takes the most likely action.
+        generator: Gives the generator to sample from, for the arguments of `reseed`. It returns
+            None for a policy that takes the most likely action.
     """
 
     def __init__(
         self,
         runner: Runner,
         spec: BehaviorSpec,
-        generator: Callable[[int | None], np.random.Generator | None],
+        generator: Callable[[int | None, int], np.random.Generator | None],
     ) -> None:
         super().__init__(spec)
-        self._runner, self._generator, self._rng = runner, generator, generator(None)
+        self._runner, self._generator, self._rng = runner, generator, generator(None, 0)
         self._noise_left = 0
         self._contract = contract = runner.contract
         stacked = contract.stacked(spec)
@@ -56,8 +56,8 @@ class OnnxPilot(Pilot):
     def batch_key(self) -> Hashable:
         return self._runner
 
-    def reseed(self, seed: int) -> None:
-        self._rng, self._noise_left = self._generator(seed), 0
+    def reseed(self, seed: int | None, turn: int) -> None:
+        self._rng, self._noise_left = self._generator(seed, turn), 0
 
     def decide(self, requests: Sequence[Request]) -> list[Actions]:
         if len(requests) == 1:

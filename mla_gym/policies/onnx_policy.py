@@ -45,6 +45,8 @@ class OnnxPolicy(BatchPolicy):
         device: str | InferenceDevice = "default",
     ) -> None:
         check_option("seed", seed)
+        if not isinstance(path, str | os.PathLike):
+            raise UsageError(f"OnnxPolicy takes the path of an .onnx file; got {path!r:.80}.")
         if spec is not None and not isinstance(spec, BehaviorSpec):
             raise UsageError(f"`spec` must be a BehaviorSpec; got {spec!r:.80}.")
         self._arguments = (
@@ -105,11 +107,11 @@ class OnnxPolicy(BatchPolicy):
             contract.check(spec, f"the behavior {behavior!r}" if behavior else "its input")
         self._report(behavior or self._path.stem, spec)
 
-        def generator(reset_seed: int | None) -> np.random.Generator | None:
+        def generator(reset_seed: int | None, turn: int) -> np.random.Generator | None:
             if self._deterministic:
                 return None
             seeds = [int(seed) % 2**64 for seed in (self._seed, reset_seed) if seed is not None]
-            stream = [instance, zlib.crc32(behavior.encode())]
+            stream = [instance, turn, zlib.crc32(behavior.encode())]
             return np.random.default_rng(stream + seeds if seeds else None)
 
         return OnnxPilot(self._runner, spec, generator)

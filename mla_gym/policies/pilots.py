@@ -48,8 +48,8 @@ class Pilot:
         """Return one batch of actions a request."""
         return [spaces.first_allowed(self.spec.action_spec, r.batch.masks) for r in requests]
 
-    def reseed(self, seed: int) -> None:
-        """Restart any sampling, after a seeded reset."""
+    def reseed(self, seed: int | None, turn: int) -> None:
+        """Restart any sampling, from the env's seed and the times its policies were set since."""
 
 
 class BatchPolicy(abc.ABC):

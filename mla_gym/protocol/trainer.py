@@ -1,6 +1,7 @@
 """The trainer's half of the conversation: requests in, replies out, all as bytes."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from mla_gym.errors import GameQuitError, ProtocolError, UsageError
 from mla_gym.protocol import png
 from mla_gym.protocol import wire_pb2 as wire
-from mla_gym.protocol.actions import ActionWriter, read_action_spec
+from mla_gym.protocol.actions import ActionWriter, field_head, read_action_spec
 from mla_gym.protocol.observations import ImageRules, parse
 from mla_gym.protocol.records import RecordReader
 from mla_gym.specs import ActionSpec, BehaviorSpec, ImageDtype, ImageOrder
@@ -25,6 +26,7 @@ GOODBYE = wire.Envelope(header=wire.Header(status=CLOSING)).SerializeToString()
 MAX_REQUEST_BYTES = 512 * 2**20
 MAX_REPLY_BYTES = 4 * 2**20  # gRPC's default, which Unity does not raise
 
+_RESET_ORDER = wire.Orders(command=RESET).SerializeToString()
 _FIRST_WITH_SPLIT_ACTIONS = (1, 3)
 
 
@@ -139,16 +141,13 @@ class Trainer:
 
     def write(self, actions: Mapping[str, Actions] | None, side_channel: bytes) -> bytes:
         """Return the reply that steps with `actions`, or that resets the scene if they are None."""
-        envelope = wire.Envelope()
-        envelope.header.status = OK
-        orders = envelope.input.orders
-        # Assigning marks the orders as present. Without them Unity misaligns all later actions.
-        orders.command = RESET if actions is None else STEP
-        if side_channel:
-            orders.side_channel = side_channel
+        orders = _RESET_ORDER if actions is None else b""
         for name, batch in (actions or {}).items():
-            orders.behaviors.add(name=name, value=self._writers[name].write(batch))
-        reply = envelope.SerializeToString()
+            data = self._writers[name].write(batch)
+            orders += _behavior_head(name, len(data)) + data
+        if side_channel:
+            orders += wire.Orders(side_channel=side_channel).SerializeToString()
+        reply = _reply_head(len(orders)) + orders
         if len(reply) > MAX_REPLY_BYTES:
             raise UsageError(
                 f"Unity takes at most 4 MiB in one step, and this one has {len(reply)} bytes, "
@@ -157,3 +156,20 @@ class Trainer:
                 "agents over several instances."
             )
         return reply
+
+
+# Serialized fields can be joined as bytes, and what precedes the actions depends only on lengths.
+
+
+@functools.lru_cache(maxsize=256)
+def _behavior_head(name: str, size: int) -> bytes:
+    head = wire.BehaviorActions(name=name).SerializeToString() + field_head(2, size)
+    return field_head(1, len(head) + size) + head
+
+
+@functools.lru_cache(maxsize=256)
+def _reply_head(size: int) -> bytes:
+    """Always include the orders, even empty: without them Unity misaligns all later actions."""
+    orders = field_head(1, size)
+    header = wire.Envelope(header=wire.Header(status=OK)).SerializeToString()
+    return header + field_head(3, len(orders) + size) + orders

@@ -63,7 +63,7 @@ class UnityVecEnv(VecEnv):
 
     Args:
         env: The vector env.
-        max_restarts: How often a `PlayerError` in a step is answered by relaunching. All rows'
+        max_restarts: How often a `PlayerError` is answered by relaunching. All rows'
             episodes then end as truncated.
 
     Attributes:
@@ -84,7 +84,12 @@ class UnityVecEnv(VecEnv):
 
     def reset(self) -> Any:
         """Reset every instance. After `seed(s)`, instance i is relaunched with s + i."""
-        observations, infos = self.env.reset(seed=self._seeds[0], options=self._options[0])
+        while True:
+            try:
+                observations, infos = self.env.reset(seed=self._seeds[0], options=self._options[0])
+                break
+            except PlayerError as error:
+                self._spend_restart(error)
         self._reset_seeds()
         self._reset_options()
         self._returns[:] = self._lengths[:] = 0
@@ -175,11 +180,14 @@ class UnityVecEnv(VecEnv):
         self._returns[row] = self._lengths[row] = 0
         return {"terminal_observation": final, "TimeLimit.truncated": truncated, "episode": episode}
 
-    def _restart(self, error: PlayerError) -> VecEnvStepReturn:
+    def _spend_restart(self, error: PlayerError) -> None:
         if self.restarts >= self._max_restarts:
             raise error
         self.restarts += 1
         warn(f"Relaunching, {self.restarts} of at most {self._max_restarts} times. {error}")
+
+    def _restart(self, error: PlayerError) -> VecEnvStepReturn:
+        self._spend_restart(error)
         last = self._latest
         self._lengths += self._active
         endings = [

@@ -15,6 +15,7 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 import grpc
 
+_WORKERS = 4  # one holds the player's call; the others turn strangers away
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or two trainers would share a port, and split its calls
     ("grpc.max_receive_message_length", -1),  # the decoder has a limit, and can say so
@@ -103,24 +104,31 @@ class _DaemonPool(ThreadPoolExecutor):
     """Workers that cannot keep Python from exiting, as the standard ones do while a call waits."""
 
     def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[tuple[Any, ...] | None] = queue.SimpleQueue()
-        # One holds the player's call, the other is free to turn strangers away.
-        self._daemons = [threading.Thread(target=self._work, daemon=True) for _ in range(2)]
+        self._idle = [queue.SimpleQueue[Any]() for _ in range(_WORKERS)]
+        self._queues = list(self._idle)
+        self._done: Future[Any] = Future()  # gRPC only counts calls by it, for a limit we never set
+        self._done.set_result(None)
+        self._daemons = [
+            threading.Thread(target=self._work, args=[jobs], daemon=True) for jobs in self._queues
+        ]
         for thread in self._daemons:
             thread.start()
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        self._jobs.put((future, fn, args, kwargs))
-        return future
+        # The worker that was busy last is still in the processor's cache.
+        jobs = self._idle.pop() if self._idle else self._queues[0]
+        jobs.put((fn, args, kwargs))
+        return self._done
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        for _ in self._daemons:
-            self._jobs.put(None)
+        for jobs in self._queues:
+            jobs.put(None)
         for thread in self._daemons:
             thread.join(0.5)
 
-    def _work(self) -> None:
-        while job := self._jobs.get():
-            future, function, args, kwargs = job
-            future.set_result(function(*args, **kwargs))
+    def _work(self, jobs: "queue.SimpleQueue[Any]") -> None:
+        while job := jobs.get():
+            function, args, kwargs = job
+            function(*args, **kwargs)
+            if jobs.empty():
+                self._idle.append(jobs)
