@@ -1,6 +1,7 @@
 """One behavior's records, from wire messages to an `AgentBatch`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,6 +11,8 @@ from mla_gym.protocol import wire_pb2 as wire
 from mla_gym.protocol.observations import ImageRules, SensorReader
 from mla_gym.specs import ActionSpec, BehaviorSpec
 from mla_gym.steps import AgentBatch, Array, Steps
+
+_SCALARS = 7  # the fields that precede the observations in a row
 
 
 class RecordReader:
@@ -47,23 +50,24 @@ class RecordReader:
 
     def read(self, records: Sequence[wire.Record]) -> tuple[AgentBatch, tuple[bool, ...]]:
         """Return one or more records as one batch, and which of them end an episode."""
-        ids, groups, rewards, group_rewards, done, truncated, forbidden, messages = zip(
-            *[
-                (
-                    r.id,
-                    r.group_id,
-                    r.reward,
-                    r.group_reward,
-                    r.done,
-                    r.max_step_reached,
-                    r.forbidden,
-                    r.observations[:],
-                )
-                for r in records
-            ],
-            strict=True,
+        rows = [
+            (
+                r.id,
+                r.group_id,
+                r.reward,
+                r.group_reward,
+                r.done,
+                r.max_step_reached,
+                r.forbidden,
+                *r.observations[:],
+            )
+            for r in records
+        ]
+        self._check_sensor_counts(rows)
+        ids, groups, rewards, group_rewards, done, truncated, forbidden, *columns = zip(
+            *rows, strict=True
         )
-        observations, unrounded = self._read_sensors(ids, messages)
+        observations, unrounded = self._read_sensors(ids, columns)
         batch = AgentBatch(
             np.array(ids, np.int32),
             observations,
@@ -77,19 +81,21 @@ class RecordReader:
         )
         return batch, done
 
-    def _read_sensors(
-        self, ids: Sequence[int], messages: Sequence[list[bytes]]
-    ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
-        observations, unrounded, rounded = [], [], False
-        counts = list(map(len, messages))
-        if counts.count(len(self.sensors)) != len(ids):
-            row = next(row for row, count in enumerate(counts) if count != len(self.sensors))
+    def _check_sensor_counts(self, rows: Sequence[tuple[Any, ...]]) -> None:
+        width = _SCALARS + len(self.sensors)
+        if list(map(len, rows)).count(width) != len(rows):
+            odd = next(row for row in rows if len(row) != width)
             raise self._fault(
-                ids[row],
-                f"it sent {counts[row]} observations, but the behavior has the sensors "
+                odd[0],
+                f"it sent {len(odd) - _SCALARS} observations, but the behavior has the sensors "
                 f"{list(self.spec.observation_keys)}. All its agents need the same sensors",
             )
-        for position, column in enumerate(zip(*messages, strict=True)):
+
+    def _read_sensors(
+        self, ids: Sequence[int], columns: Sequence[Sequence[bytes]]
+    ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+        observations, unrounded, rounded = [], [], False
+        for position, column in enumerate(columns):
             try:
                 values, exact = self.sensors[position].read(column)
             except ProtocolError:

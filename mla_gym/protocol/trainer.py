@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+
 from mla_gym.errors import GameQuitError, ProtocolError, UsageError
 from mla_gym.protocol import png
 from mla_gym.protocol import wire_pb2 as wire
@@ -26,6 +28,7 @@ GOODBYE = wire.Envelope(header=wire.Header(status=CLOSING)).SerializeToString()
 MAX_REQUEST_BYTES = 512 * 2**20
 MAX_REPLY_BYTES = 4 * 2**20  # gRPC's default, which Unity does not raise
 
+_WORKING_BYTES = 8 * 2**20
 _RESET_ORDER = wire.Orders(command=RESET).SerializeToString()
 _FIRST_WITH_SPLIT_ACTIONS = (1, 3)
 
@@ -58,6 +61,9 @@ class Trainer:
     """
 
     def __init__(self, image_dtype: ImageDtype, image_order: ImageOrder | None) -> None:
+        # Once glibc has freed a block this large it keeps such memory, where it would otherwise
+        # return each step's buffers to the system and fault them in again. Harmless elsewhere.
+        np.empty(_WORKING_BYTES, np.uint8)
         self.specs: dict[str, BehaviorSpec] = {}
         self.package_version = self.communication_version = ""
         self._pool = ThreadPoolExecutor(max(1, png.THREADS - 1))  # starts threads only when used

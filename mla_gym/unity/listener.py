@@ -43,8 +43,8 @@ class Listener:
         self._dismissed = threading.Event()
         self._workers = _DaemonPool()
         methods: dict[str, Any] = {METHOD: grpc.unary_unary_rpc_method_handler(self._exchange)}
-        handler = grpc.method_handlers_generic_handler(SERVICE, methods)
-        self._server = grpc.server(self._workers, [handler], options=_OPTIONS)
+        self._server = grpc.server(self._workers, options=_OPTIONS)
+        self._server.add_registered_method_handlers(SERVICE, methods)
 
     @classmethod
     def bind(cls, hosts: list[str], port: int) -> "Listener | None":
