@@ -234,7 +234,7 @@ def test_one_dead_instance_breaks_the_env_until_reset(faulty, closing):
 
 
 def test_sb3_relaunches_a_bounded_number_of_times(faulty, closing):
-    sb3 = pytest.importorskip("mla_gym.sb3")
+    sb3 = pytest.importorskip("mla_gym.sb3", exc_type=ImportError)
     env = closing(sb3.make_vec_env(faulty("crashes"), max_restarts=2))
     env.reset()
     endings = []

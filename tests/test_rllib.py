@@ -7,7 +7,7 @@ import pytest
 
 import mla_gym
 
-rllib = pytest.importorskip("mla_gym.rllib")
+rllib = pytest.importorskip("mla_gym.rllib", exc_type=ImportError)
 from ray.rllib.env.env_context import EnvContext  # noqa: E402
 
 

@@ -11,7 +11,7 @@ import mla_gym
 from mla_gym import wrappers
 from mla_gym.policies import unity_rules
 
-sb3 = pytest.importorskip("mla_gym.sb3")
+sb3 = pytest.importorskip("mla_gym.sb3", exc_type=ImportError)
 import torch  # noqa: E402
 from sb3_contrib import MaskablePPO, RecurrentPPO  # noqa: E402
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3  # noqa: E402
