@@ -21,7 +21,7 @@ wire = SimpleNamespace(
     **runpy.run_path(str(Path(__file__).parents[1] / "mla_gym/protocol/wire_pb2.py"))
 )
 fault, port = sys.argv[1], sys.argv[sys.argv.index("--mlagents-port") + 1]
-GOOD_STEPS, GOODBYE = 4, bytes.fromhex("0a03089003")
+GOOD_STEPS, GOODBYE = 120 if fault == "crashes_late" else 4, bytes.fromhex("0a03089003")
 
 
 def log(line):
@@ -93,7 +93,7 @@ for step in range(10**6):
     now = fault if step >= GOOD_STEPS else None
     if now == "hangs":
         time.sleep(120)
-    if now == "crashes":
+    if now in ("crashes", "crashes_late"):
         os._exit(9)
     if now == "quits":
         call(GOODBYE)

@@ -29,14 +29,16 @@ def test_each_env_gets_its_own_seed(closing):
 
 def test_a_player_that_keeps_failing_is_given_up_on(faulty, closing):
     env = closing(
-        rllib.UnityMultiAgentEnv({"scene": faulty("crashes"), "max_restarts": 1, "flatten": True})
+        rllib.UnityMultiAgentEnv(
+            {"scene": faulty("crashes_late"), "max_restarts": 1, "flatten": True}
+        )
     )
     observations, cuts = env.reset()[0], []
     with (
         pytest.warns(mla_gym.MLAGymWarning, match="code 9"),
         pytest.raises(mla_gym.PlayerExitedError),
     ):
-        for _ in range(20):
+        for _ in range(300):
             observations, _, _, truncated, _ = env.step({agent: [0] for agent in observations})
             assert all(
                 observations[agent] in env.observation_spaces[agent] for agent in observations
