@@ -1,6 +1,7 @@
 """PPO with RLlib. Set RAY_ADDRESS to run it on a cluster; otherwise Ray starts on this machine."""
 
 import argparse
+import math
 
 from local_ray import ray_session
 from ray.rllib.algorithms.ppo import PPOConfig
@@ -10,7 +11,7 @@ from mla_gym import rllib
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--scene", default="BalanceBall", help="or a build, at one path on all nodes")
 parser.add_argument("--runners", type=int, default=2)
-parser.add_argument("--iterations", type=int, default=30)
+parser.add_argument("--iterations", type=int, default=20)
 args = parser.parse_args()
 
 config = (
@@ -32,6 +33,7 @@ with ray_session(cpus=args.runners + 1):
     for iteration in range(1, args.iterations + 1):
         metrics = algorithm.train()["env_runners"]
         returns = list(metrics.get("agent_episode_returns_mean", {}).values())
-        mean = f"{sum(returns) / len(returns):.2f}" if returns else "not known yet"
-        print(f"Iteration {iteration}: the mean return of an agent is {mean}", flush=True)
+        mean = sum(returns) / len(returns) if returns else math.nan
+        news = "no episode ended" if math.isnan(mean) else f"an agent's mean return is {mean:.2f}"
+        print(f"Iteration {iteration}: {news}", flush=True)
     algorithm.stop()
