@@ -14,6 +14,7 @@ parser.add_argument("--runners", type=int, default=2)
 parser.add_argument("--iterations", type=int, default=20)
 args = parser.parse_args()
 
+only_continuous = args.scene == "BalanceBall"  # RLlib refuses free_log_std for other actions
 config = (
     rllib.configure(PPOConfig(), args.scene)
     .env_runners(num_env_runners=args.runners)
@@ -24,7 +25,7 @@ config = (
         lr=1e-3,
         lambda_=0.95,
     )
-    .rl_module(model_config={"fcnet_hiddens": [64, 64], "free_log_std": True})
+    .rl_module(model_config={"fcnet_hiddens": [64, 64], "free_log_std": only_continuous})
     .reporting(metrics_num_episodes_for_smoothing=4)
     .debugging(seed=0)
 )
