@@ -1,6 +1,7 @@
 """Unity ML-Agents scenes as exact, fast Gymnasium and PettingZoo environments."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from mla_gym import analytics, side_channels
@@ -114,4 +115,6 @@ def __getattr__(name: str) -> Any:
     return getattr(importlib.import_module(f"mla_gym.{_LAZY[name]}"), name)
 
 
+# onnxruntime reports to its maker unless this is set before it loads. No import above loads it.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 register_built_ins()

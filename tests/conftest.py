@@ -17,6 +17,7 @@ import pytest
 from benchmarks.workloads import make_launcher
 
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some test modules import onnxruntime first
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import os
 import re
 import subprocess
 import sys
@@ -56,6 +57,25 @@ def test_import_loads_nothing_heavy():
         [sys.executable, "-c", "import sys, mla_gym; print(*sys.modules)"], text=True
     )
     assert not {"grpc", "onnx", "onnxruntime", "torch", "ray"} & set(loaded.split())
+
+
+REPORT_AT_IMPORT = """
+import os, sys
+class Watch:
+    def find_spec(self, name, *_):
+        if name == "onnxruntime":  # the process ends here, so the library never loads
+            print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)
+            os._exit(0)
+sys.meta_path.insert(0, Watch())
+from mla_gym import OnnxPolicy
+"""
+
+
+@pytest.mark.parametrize(("users", "expected"), [({}, "1"), ({"ORT_DISABLE_TELEMETRY": "0"}, "0")])
+def test_telemetry_is_off_before_onnxruntime_loads_unless_the_user_chose(users, expected):
+    environment = {k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"} | users
+    command = [sys.executable, "-c", REPORT_AT_IMPORT]
+    assert subprocess.check_output(command, env=environment, text=True).strip() == expected
 
 
 @pytest.mark.parametrize(
