@@ -126,11 +126,11 @@ class Audit:
         self.width, self.leaks = width, leaks
         self.open, self.endings, self.transitions = {}, [], 0
 
-    def act(self, agent, observation, action):
+    def act(self, agent, observation, action, *_):
         assert agent not in self.open, "asked again before its last action had an outcome"
         self.open[agent] = vector_of(observation, self.width).copy(), flat_action(action)
 
-    def outcome(self, agent, observation, reward, terminated, truncated):
+    def outcome(self, agent, observation, reward, terminated, truncated, *_):
         (before, action), now = self.open.pop(agent), vector_of(observation, self.width)
         assert now[:3].tolist() == [before[INDEX], before[EPISODE], before[DECISIONS] + 1]
         assert now[ECHO : ECHO + len(action)].tolist() == action.tolist()

@@ -2,35 +2,17 @@
 
 import itertools
 
-import gymnasium as gym
 import loops
 import numpy as np
 import probes
 import pytest
+from loops import make
 from probes import Audit
 
 import mla_gym
 
 VERSIONS = ["4.0.0", "3.0.0", "2.0.1"]
 ECHO_ENDINGS = {(0, 12, False), (1, 23, False), (2, 17, True), (3, 31, True)}
-
-
-def make(api, scene, **options):
-    if api == "single":
-        return gym.make("mla_gym/Unity-v0", scene=scene, **options)
-    if api == "vector":
-        return mla_gym.UnityVectorEnv(scene, **options)
-    if api == "sb3":
-        pytest.importorskip("stable_baselines3")
-        from mla_gym import sb3
-
-        return sb3.make_vec_env(scene, **options)
-    if api == "rllib":
-        pytest.importorskip("ray")
-        from mla_gym.rllib import UnityMultiAgentEnv
-
-        return UnityMultiAgentEnv({"scene": scene, **options})
-    return getattr(mla_gym, f"{api}_env")(scene, **options)
 
 
 def audited(api, scene, steps=150, width=0, leaks=False, **options):
@@ -49,7 +31,7 @@ def assert_no_episode_skipped(audit):
         assert episodes == list(range(episodes[0], episodes[0] + len(episodes)))
 
 
-@pytest.mark.parametrize("api", ["single", "vector", "sb3", "parallel", "aec", "rllib"])
+@pytest.mark.parametrize("api", loops.APIS)
 def test_every_api_is_exact(api):
     audit = audited(api, probes.Echo)
     assert audit.kinds_of_ending() == ({(0, 12, False)} if api == "single" else ECHO_ENDINGS)

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:gymnasium|pettingzo
 class StackAudit(probes.Audit):
     """Also checks that a stack holds exactly its own episode's last three observations."""
 
-    def act(self, agent, observation, action):
+    def act(self, agent, observation, action, *_):
         frames = observation.reshape(3, -1)
         if frames[2, probes.DECISIONS] == 0:
             assert not frames[:2].any()
