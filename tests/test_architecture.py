@@ -3,7 +3,6 @@
 import ast
 import inspect
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +10,6 @@ from pathlib import Path
 import pytest
 
 import mla_gym
-from mla_gym import wrappers
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
@@ -93,9 +91,22 @@ def test_a_missing_extra_names_its_install_command(code, extra):
     assert f'pip install ".[{extra}]"' in done.stderr
 
 
-def test_public_names_have_docstrings_and_errors_have_a_cure():
+def own_docstring(value):
+    """Return a docstring that is neither inherited nor made up by `dataclass` or `NamedTuple`."""
+    text = vars(value).get("__doc__") if inspect.isclass(value) else value.__doc__
+    return None if not text or text.startswith(f"{value.__name__}(") else text
+
+
+@pytest.mark.parametrize(
+    "name", ["", ".wrappers", ".scenes", ".side_channels", ".analytics", ".sb3", ".rllib"]
+)
+def test_public_names_have_docstrings_of_their_own(name):
+    module = pytest.importorskip(f"mla_gym{name}", exc_type=mla_gym.MissingExtraError)
+    names = set(module.__all__) - {"__version__"}
+    assert [name for name in names if not own_docstring(getattr(module, name))] == []
+
+
+def test_every_error_has_its_cure_in_the_manual():
     troubleshooting = (ROOT / "docs/troubleshooting.md").read_text("utf-8")
-    for module in (mla_gym, wrappers, mla_gym.scenes, mla_gym.side_channels, mla_gym.analytics):
-        for name in set(module.__all__) - {"__version__"}:
-            assert inspect.getdoc(getattr(module, name)), name
-            assert not re.search("Error$", name) or name in troubleshooting
+    errors = [name for name in mla_gym.__all__ if name.endswith("Error")]
+    assert [name for name in errors if f"`{name}`" not in troubleshooting] == []

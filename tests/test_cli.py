@@ -112,7 +112,19 @@ def test_a_timed_dqn_run_stops_exploring(cli, train):
     cli("train", "Corridor", "--algorithm", "dqn", "--minutes", 0.03, "--eval-episodes", 0)
     from stable_baselines3 import DQN
 
-    assert DQN.load("runs/Corridor/model.zip").exploration_rate < 0.99
+    # However far it got, it is on the line from 1 to 0.05 over the first 30,000 steps.
+    model = DQN.load("runs/Corridor/model.zip")
+    expected = max(0.05, 1 - 0.95 * model.num_timesteps / 30_000)
+    assert model.num_timesteps > 300
+    assert model.exploration_rate == pytest.approx(expected, abs=0.002)
+
+
+def test_training_learns_what_chance_cannot(cli, train):
+    """Without a memory of the sign, half of Corridor's turns are wrong and earn -1."""
+    train("Corridor", "--stack", 3, "--steps", 12_000, "--seed", 0, "--out", "run")
+    words = ["--policy", "run", "--episodes", 64, "--seed", 0, "--json"]
+    (played,) = json.loads(cli("run", "Corridor", *words))["behaviors"].values()
+    assert played["mean_return"] > 0.9
 
 
 def test_the_three_commands_on_unity(rig, cli, train):

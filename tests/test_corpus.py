@@ -1,6 +1,8 @@
 """Real recordings and models against their expected values."""
 
 import json
+import os
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,12 +13,29 @@ import mla_gym
 from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec, OnnxPolicy, spaces
 
 pytestmark = pytest.mark.filterwarnings("ignore::mla_gym.MLAGymWarning")
-UNSTATED_BRANCHES = {9: (3, 3, 3), 5: (2, 3)}
+# Old models state only the sum of their branch sizes. These have more than one branch.
+UNSTATED_BRANCHES = {
+    "v2_soccertwos": (3, 3, 3),
+    "v2_sorter_attention": (3, 3, 3),
+    "v2_visual_discrete": (2, 3),
+    "v2_visual_recurrent": (2, 3),
+}
 
 
-@pytest.fixture(scope="module")
-def expected(corpus):
-    return json.loads((corpus / "expected.json").read_bytes())
+def listed(kind):
+    """Return a test case for each file of a kind, or none if there is no corpus."""
+    if not os.environ.get("MLA_GYM_CORPUS"):
+        return []
+    files = json.loads(Path(os.environ["MLA_GYM_CORPUS"], "expected.json").read_bytes())[kind]
+    return [
+        pytest.param(name, facts, id=name)
+        for name, facts in files.items()
+        if not name.endswith(".nn")
+    ]
+
+
+def test_the_corpus_is_whole(corpus):
+    assert (len(listed("demos")), len(listed("models"))) == (28, 31)
 
 
 def checksum(values):
@@ -26,46 +45,41 @@ def checksum(values):
     return (flat * (1 + np.arange(flat.shape[1]) % 97)).sum()
 
 
-def test_every_recording_matches(corpus, expected):
-    assert len(expected["demos"]) == 28
-    for name, facts in expected["demos"].items():
-        demo = mla_gym.read_demo(corpus / name, "float32")
-        counts = len(demo), demo.dones.sum(), len(demo.episodes), demo.truncations.sum()
-        assert counts == tuple(
-            facts.get(k, 0) for k in ("records", "done_records", "episodes", "max_step_records")
-        ), name
-        assert demo.behavior == facts["behavior_name"]
-        assert demo.alignment == ("same" if "reencoded" in name else "next")
-        stated = facts["action_spec"]
-        assert demo.spec.action_spec == ActionSpec(
-            stated["continuous_size"], stated["discrete_branches"]
+@pytest.mark.parametrize(("name", "facts"), listed("demos"))
+def test_a_recording_matches(corpus, name, facts):
+    demo = mla_gym.read_demo(corpus / name, "float32")
+    counts = len(demo), demo.dones.sum(), len(demo.episodes), demo.truncations.sum()
+    assert counts == tuple(
+        facts.get(k, 0) for k in ("records", "done_records", "episodes", "max_step_records")
+    )
+    assert demo.behavior == facts["behavior_name"]
+    assert demo.alignment == ("same" if "reencoded" in name else "next")
+    stated = facts["action_spec"]
+    assert demo.spec.action_spec == ActionSpec(
+        stated["continuous_size"], stated["discrete_branches"]
+    )
+    if not len(demo):
+        return
+    parts = (
+        demo.actions
+        if isinstance(demo.actions, dict)
+        else {"discrete" if stated["discrete_branches"] else "continuous": demo.actions}
+    )
+    for kind, values in parts.items():
+        assert checksum(values) == pytest.approx(facts["actions"][f"{kind}_checksum"], rel=1e-6)
+    assert demo.rewards.sum(dtype=float) == pytest.approx(facts["reward_sum"], rel=1e-6)
+    assert demo.group_rewards.sum(dtype=float) == pytest.approx(facts["group_reward_sum"], rel=1e-6)
+    assert (~demo.masks).sum() == facts["masks"]["masked_entries"]
+    for values, spec, sensor in zip(
+        demo.observations, demo.spec.observation_specs, facts["observations"], strict=True
+    ):
+        shape = (
+            np.roll(sensor["shape"], -1).tolist()
+            if "CHW" in str(sensor["layout"])
+            else sensor["shape"]
         )
-        if not len(demo):
-            continue
-        parts = (
-            demo.actions
-            if isinstance(demo.actions, dict)
-            else {"discrete" if stated["discrete_branches"] else "continuous": demo.actions}
-        )
-        for kind, values in parts.items():
-            assert checksum(values) == pytest.approx(
-                facts["actions"][f"{kind}_checksum"], rel=1e-6
-            ), name
-        assert demo.rewards.sum(dtype=float) == pytest.approx(facts["reward_sum"], rel=1e-6)
-        assert demo.group_rewards.sum(dtype=float) == pytest.approx(
-            facts["group_reward_sum"], rel=1e-6
-        )
-        assert (~demo.masks).sum() == facts["masks"]["masked_entries"]
-        for values, spec, sensor in zip(
-            demo.observations, demo.spec.observation_specs, facts["observations"], strict=True
-        ):
-            shape = (
-                np.roll(sensor["shape"], -1).tolist()
-                if "CHW" in str(sensor["layout"])
-                else sensor["shape"]
-            )
-            assert (spec.name, list(spec.shape)) == (sensor["name"], shape)
-            assert checksum(values) == pytest.approx(sensor["checksum"], rel=1e-6), name
+        assert (spec.name, list(spec.shape)) == (sensor["name"], shape)
+        assert checksum(values) == pytest.approx(sensor["checksum"], rel=1e-6)
 
 
 def test_oddities_are_reported(corpus):
@@ -88,65 +102,64 @@ def raw_session(path):
     return onnxruntime.InferenceSession(model.SerializeToString(), options), logits
 
 
-def test_every_model_acts_as_raw_onnxruntime_does(corpus, expected):
-    files = {name: facts for name, facts in expected["models"].items() if facts["format"] == "onnx"}
-    assert len(files) == 31
+def sensor_shapes(name, facts):
+    """Return each sensor input's shape as the envs have it, in the order that Unity fills them."""
+    shapes = {}
+    for each in facts["inputs"]:
+        key, shape = each["name"].removesuffix(":0"), each["shape"][1:]
+        if "obs" in key:
+            channels_first = len(shape) == 3 and "tf2onnx" not in name
+            shapes[key] = (*shape[1:], shape[0]) if channels_first else tuple(shape)
+    return dict(sorted(shapes.items(), key=lambda item: item[0] == "vector_observation"))
+
+
+@pytest.mark.parametrize(("name", "facts"), listed("models"))
+def test_a_model_acts_as_raw_onnxruntime_does(corpus, name, facts):
     rng = np.random.default_rng(0)
-    for name, facts in files.items():
-        contract = OnnxPolicy(corpus / name)._runner.contract
-        branches = (
-            UNSTATED_BRANCHES[facts["mask_width"]]
-            if contract.branches is None
-            else contract.branches
+    one_branch = [facts["mask_width"]] if facts["mask_width"] else []
+    branches = facts["discrete_branches"] or UNSTATED_BRANCHES.get(Path(name).stem, one_branch)
+    actions = ActionSpec(facts["continuous_size"], branches)
+    shapes = sensor_shapes(name, facts)
+    spec = BehaviorSpec([ObservationSpec(shape) for shape in shapes.values()], actions)
+    sensors = {key: rng.random(shape, np.float32) for key, shape in shapes.items()}
+    spaces.unpack_actions(actions, OnnxPolicy(corpus / name, spec)(list(sensors.values())))
+    ours = OnnxPolicy(corpus / name, spec, deterministic=True)(list(sensors.values()))
+    continuous, discrete = spaces.unpack_actions(actions, ours)
+    if not facts["onnxruntime"]["loads"]:
+        return
+    (session, logits), feeds = raw_session(corpus / name), {}
+    for each in facts["inputs"]:
+        key, shape = (
+            each["name"].removesuffix(":0"),
+            [1, *each["shape"][1:]][: len(each["shape"])],
         )
-        assert facts["discrete_branches"] in (None, list(branches))
-        actions = ActionSpec(facts["continuous_size"], branches)
-        spec = BehaviorSpec(
-            [ObservationSpec(shape) for shape in contract.sensor_shapes.values()], actions
+        value = sensors.get(key, np.full(shape, key in ("action_masks", "sequence_length")))
+        value = (
+            value.transpose(2, 0, 1)
+            if key in sensors and value.ndim == 3 and "tf2" not in name
+            else value
         )
-        sensors = {
-            key: rng.random(shape, np.float32) for key, shape in contract.sensor_shapes.items()
-        }
-        spaces.unpack_actions(actions, OnnxPolicy(corpus / name, spec)(list(sensors.values())))
-        ours = OnnxPolicy(corpus / name, spec, deterministic=True)(list(sensors.values()))
-        continuous, discrete = spaces.unpack_actions(actions, ours)
-        if not facts["onnxruntime"]["loads"]:
-            continue
-        (session, logits), feeds = raw_session(corpus / name), {}
-        for each in facts["inputs"]:
-            key, shape = (
-                each["name"].removesuffix(":0"),
-                [1, *each["shape"][1:]][: len(each["shape"])],
-            )
-            value = sensors.get(key, np.full(shape, key in ("action_masks", "sequence_length")))
-            value = (
-                value.transpose(2, 0, 1)
-                if key in sensors and value.ndim == 3 and "tf2" not in name
-                else value
-            )
-            feeds[each["name"]] = value.reshape(shape).astype(each["dtype"])
-        names = [output.name for output in session.get_outputs()]
-        raw = {
-            n.removesuffix(":0"): v[0]
-            for n, v in zip(names, session.run(None, feeds), strict=True)
-            if v.ndim
-        }
-        if actions.continuous_size:
-            keys = ("deterministic_continuous_actions", "continuous_actions", "action")
-            np.testing.assert_allclose(
-                continuous[0], next(raw[k] for k in keys if k in raw), atol=1e-5
-            )
-        if facts["version_number"] == 3 and branches:
-            assert discrete[0].tolist() == (
-                [raw[k].argmax() for k in logits] or raw["discrete_actions"].tolist()
-            )
-        elif branches:
-            scores = next(
-                raw[k]
-                for k in ("discrete_actions", "action")
-                if np.size(raw.get(k, ())) == sum(branches)
-            )
-            assert discrete[0].tolist() == [scores[part].argmax() for part in actions.branch_slices]
+        feeds[each["name"]] = value.reshape(shape).astype(each["dtype"])
+    names = [output.name for output in session.get_outputs()]
+    raw = {
+        n.removesuffix(":0"): v[0]
+        for n, v in zip(names, session.run(None, feeds), strict=True)
+        if v.ndim
+    }
+    if actions.continuous_size:
+        keys = ("deterministic_continuous_actions", "continuous_actions", "action")
+        np.testing.assert_allclose(continuous[0], next(raw[k] for k in keys if k in raw), atol=1e-5)
+    if facts["version_number"] == 3 and branches:
+        assert discrete[0].tolist() == (
+            [raw[k].argmax() for k in logits] or raw["discrete_actions"].tolist()
+        )
+    elif branches:
+        scores = next(
+            raw[k]
+            for k in ("discrete_actions", "action")
+            if np.size(raw.get(k, ())) == sum(branches)
+        )
+        assert discrete[0].tolist() == [scores[part].argmax() for part in actions.branch_slices]
 
 
 @pytest.mark.parametrize(

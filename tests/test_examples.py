@@ -24,6 +24,7 @@ EXAMPLES = {
     "side_channel": ([], None, "Got 'again' on tick 5"),
     "train_sb3": (["--steps", "1"], "stable_baselines3", "earned"),
 }
+EXTRAS = ("stable_baselines3", "sb3_contrib", "torch", "ray")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -56,9 +57,10 @@ def test_manual(page, tmp_path, monkeypatch):
         try:
             exec(re.sub(r"learn\([\d_]+", "learn(1", block), names)
         except ImportError as error:
-            if not re.search("extra|stable_baselines3|ray", str(error)):
+            missing = error.__cause__ if isinstance(error, mla_gym.MissingExtraError) else error
+            if missing.name not in EXTRAS or importlib.util.find_spec(missing.name):
                 raise
-            pytest.skip(str(error))
+            pytest.skip(f"needs {missing.name}")
 
 
 @pytest.mark.parametrize("function", [mla_gym.connect, mla_gym.parallel_env, mla_gym.aec_env])
