@@ -73,11 +73,12 @@ def floor(build, instances):
     ((name, (decisions, _)),) = session.reset().items()
     player = session._player
     actions = mla_gym.Actions.zeros(session.specs[name].action_spec, len(decisions))
-    reply, line = player._trainer.write({name: actions}, b""), player._line
+    reply, line = player._codec.write({name: actions}, b""), player._transport
 
     def step():
         line.reply(reply)
-        return line.receive(60)
+        while line.receive(60) is None:
+            pass
 
     return step, session.close
 

@@ -35,13 +35,13 @@ def connect(scene: Any = None, **options: Any) -> Session:
     return session
 
 
-def start_session(options: Options, index: int = 0) -> Session:
+def start_session(options: Options, index: int = 0, selector: Any = None) -> Session:
     """Launch instance number `index` of a scene, without waiting for it to connect."""
-    return Session(_make_player(options, index), options, index)
+    return Session(_make_player(options, index, selector), options, index)
 
 
-def _make_player(options: Options, index: int) -> Player:
-    # Imported here, so that gRPC loads only for Unity and the scenes only when one is used.
+def _make_player(options: Options, index: int, selector: Any) -> Player:
+    # Imported here, so that protobuf loads only for Unity and the scenes only when one is used.
     scene = options.scene
     if isinstance(scene, str) and scene in BUILT_IN:
         if is_build(scene):
@@ -52,9 +52,10 @@ def _make_player(options: Options, index: int) -> Player:
 
         return LocalPlayer(scene, options)
     executable = None if scene is None else _find(scene)
+    from mla_gym.unity.listener import SharedSelector
     from mla_gym.unity.player import UnityPlayer
 
-    return UnityPlayer(executable, options, index)
+    return UnityPlayer(executable, options, index, selector or SharedSelector())
 
 
 def _find(scene: str | os.PathLike[str]) -> Path:

@@ -3,11 +3,15 @@
 The vector is laid out as in the outside players, so that one audit serves both.
 """
 
+import uuid
+
 import numpy as np
 
 from mla_gym import ActionSpec, Scene
 from mla_gym.scenes import ImageSensor, StackingSensor, VectorSensor
+from mla_gym.side_channels import RawBytesChannel
 
+MIRROR = uuid.UUID("01234567-89ab-cdef-0123-456789abcdef")
 INDEX, EPISODE, DECISIONS, ACTS, START, TOTAL, ECHO = range(7)
 
 
@@ -75,6 +79,18 @@ class Masked(Echo):
     def action_mask(self, agents, rows):
         turn = self.state[rows, DECISIONS, None]
         return np.hstack([turn % 3 != np.arange(3), [True, False] | (turn % 2 == 0)])
+
+
+class Mirror(Masked):
+    """One agent, in a game that sends back whatever arrives on the channel `MIRROR`."""
+
+    limits = ((6, False),)
+
+    def build(self):
+        super().build()
+        channel = RawBytesChannel(MIRROR)
+        channel.on_message_received = lambda message: channel.send_raw_data(message.buffer)
+        self.add_side_channel(channel)
 
 
 class Cameras(Echo):

@@ -158,7 +158,6 @@ def test_close_is_quick_and_leaves_nothing(faulty, moment):
         me = psutil.Process()
         return threading.active_count(), me.num_fds() if os.name == "posix" else 0
 
-    run(faulty("none"), steps=1)  # gRPC keeps a few descriptors from its first use
     before, port = footprint(), free_port()
     session = mla_gym.connect(faulty("hangs"), base_port=port)
     if moment != "before the first reset":
@@ -290,11 +289,14 @@ def test_a_second_player_is_turned_away_and_a_second_trainer_refused(faulty, clo
     port, build = free_port(), faulty("none")
     env = closing(mla_gym.UnityEnv(build, base_port=port))
     env.reset()
-    second = subprocess.run([build, "--mlagents-port", str(port)], capture_output=True, timeout=20)
-    assert b"another player" in second.stderr
+    env.step([0])
+    with subprocess.Popen([build, "--mlagents-port", str(port)], stderr=subprocess.PIPE) as second:
+        while second.poll() is None:
+            assert env.step([0])[1] == 1
+        assert b"another player" in second.stderr.read()
     with pytest.raises(mla_gym.LaunchError, match=f"port {port}"):
         mla_gym.connect(build, base_port=port)
-    assert env.step([0])[1] == 2
+    assert env.step([0])[1] == 1
 
 
 def test_proxies_are_bypassed_and_only_loopback_listens(faulty, closing, monkeypatch):
@@ -314,11 +316,11 @@ def test_proxies_are_bypassed_and_only_loopback_listens(faulty, closing, monkeyp
     assert {"127.0.0.1"} <= hosts <= {"127.0.0.1", "::1"}
 
 
-def test_the_editor(faulty, closing, capsys):
+def test_the_editor(faulty, closing, caplog):
     port = free_port()
     with subprocess.Popen([faulty("none"), "--mlagents-port", str(port)]) as editor:
         env = closing(mla_gym.UnityEnv(None, base_port=port))
-        assert "Press Play" in capsys.readouterr().err
+        assert "Press Play" in caplog.text
         with pytest.warns(mla_gym.MLAGymWarning, match="Editor") as caught:
             env.reset(seed=1)
             env.reset(seed=2)

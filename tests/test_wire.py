@@ -16,14 +16,14 @@ from mla_gym.protocol import images, player, png
 from mla_gym.protocol import wire_pb2 as wire
 from mla_gym.protocol.actions import ActionWriter, write_brain
 from mla_gym.protocol.observations import write_observation
-from mla_gym.protocol.trainer import Trainer
+from mla_gym.protocol.trainer import TrainerCodec
 
 NAME = "Test?team=0"
 
 
 def greeted(package="4.1.0", protocol="1.5.0", dtype="uint8", order=None):
     hello = wire.PlayerHello(communication_version=protocol, package_version=package)
-    trainer = Trainer(dtype, order)
+    trainer = TrainerCodec(dtype, order)
     trainer.greet(envelope(wire.Output(hello=hello)), 0, 1)
     return trainer
 

@@ -74,8 +74,8 @@ def write_record(
     )
 
 
-class Reporter:
-    """Speaks to one trainer after the handshake.
+class PlayerCodec:
+    """Reads the replies of one trainer and writes the scene's reports, after the handshake.
 
     Args:
         specs: Every behavior of the scene.

@@ -4,12 +4,9 @@ import dataclasses
 import functools
 import re
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-
-import numpy as np
+from concurrent.futures import Executor
 
 from mla_gym.errors import GameQuitError, ProtocolError, UsageError
-from mla_gym.protocol import png
 from mla_gym.protocol import wire_pb2 as wire
 from mla_gym.protocol.actions import ActionWriter, field_head, read_action_spec
 from mla_gym.protocol.observations import ImageRules, parse
@@ -18,17 +15,15 @@ from mla_gym.specs import ActionSpec, BehaviorSpec, ImageDtype, ImageOrder
 from mla_gym.steps import Actions, Steps
 from mla_gym.version import __version__
 
-SERVICE = "communicator_objects.UnityToExternalProto"
-METHOD = "Exchange"
+METHOD_PATH = "/communicator_objects.UnityToExternalProto/Exchange"
 COMMUNICATION_VERSION = "1.5.0"
-OK, CLOSING = 200, 400
+OK = 200
+CLOSING = 400
 STEP, RESET, QUIT = range(3)
 GOODBYE = wire.Envelope(header=wire.Header(status=CLOSING)).SerializeToString()
 
-MAX_REQUEST_BYTES = 512 * 2**20
 MAX_REPLY_BYTES = 4 * 2**20  # gRPC's default, which Unity does not raise
 
-_WORKING_BYTES = 8 * 2**20
 _RESET_ORDER = wire.Orders(command=RESET).SerializeToString()
 _FIRST_WITH_SPLIT_ACTIONS = (1, 3)
 
@@ -51,8 +46,13 @@ def parse_version(text: str) -> tuple[int, ...]:
     return tuple(map(int, match[0].split("."))) if match else ()
 
 
-class Trainer:
-    """Speaks to one player, from its handshake on.
+class TrainerCodec:
+    """Reads the requests of one player and writes our replies, from its handshake on.
+
+    Args:
+        image_dtype: What PNG sensors become.
+        image_order: The user's word on the order of an uncompressed image's floats.
+        pool: Threads that help to decode PNG files.
 
     Attributes:
         specs: The behaviors that have sent a record so far.
@@ -60,21 +60,16 @@ class Trainer:
         communication_version: Its protocol version, known after `greet`.
     """
 
-    def __init__(self, image_dtype: ImageDtype, image_order: ImageOrder | None) -> None:
-        # Once glibc has freed a block this large it keeps such memory, where it would otherwise
-        # return each step's buffers to the system and fault them in again. Harmless elsewhere.
-        np.empty(_WORKING_BYTES, np.uint8)
+    def __init__(
+        self, image_dtype: ImageDtype, image_order: ImageOrder | None, pool: Executor | None = None
+    ) -> None:
         self.specs: dict[str, BehaviorSpec] = {}
-        self.package_version = self.communication_version = ""
-        self._pool = ThreadPoolExecutor(max(1, png.THREADS - 1))  # starts threads only when used
-        self._rules = ImageRules(image_dtype, image_order, pool=self._pool)
+        self.package_version = ""
+        self.communication_version = ""
+        self._rules = ImageRules(image_dtype, image_order, pool=pool)
         self._announced: dict[str, ActionSpec] = {}
         self._readers: dict[str, RecordReader] = {}
         self._writers: dict[str, ActionWriter] = {}
-
-    def close(self) -> None:
-        """End the threads that decode images."""
-        self._pool.shutdown()
 
     def greet(self, request: bytes, seed: int, num_areas: int) -> bytes:
         """Answer the player's first request, or refuse a version that cannot be spoken."""
@@ -101,12 +96,6 @@ class Trainer:
 
     def open(self, request: bytes) -> wire.Output:
         """Parse a request. The player's goodbye raises `GameQuitError`."""
-        if len(request) > MAX_REQUEST_BYTES:
-            raise ProtocolError(
-                f"The player sent {len(request) / 2**20:.0f} MiB in one step, and the limit is "
-                f"{MAX_REQUEST_BYTES // 2**20} MiB. Compress or shrink the cameras, or spread "
-                "the agents over more instances."
-            )
         try:
             envelope: wire.Envelope = parse(wire.Envelope, request)
         except ProtocolError as error:

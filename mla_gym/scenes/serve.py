@@ -8,7 +8,7 @@ import grpc
 
 from mla_gym.errors import ConnectTimeoutError
 from mla_gym.protocol import player
-from mla_gym.protocol.trainer import GOODBYE, METHOD, SERVICE
+from mla_gym.protocol.trainer import GOODBYE, METHOD_PATH
 from mla_gym.scenes.academy import Academy
 
 _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 250)]
@@ -33,7 +33,7 @@ def serve(
         log: Takes a line for each turn of events.
     """
     with grpc.insecure_channel(f"localhost:{port}", _OPTIONS) as channel:
-        call: Any = channel.unary_unary(f"/{SERVICE}/{METHOD}")
+        call: Any = channel.unary_unary(METHOD_PATH)
         try:
             hello = player.read_hello(call(player.HELLO, wait_for_ready=True, timeout=wait))
         except grpc.RpcError as error:
@@ -49,10 +49,10 @@ def serve(
             academy = Academy(factory, hello.seed, areas)
             frames = {n: [s.frames for s in a.sensors] for n, a in academy.agents.items()}
             specs = {name: agents.spec for name, agents in academy.agents.items()}
-            reporter = player.Reporter(specs, frames, hello.capabilities)
+            codec = player.PlayerCodec(specs, frames, hello.capabilities)
             request = player.READY
-            while orders := reporter.read(call(request)):
-                request = reporter.write(*academy.advance(*orders, math.inf))
+            while orders := codec.read(call(request)):
+                request = codec.write(*academy.advance(*orders, math.inf))
             log("The trainer said to quit.")
         except grpc.RpcError as error:
             log(f"The trainer went away ({error.code().name}).")

@@ -1,1 +1,1 @@
-"""Finding and launching a Unity build, and talking to it or to the Editor over gRPC."""
+"""Finding and launching a Unity build, and serving its calls or those of the Editor."""

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import weakref
 from typing import Any
 
 if sys.platform == "win32":
@@ -11,7 +12,9 @@ if sys.platform == "win32":
     _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
     _kernel.CreateJobObjectW.restype = wintypes.HANDLE
     _kernel.OpenProcess.restype = wintypes.HANDLE
-    _EXTENDED_LIMITS, _KILL_ON_CLOSE, _SET_QUOTA_AND_TERMINATE = 9, 0x2000, 0x0101
+    _EXTENDED_LIMITS = 9
+    _KILL_ON_CLOSE = 0x2000
+    _SET_QUOTA_AND_TERMINATE = 0x0101
 
     class _Limits(ctypes.Structure):
         """JOBOBJECT_EXTENDED_LIMIT_INFORMATION, of which only the flags are set."""
@@ -32,6 +35,7 @@ if sys.platform == "win32":
 
         def __init__(self) -> None:
             self._job = wintypes.HANDLE(_kernel.CreateJobObjectW(None, None))
+            self._close_job = weakref.finalize(self, _kernel.CloseHandle, self._job)
             limits = _Limits(flags=_KILL_ON_CLOSE)
             _kernel.SetInformationJobObject(
                 self._job, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits)
@@ -48,19 +52,21 @@ if sys.platform == "win32":
             return process
 
         def kill(self) -> None:
-            """End every process inside. Call it once."""
-            _kernel.CloseHandle(self._job)
+            """End every process inside. Safe to repeat."""
+            if self._close_job.detach():
+                _kernel.CloseHandle(self._job)
 
 else:
     import contextlib
+    import io
     import os
     import signal
 
-    _lifelines: set[int] = set()
+    _lifelines = weakref.WeakSet[io.FileIO]()
 
     def _drop_lifelines() -> None:
-        while _lifelines:
-            os.close(_lifelines.pop())
+        for lifeline in list(_lifelines):
+            lifeline.close()
 
     # A forked worker that kept the pipes open would keep its dead parent's players alive.
     os.register_at_fork(after_in_child=_drop_lifelines)
@@ -73,7 +79,8 @@ else:
         """
 
         def __init__(self) -> None:
-            read_end, self._lifeline = os.pipe()
+            read_end, write_end = os.pipe()
+            self._lifeline = io.FileIO(write_end, "w")
             _lifelines.add(self._lifeline)
             try:
                 self._guard = subprocess.Popen(
@@ -91,9 +98,10 @@ else:
             return subprocess.Popen(command, process_group=self._guard.pid, **options)
 
         def kill(self) -> None:
-            """End every process inside. Call it once."""
-            with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS: only zombies
-                os.killpg(self._guard.pid, signal.SIGKILL)
-            self._guard.wait()
-            _lifelines.discard(self._lifeline)
-            os.close(self._lifeline)
+            """End every process inside. Safe to repeat."""
+            if not self._lifeline.closed:  # after that, the group's id may be another's
+                with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS: zombies
+                    os.killpg(self._guard.pid, signal.SIGKILL)
+                self._lifeline.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._guard.wait(1)

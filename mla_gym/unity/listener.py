@@ -1,134 +1,317 @@
-"""The gRPC server that one player calls. Its calls are handed to the thread that steps."""
+"""The gRPC server that one player calls, run on the thread that steps.
 
-import os
-import queue
+The `h2` library speaks HTTP/2. What gRPC adds for a unary call is small enough to stand here: a
+five-byte head before each message, and a status in the trailers.
+"""
+
+import collections
+import contextlib
+import functools
+import selectors
+import socket
+import struct
 import threading
-import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
-from mla_gym.protocol.trainer import GOODBYE, METHOD, SERVICE
+from h2 import events
+from h2.config import H2Configuration
+from h2.connection import H2Connection
+from h2.exceptions import H2Error
+from h2.settings import SettingCodes
 
-# gRPC's own fork handlers cannot save a server, and can crash the child. See `relay`.
-os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+from mla_gym.errors import ProtocolError
+from mla_gym.protocol.trainer import GOODBYE, METHOD_PATH
+from mla_gym.unity import ports
 
-import grpc
+MAX_REQUEST_BYTES = 512 * 2**20
 
-_WORKERS = 4  # one holds the player's call; the others turn strangers away
-_OPTIONS = [
-    ("grpc.so_reuseport", 0),  # or two trainers would share a port, and split its calls
-    ("grpc.max_receive_message_length", -1),  # the decoder has a limit, and can say so
-    ("grpc.enable_channelz", 0),
-    (
-        "grpc.minimal_stack",
-        1,
-    ),  # leaves out filters for deadlines and compression, which Unity lacks
-]
+_MESSAGE_HEAD = struct.Struct(">?I")  # whether the message is compressed, and its length
+_HEADERS = [(b":status", b"200"), (b"content-type", b"application/grpc")]
+_SUCCESS = [(b"grpc-status", b"0")]
+_RESOURCE_EXHAUSTED = b"8"
+_UNIMPLEMENTED = b"12"
+_PATH = (b":path", METHOD_PATH.encode())
+
+_WINDOW_BYTES = 2 * MAX_REQUEST_BYTES  # so that a request never waits for our permission
+_CHUNK_BYTES = 2**18
+_MOST_CONNECTIONS = 16
+
+# We write the same few headers in every reply, and read only the path of a request.
+_CONFIGURATION = H2Configuration(
+    client_side=False,
+    validate_inbound_headers=False,
+    normalize_inbound_headers=False,
+    validate_outbound_headers=False,
+    normalize_outbound_headers=False,
+)
 
 
-class Listener:
-    """Serves the first player that calls, and turns away any other.
+class SharedSelector:
+    """Watches the sockets of all instances of an env, so that waiting for one serves them all.
 
     Attributes:
-        port: The port it listens on.
-        dropped: Whether the player's connection broke while it waited for a reply.
+        lock: Held around all work on those sockets, since `close` may come from another thread.
     """
 
     def __init__(self) -> None:
-        self.port, self.dropped = 0, False
-        self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._callers: dict[None, str] = {}
-        self._dismissed = threading.Event()
-        self._workers = _DaemonPool()
-        methods: dict[str, Any] = {METHOD: grpc.unary_unary_rpc_method_handler(self._exchange)}
-        self._server = grpc.server(self._workers, options=_OPTIONS)
-        self._server.add_registered_method_handlers(SERVICE, methods)
+        self.lock = threading.RLock()
+        # Not epoll or kqueue: their state lies in the kernel, and a forked child would share it.
+        self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
 
-    @classmethod
-    def bind(cls, hosts: list[str], port: int) -> "Listener | None":
-        """Listen on one port of all `hosts`, or return None if that port is not to be had."""
-        listener = cls()
-        try:
-            for host in hosts:
-                listener.port = port = listener._server.add_insecure_port(f"{host}:{port}")
-        except RuntimeError:
-            listener._server.start()  # only a started server gives its sockets back
-            listener.close(0)
-            return None
-        listener._server.start()
-        return listener
+    def watch(self, sock: socket.socket, handler: Callable[[], None], writable: bool) -> None:
+        """Call `handler` when `sock` can be read, and if `writable` also when it can be written."""
+        self.forget(sock)
+        wanted = selectors.EVENT_READ | (selectors.EVENT_WRITE if writable else 0)
+        self._selector.register(sock, wanted, handler)
+
+    def forget(self, sock: socket.socket) -> None:
+        """Stop watching a socket, if it was watched."""
+        with contextlib.suppress(KeyError, ValueError):
+            self._selector.unregister(sock)
+
+    def serve(self, timeout: float) -> None:
+        """Wait until some socket is ready, and call the handlers of all that are."""
+        for key, _ in self._selector.select(timeout):
+            key.data()
+
+
+class Listener:
+    """A `Transport` that serves the first player that calls, and turns away any other."""
+
+    def __init__(self, selector: SharedSelector) -> None:
+        self.port = 0
+        self._selector = selector
+        self._servers: list[socket.socket] = []
+        self._connections: list[_Connection] = []
+        self._player: _Connection | None = None
+        self._dismissed = False
+
+    def listen(self, host: str | None, port: int) -> None:
+        """Open `port`, or any free one for 0, on `host` or else on both loopback addresses."""
+        with self._selector.lock:
+            self._servers = ports.listen(host, port)
+            self.port = self._servers[0].getsockname()[1]
+            for server in self._servers:
+                server.setblocking(False)
+                self._selector.watch(server, functools.partial(self._accept, server), False)
+
+    @property
+    def dropped(self) -> bool:
+        return self._player is not None and self._player.closed
 
     def receive(self, timeout: float) -> bytes | None:
-        """Return the player's next request, or None if none comes in time."""
-        try:
-            return self._requests.get(timeout=timeout)
-        except queue.Empty:
-            return None
+        with self._selector.lock:
+            if self._servers and not (self._player and self._player.requests):
+                self._selector.serve(timeout)
+            player = self._player
+            if not (player and player.requests):
+                return None
+            request = player.requests.popleft()
+            # A quitting Editor is frozen until it is answered, so that cannot wait for a step.
+            if self._dismissed or request == GOODBYE:
+                player.reply(GOODBYE)
+            if isinstance(request, ProtocolError):
+                raise request
+            return request
 
-    def reply(self, data: bytes) -> None:
-        """Answer the request last received."""
-        self._replies.put(data)
+    def reply(self, message: bytes) -> None:
+        with self._selector.lock:
+            if self._player:
+                self._player.reply(message)
 
     def dismiss(self) -> None:
-        """Answer the player's pending or next call with the order to quit."""
-        self._replies.put(GOODBYE)
+        self._dismissed = True
+        self.reply(GOODBYE)
 
-    def close(self, wait: float) -> None:
-        """Free the port, after up to `wait` seconds for the order to quit to be picked up."""
-        self.dismiss()
-        if self._callers and wait and self._dismissed.wait(wait):
-            time.sleep(0.05)  # for that reply to leave
-        # With a grace period gRPC would start a thread, which an exiting Python refuses.
-        self._server.stop(None)
-        self._workers.shutdown()
+    def close(self) -> None:
+        with self._selector.lock:
+            for server in self._servers:
+                self._selector.forget(server)
+            for connection in self._connections:
+                connection.close()
+            self.abandon()
 
-    def _exchange(self, request: bytes, context: grpc.ServicerContext) -> bytes:
-        caller = context.peer()
-        if self._callers.setdefault(None, caller) != caller:
-            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "This port serves another player.")
-        if self._dismissed.is_set():
-            return GOODBYE
-        self._requests.put(request)
-        # A quitting Editor is frozen until it is answered, so that does not wait for a step.
-        reply = GOODBYE if request == GOODBYE else self._replies.get()
-        if reply is GOODBYE:
-            self._dismissed.set()
-        elif not context.is_active():
-            self.dropped = True
-        return reply
+    def abandon(self) -> None:
+        """Close this process's handles of the sockets and do no more, as a forked child must."""
+        for sock in [*self._servers, *(each.socket for each in self._connections)]:
+            sock.close()
+        self._servers = []
+        self._connections = []
+
+    def _accept(self, server: socket.socket) -> None:
+        try:
+            sock, _ = server.accept()
+        except OSError:  # the caller has given up already
+            return
+        self._connections = [each for each in self._connections if not each.closed]
+        if len(self._connections) >= _MOST_CONNECTIONS:
+            next(each for each in self._connections if each is not self._player).close()
+        self._connections.append(_Connection(sock, self._selector, self._admit))
+
+    def _admit(self, caller: "_Connection") -> bool:
+        if self._player is None:
+            self._player = caller
+        return caller is self._player
 
 
-class _DaemonPool(ThreadPoolExecutor):
-    """Workers that cannot keep Python from exiting, as the standard ones do while a call waits."""
+class _Http2(H2Connection):
+    MAX_CLOSED_STREAMS = 64  # each step is a stream, and by default 65,536 are remembered
 
-    def __init__(self) -> None:
-        self._idle = [queue.SimpleQueue[Any]() for _ in range(_WORKERS)]
-        self._queues = list(self._idle)
-        self._done: Future[Any] = Future()  # gRPC only counts calls by it, for a limit we never set
-        self._done.set_result(None)
-        self._daemons = [
-            threading.Thread(target=self._work, args=[jobs], daemon=True) for jobs in self._queues
-        ]
-        for thread in self._daemons:
-            thread.start()
 
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        # The worker that was busy last is still in the processor's cache.
-        jobs = self._idle.pop() if self._idle else self._queues[0]
-        jobs.put((fn, args, kwargs))
-        return self._done
+class _Connection:
+    """One client's socket, with at most one call that is not answered yet.
 
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        for jobs in self._queues:
-            jobs.put(None)
-        for thread in self._daemons:
-            thread.join(0.5)
+    Attributes:
+        requests: The messages that have arrived whole, or why one cannot be taken.
+    """
 
-    def _work(self, jobs: "queue.SimpleQueue[Any]") -> None:
-        while job := jobs.get():
-            function, args, kwargs = job
-            function(*args, **kwargs)
-            if jobs.empty():
-                self._idle.append(jobs)
+    def __init__(
+        self, sock: socket.socket, selector: SharedSelector, admit: Callable[["_Connection"], bool]
+    ) -> None:
+        self.socket = sock
+        self.closed = False
+        self.requests = collections.deque[bytes | ProtocolError]()
+        self._selector = selector
+        self._admit = admit
+        self._chunk = memoryview(bytearray(_CHUNK_BYTES))
+        self._stream = 0  # that of the latest call
+        self._parts: list[bytes] | None = None  # its request, while that arrives
+        self._missing = 0  # how many more bytes the request may have
+        self._owes_reply = False
+        self._unframed: memoryview | None = None  # what flow control holds back of the reply
+        self._unsent = bytearray()  # what the socket has not taken yet
+        self._waits_to_write = False
+
+        self._http2 = _Http2(_CONFIGURATION)
+        self._http2.initiate_connection()
+        self._http2.update_settings(
+            {
+                SettingCodes.INITIAL_WINDOW_SIZE: _WINDOW_BYTES,
+                SettingCodes.MAX_FRAME_SIZE: _CHUNK_BYTES,
+            }
+        )
+        # Left alone, h2 refuses a large frame that it reads together with the client's consent.
+        self._http2.max_inbound_frame_size = _CHUNK_BYTES
+        self._http2.increment_flow_control_window(_WINDOW_BYTES)
+        sock.setblocking(False)
+        with contextlib.suppress(OSError):  # macOS refuses this if the caller has left
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        selector.watch(sock, self._serve, False)
+        self._serve()
+
+    def reply(self, message: bytes) -> None:
+        """Answer the open call, if there is one."""
+        if self.closed or not self._owes_reply:
+            return
+        self._owes_reply = False
+        self._unframed = memoryview(_MESSAGE_HEAD.pack(False, len(message)) + message)
+        try:
+            self._http2.send_headers(self._stream, _HEADERS)
+            self._write()
+        except (OSError, H2Error):
+            self.close()
+
+    def close(self) -> None:
+        """End the connection. Safe to repeat."""
+        self.closed = True
+        self._selector.forget(self.socket)
+        self.socket.close()
+
+    def _serve(self) -> None:
+        try:
+            self._read()
+            self._write()
+        except (OSError, H2Error):
+            self.close()
+
+    def _read(self) -> None:
+        try:
+            size = self.socket.recv_into(self._chunk)
+        except BlockingIOError:
+            return
+        if not size:
+            raise ConnectionResetError
+        # h2 answers pings and settings by itself, and keeps count of the client's windows.
+        for event in self._http2.receive_data(self._chunk[:size]):
+            match event:
+                case events.DataReceived():
+                    self._take_data(event)
+                case events.RequestReceived():
+                    self._begin_call(event)
+                case events.StreamEnded() if event.stream_id == self._stream:
+                    self._end_request()
+                case events.StreamReset() if event.stream_id == self._stream and self._is_busy():
+                    raise ConnectionAbortedError  # Unity never calls again after a failed call
+
+    def _is_busy(self) -> bool:
+        return self._parts is not None or self._owes_reply or self._unframed is not None
+
+    def _begin_call(self, call: events.RequestReceived) -> None:
+        if _PATH not in call.headers:
+            self._refuse(call, _UNIMPLEMENTED, b"This port serves ML-Agents players only.")
+        elif not self._admit(self) or self._is_busy():
+            self._refuse(call, _RESOURCE_EXHAUSTED, b"This port serves another player.")
+        else:
+            self._stream = call.stream_id
+            self._parts = []
+            self._missing = _MESSAGE_HEAD.size + MAX_REQUEST_BYTES
+
+    def _refuse(self, call: events.RequestReceived, status: bytes, reason: bytes) -> None:
+        headers = [*_HEADERS, (b"grpc-status", status), (b"grpc-message", reason)]
+        self._http2.send_headers(call.stream_id, headers, end_stream=True)
+
+    def _take_data(self, event: events.DataReceived) -> None:
+        self._http2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+        if event.stream_id != self._stream or self._parts is None:
+            return
+        size = len(event.data)
+        self._missing -= size
+        is_head = not self._parts and size >= _MESSAGE_HEAD.size
+        declared = _MESSAGE_HEAD.unpack_from(event.data)[1] if is_head else 0
+        if declared > MAX_REQUEST_BYTES or self._missing < 0:
+            self._deliver(
+                ProtocolError(
+                    f"The player sent too much in one step: the limit is "
+                    f"{MAX_REQUEST_BYTES // 2**20} MiB. Compress or shrink the cameras, or spread "
+                    "the agents over more instances."
+                )
+            )
+        else:
+            self._parts.append(event.data)
+
+    def _end_request(self) -> None:
+        if self._parts is None:
+            return
+        body = b"".join(self._parts)
+        message = body[_MESSAGE_HEAD.size :]
+        if body[: _MESSAGE_HEAD.size] == _MESSAGE_HEAD.pack(False, len(message)):
+            self._deliver(message)
+        else:
+            self._deliver(ProtocolError("The player's call is not one uncompressed gRPC message."))
+
+    def _deliver(self, request: bytes | ProtocolError) -> None:
+        self._parts = None
+        self._owes_reply = True
+        self.requests.append(request)
+
+    def _write(self) -> None:
+        """Frame as much of the reply as the client allows, and send as much as the socket takes."""
+        http2 = self._http2
+        while self._unframed is not None:
+            room = min(http2.local_flow_control_window(self._stream), http2.max_outbound_frame_size)
+            if room <= 0:
+                break
+            http2.send_data(self._stream, self._unframed[:room])
+            self._unframed = self._unframed[room:] or None
+            if self._unframed is None:
+                http2.send_headers(self._stream, _SUCCESS, end_stream=True)
+        self._unsent += http2.data_to_send()
+        if not self._unsent:
+            return
+        try:  # noqa: SIM105 (`suppress` costs three calls in every step)
+            del self._unsent[: self.socket.send(self._unsent)]
+        except BlockingIOError:
+            pass
+        if self._waits_to_write != bool(self._unsent):
+            self._waits_to_write = bool(self._unsent)
+            self._selector.watch(self.socket, self._serve, self._waits_to_write)

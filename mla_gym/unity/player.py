@@ -1,11 +1,16 @@
 """A Unity build or the Editor as a `Player`."""
 
-import functools
+import contextlib
+import logging
 import os
-import sys
+import threading
 import time
+import weakref
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import numpy as np
 
 from mla_gym.errors import (
     ConnectTimeoutError,
@@ -13,141 +18,188 @@ from mla_gym.errors import (
     NoAgentsError,
     PlayerError,
     PlayerExitedError,
+    ProtocolError,
     StateError,
     StepTimeoutError,
 )
 from mla_gym.options import Options
-from mla_gym.protocol.trainer import Trainer
+from mla_gym.protocol import png
+from mla_gym.protocol.trainer import TrainerCodec
 from mla_gym.session import Player
 from mla_gym.steps import Actions, Steps
 from mla_gym.unity import ports
-from mla_gym.unity.listener import Listener
+from mla_gym.unity.listener import Listener, SharedSelector
 from mla_gym.unity.logs import PlayerLog
 from mla_gym.unity.process import BuildProcess
-from mla_gym.unity.relay import RelayedListener
+from mla_gym.unity.transport import Transport
 
-AnyListener = Listener | RelayedListener
+logger = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.05  # how soon a crash, or Ctrl-C on Windows, is noticed
+_POLL_SECONDS = 0.05  # how soon a `close` from another thread, or Ctrl-C on Windows, is noticed
+_EXIT_SECONDS = 0.5  # how long a player that has hung up may take to exit
+_WORKING_BYTES = 8 * 2**20
 _BEHAVIOR_TYPE = "Behavior Parameters with Behavior Type set to Default"
 
 
-@functools.cache
-def _grpc_owner() -> int:
-    """Return the process in which gRPC first listened. A forked child inherits the answer."""
-    return os.getpid()
-
-
-def _listen(host: str | None, port: int) -> AnyListener:
-    if _grpc_owner() == os.getpid():
-        return ports.listen(Listener.bind, host, port)
-    return ports.listen(RelayedListener.bind, host, port)
-
-
 class UnityPlayer(Player):
-    """Launches `executable` and serves it, or waits for the Editor if that is None."""
+    """Launches a build and serves it, or waits for the Editor.
 
-    def __init__(self, executable: Path | None, options: Options, index: int) -> None:
-        self._options, self._port = options, ports.choose_port(options, index)
-        self._listener: AnyListener | None = None
-        self._process: BuildProcess | None = None
-        self._log: PlayerLog | None = None
-        self._failed = self._obeys_quit = False
+    Args:
+        executable: The build's program, or None for the Editor.
+        options: The user's options.
+        index: The instance's number, which sets its port and its log apart.
+        selector: Shared by the instances that are stepped together.
+    """
+
+    def __init__(
+        self, executable: Path | None, options: Options, index: int, selector: SharedSelector
+    ) -> None:
         self.reseedable = executable is not None
+        self._executable = executable
+        self._options = options
+        self._port = ports.choose_port(options, index)
+        self._selector = selector
+        self._listener = Listener(selector)
+        self._process: BuildProcess | None = None
+        self._pool: ThreadPoolExecutor | None = None
+        self._log: PlayerLog | None = None
+        self._obeys_quit = False  # told to quit during the handshake, Unity plays on alone
+        self._failed = False
+        self._refusal: str | None = None  # why it cannot be used any more
+        self._lock = threading.RLock()  # keeps a `close` from overtaking a `start`
         if executable is not None:
+            self.default_time_scale = 20.0
             arguments = [os.fspath(argument) for argument in options.additional_args]
             self._log = PlayerLog(options.log_folder, (options.worker_id or 0) + index, arguments)
             headless = ["-nographics", "-batchmode"] if options.no_graphics else []
-            self._command = [str(executable), *headless, *self._log.arguments, *arguments]
-            self.default_time_scale = 20.0
+            self._arguments = [*headless, *self._log.arguments, *arguments]
+        _players.add(self)
+        # Once glibc has freed a block this large it keeps such memory, where it would otherwise
+        # return each step's buffers to the system and fault them in again. Harmless elsewhere.
+        np.empty(_WORKING_BYTES, np.uint8)
 
     def start(self, seed: int) -> None:
-        self._seed, self._obeys_quit = seed, False
-        self._trainer = Trainer(self._options.image_dtype, self._options.image_order)
-        self.specs = self._trainer.specs
-        self._listener = listener = _listen(self._options.host, self._port)
-        if self._log is None:
-            message = f"Listening on port {listener.port}. Press Play in the Unity Editor."
-            print(message, file=sys.stderr, flush=True)
-            return
-        if self._failed:
-            self._log.keep_copy()
-        port = ["--mlagents-port", str(listener.port)]
-        self._process = BuildProcess([self._command[0], *port, *self._command[1:]])
+        self._check_open()
+        with self._lock:
+            self._check_open()
+            self._seed = seed
+            self._pool = ThreadPoolExecutor(max(1, png.THREADS - 1))  # threads start on first use
+            options = self._options
+            self._codec = TrainerCodec(options.image_dtype, options.image_order, self._pool)
+            self.specs = self._codec.specs
+            self._listener = Listener(self._selector)
+            self._transport: Transport = self._listener
+            self._listener.listen(options.host, self._port)
+            port = self._transport.port
+            if self._log is None:
+                logger.warning("Listening on port %d. Press Play in the Unity Editor.", port)
+                return
+            if self._failed:
+                self._log.keep_copy()
+                self._failed = False
+            self._process = BuildProcess()
+            program = [str(self._executable), "--mlagents-port", str(port)]
+            self._process.start([*program, *self._arguments])
 
     def connect(self, deadline: float) -> None:
-        request = self._next_request(deadline)
-        self._line.reply(self._trainer.greet(request, self._seed, self._options.num_areas or 1))
-        self.package_version = self._trainer.package_version
-        self.communication_version = self._trainer.communication_version
+        hello = self._next_request(deadline)
+        self._transport.reply(self._codec.greet(hello, self._seed, self._options.num_areas or 1))
+        self.package_version = self._codec.package_version
+        self.communication_version = self._codec.communication_version
         # The second call is empty. It stays open, and the first reset is its answer.
-        self._trainer.open(self._next_request(time.monotonic() + self._options.timeout_wait))
+        self._codec.open(self._next_request(time.monotonic() + self._options.timeout_wait))
 
     def send(self, actions: Mapping[str, Actions] | None, side_channel: bytes) -> None:
-        self._line.reply(self._trainer.write(actions, side_channel))
-        self._obeys_quit = True  # told to quit during the handshake, Unity plays on alone
+        if self._refusal:
+            raise StateError(self._refusal)
+        self._transport.reply(self._codec.write(actions, side_channel))
+        self._obeys_quit = True
 
     def receive(self, deadline: float) -> tuple[dict[str, Steps], bytes]:
         try:
-            return self._trainer.read(self._next_request(deadline))
+            return self._codec.read(self._next_request(deadline))
         except GameQuitError as error:
             if self._process:
-                self._process.outcome(wait=0.5)  # lets it finish quitting
+                self._wait_for_exit(time.monotonic() + _EXIT_SECONDS)  # its log is whole then
             raise GameQuitError(f"{error} reset() starts it again.{self._log_ending()}") from None
 
     def ask_to_quit(self) -> None:
-        if self._listener:
+        if self._refusal is not _INHERITED:
             self._listener.dismiss()
 
     def stop(self, deadline: float, *, failed: bool = False) -> None:
-        listener, process = self._listener, self._process
-        if listener is None:
+        if self._refusal is _INHERITED:
             return
-        self._listener, self._process, self._failed = None, None, failed
-        try:
-            if process and self._obeys_quit:
-                process.outcome(wait=deadline - time.monotonic())
-        finally:
-            if process:
-                process.kill()
-            listener.close(0 if process else max(0.1, deadline - time.monotonic()))
-            self._trainer.close()
+        with self._lock:
+            self._failed |= failed
+            if self._obeys_quit:
+                self._wait_for_exit(deadline)
+            self._obeys_quit = False
+            # Each of these is safe to repeat, so a `stop` that was interrupted can be finished.
+            if self._process:
+                self._process.kill()
+            self._listener.close()
+            if self._pool:
+                self._pool.shutdown()
 
     def close(self, deadline: float) -> None:
+        if self._refusal is _INHERITED:
+            return
+        self._refusal = "The scene was closed while it was in use."
         self.stop(deadline)
         if self._log:
             self._log.close()
 
-    @property
-    def _line(self) -> AnyListener:
-        if self._listener is None:
-            raise StateError("The scene was closed while it was in use.")
-        return self._listener
+    def disown(self) -> None:
+        """Leave the player to the process that launched it. Called in a forked child.
+
+        The child's handles of the sockets must go, or they would keep the parent's port taken.
+        """
+        self._refusal = _INHERITED
+        self._listener.abandon()
+
+    def _check_open(self) -> None:
+        if self._refusal:
+            raise StateError(self._refusal)
 
     def _next_request(self, deadline: float) -> bytes:
-        while (request := self._line.receive(_POLL_SECONDS)) is None:
-            dropped = self._line.dropped
-            outcome = self._process and self._process.outcome(wait=0.5 if dropped else 0)
-            if outcome or dropped:
+        while (request := self._transport.receive(_POLL_SECONDS)) is None:
+            self._check_open()
+            if self._transport.dropped or self._outcome():
                 # A last word, such as the goodbye, may have come in since the wait ended.
-                if (request := self._line.receive(0)) is not None:
-                    break
-                when = "" if self._trainer.communication_version else " before it connected"
-                raise PlayerExitedError(
-                    f"The player {outcome or 'dropped its connection'}{when}.{self._log_ending()}"
-                )
+                if (request := self._transport.receive(0)) is None:
+                    raise self._exit_error()
+                break
             if time.monotonic() >= deadline:
-                raise self._timeout()
+                raise self._timeout_error()
         return request
 
-    def _timeout(self) -> PlayerError:
-        limit, log = f"timeout_wait={self._options.timeout_wait:g} s", self._log_ending()
+    def _outcome(self) -> str | None:
+        return self._process.outcome() if self._process else None
+
+    def _wait_for_exit(self, deadline: float) -> None:
+        """Keep serving the player, whose last calls need answers, until it has left."""
+        while time.monotonic() < deadline:
+            if self._outcome() if self._process else self._transport.dropped:
+                return
+            with contextlib.suppress(ProtocolError):
+                self._transport.receive(0.002)
+
+    def _exit_error(self) -> PlayerError:
+        self._wait_for_exit(time.monotonic() + _EXIT_SECONDS)
+        what = self._outcome() or "dropped its connection"
+        when = "" if self._codec.communication_version else " before it connected"
+        return PlayerExitedError(f"The player {what}{when}.{self._log_ending()}")
+
+    def _timeout_error(self) -> PlayerError:
+        limit = f"timeout_wait={self._options.timeout_wait:g} s"
+        log = self._log_ending()
         if self.specs:
             return StepTimeoutError(
                 f"The player stopped answering for {limit}. The game may be frozen or paused "
                 f"(turn on Run In Background), or all its agents may be disabled.{log}"
             )
-        if self._trainer.communication_version:
+        if self._codec.communication_version:
             return NoAgentsError(
                 f"The player connected, but no agent asked for a decision within {limit}. Each "
                 f"needs a Decision Requester, or calls to RequestDecision, and {_BEHAVIOR_TYPE}."
@@ -161,8 +213,26 @@ class UnityPlayer(Player):
             f"Settings > ML-Agents. The scene needs an agent, and {_BEHAVIOR_TYPE}."
         )
         return ConnectTimeoutError(
-            f"No player connected to port {self._line.port} within {limit}. {cause}{log}"
+            f"No player connected to port {self._transport.port} within {limit}. {cause}{log}"
         )
 
     def _log_ending(self) -> str:
-        return self._log.ending(self._process.console) if self._log and self._process else ""
+        with self._lock:
+            self._check_open()
+            return self._log.ending(self._process.console) if self._log and self._process else ""
+
+
+_INHERITED = (
+    "This scene belongs to the process that launched it, and this is a forked child. "
+    "Create the env inside the worker."
+)
+_players = weakref.WeakSet[UnityPlayer]()
+
+
+def _disown_all() -> None:
+    for player in list(_players):
+        player.disown()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)

@@ -1,16 +1,14 @@
 """Which addresses and port an instance listens on."""
 
+import contextlib
 import socket
-from collections.abc import Callable
-from typing import TypeVar
 
 from mla_gym.errors import LaunchError, OptionError
 from mla_gym.options import Options
 
-EDITOR_PORT, BUILD_BASE_PORT = 5004, 5005
+EDITOR_PORT = 5004
+BUILD_BASE_PORT = 5005
 _ATTEMPTS = 20
-
-T = TypeVar("T")
 
 
 def choose_port(options: Options, index: int) -> int:
@@ -31,27 +29,50 @@ def choose_port(options: Options, index: int) -> int:
     return port
 
 
-def listen(bind: Callable[[list[str], int], T | None], host: str | None, port: int) -> T:
-    """Call `bind` with the addresses to listen on, until it returns something other than None."""
-    hosts = _addresses(host)
-    # A port that is free on one loopback may be taken on the other; then another is drawn.
+def listen(host: str | None, port: int) -> list[socket.socket]:
+    """Return sockets that listen on one port of `host`, or else of both loopback addresses.
+
+    Args:
+        host: A name or an address of this machine.
+        port: The port, or 0 for any free one.
+    """
+    # A port that is free on one address may be taken on another; then another port is drawn.
     for _ in range(1 if port else _ATTEMPTS):
-        if (server := bind(hosts, port)) is not None:
-            return server
+        try:
+            return _listen_on_all(_addresses(host), port)
+        except (OSError, UnicodeError) as error:
+            cause = error
     raise LaunchError(
-        f"Cannot listen on {f'port {port}' if port else 'any port'} of {' and '.join(hosts)}. "
+        f"Cannot listen on {f'port {port}' if port else 'any port'} of {host or 'loopback'} "
+        f"({cause}). "
         + ("Check that host= is an address of this machine. " if host else "")
         + "The port may be in use by another env or trainer: close that one, or change base_port "
         "or worker_id. Without either, a build gets a free port."
     )
 
 
+def _listen_on_all(addresses: list[str], port: int) -> list[socket.socket]:
+    servers = []
+    with contextlib.ExitStack() as on_failure:
+        for address in addresses:
+            family = socket.AF_INET6 if ":" in address else socket.AF_INET
+            both_families = address == "::" and socket.has_dualstack_ipv6()
+            server = socket.create_server(
+                (address, port), family=family, dualstack_ipv6=both_families
+            )
+            servers.append(on_failure.enter_context(server))
+            port = server.getsockname()[1]
+        on_failure.pop_all()
+    return servers
+
+
 def _addresses(host: str | None) -> list[str]:
-    if host is not None:
-        return [f"[{host}]" if ":" in host and not host.startswith("[") else host]
+    if host not in (None, "localhost"):
+        found = socket.getaddrinfo(host and host.strip("[]"), None, type=socket.SOCK_STREAM)
+        return list(dict.fromkeys(str(address[0]) for *_, address in found))
     try:  # Unity dials "localhost", which may resolve to either loopback
         with socket.socket(socket.AF_INET6) as probe:
             probe.bind(("::1", 0))
     except OSError:
         return ["127.0.0.1"]
-    return ["127.0.0.1", "[::1]"]
+    return ["127.0.0.1", "::1"]

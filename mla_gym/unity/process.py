@@ -5,22 +5,25 @@ import os
 import signal
 import subprocess
 import tempfile
-import time
 
 from mla_gym.errors import LaunchError
 from mla_gym.unity.containment import Container
 
 
 class BuildProcess:
-    """A running build.
+    """One run of a build. It exists before `start`, so that an interrupted start can be killed.
 
     Attributes:
         console: What it wrote to stdout and stderr, where failures before the log opens show up.
     """
 
-    def __init__(self, command: list[str]) -> None:
+    def __init__(self) -> None:
         self.console = tempfile.TemporaryFile()  # noqa: SIM115
         self._container = Container()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self, command: list[str]) -> None:
+        """Start the build, without waiting for it."""
         try:
             self._process = self._container.spawn(
                 command,
@@ -30,20 +33,16 @@ class BuildProcess:
                 env=_environment(),
             )
         except (OSError, ValueError) as error:
-            self._container.kill()
-            self.console.close()
             raise LaunchError(
                 f"Cannot start '{command[0]}': {error}. "
                 "Check that it is a whole build for this system and processor."
             ) from None
 
-    def outcome(self, wait: float = 0) -> str | None:
-        """Say how the process ended, or return None if it still runs after `wait` seconds."""
-        deadline = time.monotonic() + wait
-        while (code := self._process.poll()) is None:  # Popen.wait would doze for up to 50 ms
-            if time.monotonic() >= deadline:
-                return None
-            time.sleep(0.002)
+    def outcome(self) -> str | None:
+        """Say how the process ended, or return None if it still runs."""
+        code = self._process.poll() if self._process else None
+        if code is None:
+            return None
         if code >= 0:
             return f"exited with code {code}" + (f" ({code:#x})" if code > 255 else "")
         with contextlib.suppress(ValueError):
@@ -51,11 +50,12 @@ class BuildProcess:
         return f"was killed by signal {-code}"
 
     def kill(self) -> None:
-        """End the process and its children. Call it once."""
+        """End the process and its children. Safe to repeat."""
         self._container.kill()
-        self._process.kill()  # in case it has left the container
-        with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in a driver: nothing helps
-            self._process.wait(1)
+        if self._process:
+            self._process.kill()  # in case it has left the container
+            with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in a driver: nothing helps
+                self._process.wait(1)
         self.console.close()
 
 
