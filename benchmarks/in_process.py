@@ -13,7 +13,6 @@ import numpy as np
 
 import mla_gym
 from mla_gym import wrappers
-from mla_gym.policies.pilots import Request, decide_all
 
 
 def medians(*functions: Callable[[], object], repeats: int) -> list[float]:
@@ -59,15 +58,23 @@ def policy(model: Path) -> None:
     import onnxruntime
 
     loaded = mla_gym.OnnxPolicy(model)
-    contract, count = loaded._runner.contract, 64
+    contract = loaded._contract
+    count = 64
     sensors = [mla_gym.ObservationSpec(shape) for shape in contract.sensor_shapes.values()]
     spec = mla_gym.BehaviorSpec(sensors, contract.action_spec())
-    rng, slots = np.random.default_rng(0), np.arange(count)
+    rng = np.random.default_rng(0)
     values = tuple(rng.random((count, *sensor.shape), np.float32) for sensor in sensors)
     masks = np.ones((count, spec.action_spec.mask_size), bool)
-    batch = mla_gym.AgentBatch(slots, values, values, slots, slots, slots, masks, slots, slots)
-    table = mla_gym.Actions.zeros(spec.action_spec, count)
-    request = Request(loaded.pilot("Bench", spec, 0), batch, slots, slots < 0, table)
+    bound = loaded.bind("Bench", spec)
+    decisions = mla_gym.Decisions(
+        behavior="Bench",
+        spec=spec,
+        agent_ids=np.arange(count),
+        episode_starts=np.zeros(count, bool),
+        sensors=values,
+        unrounded=values,
+        masks=masks,
+    )
     feeds = dict(zip(contract.sensor_shapes, values, strict=True))
     feeds |= {"action_masks": masks.astype(np.float32)} if masks.size else {}
     for label, threads in (("one thread", 1), ("its default threads", 0)):
@@ -75,7 +82,7 @@ def policy(model: Path) -> None:
         options.intra_op_num_threads, options.log_severity_level = threads, 3
         raw = onnxruntime.InferenceSession(model, options)
         ours, theirs = medians(
-            lambda: decide_all([request]), lambda raw=raw: raw.run(None, feeds), repeats=2000
+            lambda: bound.act(decisions), lambda raw=raw: raw.run(None, feeds), repeats=2000
         )
         print(
             f"64 agents through {model.name}: {1e6 * ours:.0f} us, "

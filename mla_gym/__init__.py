@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from mla_gym import analytics, side_channels
 from mla_gym.envs.registration import register, register_built_ins
@@ -32,7 +32,11 @@ from mla_gym.errors import (
     UsageError,
 )
 from mla_gym.launch import connect
+from mla_gym.options import Options as _Options
+from mla_gym.options import SceneLike as _SceneLike
 from mla_gym.policies.devices import InferenceDevice
+from mla_gym.policies.simple import RandomPolicy
+from mla_gym.policy import Decisions, Policy
 from mla_gym.scenes import Scene
 from mla_gym.session import Session
 from mla_gym.specs import (
@@ -51,6 +55,8 @@ if TYPE_CHECKING:
     from mla_gym.envs.multi import UnityAECEnv, UnityParallelEnv
     from mla_gym.envs.single import UnityEnv
     from mla_gym.envs.vector import UnityVectorEnv
+    from mla_gym.evaluation import Evaluation, evaluate
+    from mla_gym.inspection.scene import Survey, survey
     from mla_gym.policies.onnx_policy import OnnxPolicy
     from mla_gym.protocol.brain import BrainParameters
 
@@ -59,29 +65,38 @@ _LAZY = {
     "BrainParameters": "protocol.brain",
     "Demo": "demos.demo",
     "Episode": "demos.demo",
+    "Evaluation": "evaluation",
     "OnnxPolicy": "policies.onnx_policy",
+    "Survey": "inspection.scene",
     "UnityAECEnv": "envs.multi",
     "UnityEnv": "envs.single",
     "UnityParallelEnv": "envs.multi",
     "UnityVectorEnv": "envs.vector",
+    "evaluate": "evaluation",
     "read_demo": "demos.reader",
+    "survey": "inspection.scene",
 }
 
 __all__ = [
     "ActionError", "ActionSpec", "Actions", "AgentBatch", "BehaviorSpec", "BrainParameters",
-    "BuildNotFoundError", "ConnectTimeoutError", "Demo", "DemoError", "DeviceError",
-    "DimensionProperty", "Episode", "ExportError", "GameQuitError", "InferenceDevice",
+    "BuildNotFoundError", "ConnectTimeoutError", "Decisions", "Demo", "DemoError", "DeviceError",
+    "DimensionProperty", "Episode", "Evaluation", "ExportError", "GameQuitError", "InferenceDevice",
     "LaunchError", "MLAGymError", "MLAGymWarning", "MissingExtraError", "ModelError",
     "NoAgentsError", "ObservationSpec", "ObservationType", "OnnxPolicy", "OptionError",
-    "PlayerError", "PlayerExitedError", "PlayerTimeoutError", "ProtocolError", "ResetNeededError",
-    "Scene", "Session", "StateError", "StepTimeoutError", "Steps", "UnalignedAgentsError",
-    "UnityAECEnv", "UnityEnv", "UnityParallelEnv", "UnityVectorEnv", "UsageError", "__version__",
-    "aec_env", "analytics", "connect", "parallel_env", "read_demo", "register", "side_channels",
+    "PlayerError", "PlayerExitedError", "PlayerTimeoutError", "Policy", "ProtocolError",
+    "RandomPolicy", "ResetNeededError", "Scene", "Session", "StateError", "StepTimeoutError",
+    "Steps", "Survey", "UnalignedAgentsError", "UnityAECEnv", "UnityEnv", "UnityParallelEnv",
+    "UnityVectorEnv", "UsageError", "__version__", "aec_env", "analytics", "connect", "evaluate",
+    "parallel_env", "read_demo", "register", "side_channels", "survey",
 ]  # fmt: skip
 
 
-def parallel_env(scene: Any = None, **options: Any) -> "UnityParallelEnv":
+def parallel_env(scene: _SceneLike = None, **options: Unpack[_Options]) -> "UnityParallelEnv":
     """Return a scene as a PettingZoo `ParallelEnv` over all agents that have no policy.
+
+    Args:
+        scene: A build's path, a built-in scene's name, a `Scene` class, or None for the Editor.
+        options: Those in `docs/connecting.md`, such as `policies`, `seed` and `no_graphics`.
 
     Example:
         >>> with parallel_env("Arena", num_areas=1) as env:
@@ -94,8 +109,12 @@ def parallel_env(scene: Any = None, **options: Any) -> "UnityParallelEnv":
     return UnityParallelEnv(scene, **options)
 
 
-def aec_env(scene: Any = None, **options: Any) -> "UnityAECEnv":
+def aec_env(scene: _SceneLike = None, **options: Unpack[_Options]) -> "UnityAECEnv":
     """Return a scene as a PettingZoo `AECEnv`, which suits turns and decisions on demand.
+
+    Args:
+        scene: A build's path, a built-in scene's name, a `Scene` class, or None for the Editor.
+        options: Those in `docs/connecting.md`, such as `policies`, `seed` and `no_graphics`.
 
     Example:
         >>> with aec_env("TicTacToe") as env:
@@ -113,6 +132,10 @@ def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'mla_gym' has no attribute {name!r}")
     return getattr(importlib.import_module(f"mla_gym.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
 
 
 # onnxruntime reports to its maker unless this is set before it loads. No import above loads it.

@@ -1,8 +1,8 @@
 """The exception tree. The type says whose fault it is: the caller's, the player's or a file's."""
 
 import difflib
+import inspect
 import os
-import sys
 import warnings
 from collections.abc import Iterable
 from types import FrameType
@@ -10,7 +10,48 @@ from types import FrameType
 import gymnasium
 
 
-class MLAGymError(Exception):
+class Mention(str):
+    """An option that a message names: `behavior=` or `no_graphics=True`, as a program writes it.
+
+    A message is a list of parts, so that the command line can print a flag in the place of this
+    one without searching the text, which may hold a user's path.
+
+    Attributes:
+        option: The option's name.
+        value: The value that the message speaks of, or None.
+    """
+
+    option: str
+    value: object
+
+    @classmethod
+    def of(cls, option: str, value: object = None) -> "Mention":
+        """Name an option, with or without a value."""
+        text = "" if value is None else f'"{value}"' if isinstance(value, str) else value
+        mention = cls(f"{option}={text}")
+        mention.option = option
+        mention.value = value
+        return mention
+
+
+class Message(Exception):
+    """What errors and warnings share: a text made of parts, some of which name options.
+
+    Attributes:
+        parts: The pieces of the text, in order.
+    """
+
+    def __init__(self, *parts: object) -> None:
+        super().__init__("".join(map(str, parts)))
+        self.parts = parts
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """The names of the options that the message is about, or advises to change."""
+        return tuple(part.option for part in self.parts if isinstance(part, Mention))
+
+
+class MLAGymError(Message):
     """Base of every error that mla_gym raises."""
 
 
@@ -106,17 +147,18 @@ class DemoError(MLAGymError, ValueError):
     """A file is not a readable recording, or a recording cannot be written."""
 
 
-class MLAGymWarning(UserWarning):
+class MLAGymWarning(Message, UserWarning):
     """Category of every warning that mla_gym gives."""
 
 
-def warn(message: str) -> None:
+def warn(*parts: object) -> None:
     """Give an `MLAGymWarning` that points at the first caller outside the package."""
     level = 1
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith("mla_gym"):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, MLAGymWarning, stacklevel=level)
+        frame = frame.f_back
+        level += 1
+    warnings.warn(MLAGymWarning(*parts), stacklevel=level)
 
 
 def suggestion(word: str | os.PathLike[str], choices: Iterable[str]) -> str:

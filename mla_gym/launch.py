@@ -1,32 +1,38 @@
 """From a `scene` argument to a running `Session`."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
-from mla_gym.errors import BuildNotFoundError, OptionError, suggestion, warn
-from mla_gym.options import Options
+from mla_gym.errors import BuildNotFoundError, Mention, OptionError, suggestion, warn
+from mla_gym.options import Options, ParsedOptions, SceneLike, parse_options
+from mla_gym.player import Player
 from mla_gym.scenes.catalog import BUILT_IN, load_scene
-from mla_gym.session import Player, Session
+from mla_gym.session import Session
 from mla_gym.unity.executable import find_executable, is_build
 
 
-def connect(scene: Any = None, **options: Any) -> Session:
-    """Start a scene, or wait for the Editor if `scene` is None, and return the low-level session.
+def connect(scene: SceneLike = None, **options: Unpack[Options]) -> Session:
+    """Start a scene, or wait for the Editor, and return the low-level session.
+
+    Args:
+        scene: A build's path, a built-in scene's name, a `Scene` class, or None for the Editor.
+        options: Those in `docs/connecting.md`. A session shows every agent, so it refuses
+            `policies` and `fallback`, and the options that shape an env have no bearing on it.
 
     Example:
         >>> with connect("BalanceBall", seed=0) as session:
         ...     decisions, terminals = session.reset()["BalanceBall?team=0"]
         >>> len(decisions), len(terminals)
         (12, 0)
-
-    A session shows every agent, so it refuses `policies` and `fallback`, and the options that
-    shape an env's view have no bearing on it.
     """
-    parsed = Options.parse(scene, options)
-    if parsed.policies or parsed.fallback:
-        raise OptionError("A session leaves every agent to you. For `policies=`, use an env.")
-    session = start_session(parsed)
+    parsed = parse_options(scene, options)
+    if parsed["policies"] or parsed["fallback"]:
+        raise OptionError(
+            "A session leaves every agent to you. For ", Mention.of("policies"), ", use an env."
+        )
+    session = Session(next(players_of(parsed)), parsed)
     try:
         session.wait_connected()
     except BaseException:
@@ -35,27 +41,21 @@ def connect(scene: Any = None, **options: Any) -> Session:
     return session
 
 
-def start_session(options: Options, index: int = 0, selector: Any = None) -> Session:
-    """Launch instance number `index` of a scene, without waiting for it to connect."""
-    return Session(_make_player(options, index, selector), options, index)
-
-
-def _make_player(options: Options, index: int, selector: Any) -> Player:
-    # Imported here, so that protobuf loads only for Unity and the scenes only when one is used.
-    scene = options.scene
+def players_of(options: ParsedOptions) -> Iterator[Player]:
+    """Yield a player for each instance of a scene in turn, none of them started."""
+    scene = options["scene"]
     if isinstance(scene, str) and scene in BUILT_IN:
         if is_build(scene):
             warn(f"Running the built-in scene {scene!r}. For your build, write './{scene}'.")
         scene = load_scene(scene)
+    # Imported late, so that `import mla_gym` loads neither protobuf, Pillow nor h2.
     if callable(scene):
-        from mla_gym.scenes.local import LocalPlayer
+        from mla_gym.scenes.local import local_players
 
-        return LocalPlayer(scene, options)
-    executable = None if scene is None else _find(scene)
-    from mla_gym.unity.listener import SharedSelector
-    from mla_gym.unity.player import UnityPlayer
+        return local_players(scene, options)
+    from mla_gym.unity.player import unity_players
 
-    return UnityPlayer(executable, options, index, selector or SharedSelector())
+    return unity_players(None if scene is None else _find(scene), options)
 
 
 def _find(scene: str | os.PathLike[str]) -> Path:
@@ -64,5 +64,5 @@ def _find(scene: str | os.PathLike[str]) -> Path:
     except BuildNotFoundError as error:
         if not os.fspath(scene).isidentifier():
             raise
-        hint = f"Nor is it a built-in scene: {', '.join(BUILT_IN)}.{suggestion(scene, BUILT_IN)}"
-        raise BuildNotFoundError(f"{error} {hint}") from None
+        hint = f" Nor is it a built-in scene: {', '.join(BUILT_IN)}.{suggestion(scene, BUILT_IN)}"
+        raise BuildNotFoundError(*error.parts, hint) from None

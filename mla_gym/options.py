@@ -1,150 +1,268 @@
-"""The options that every entry point takes, defined and checked once."""
+"""The options that every entry point takes.
 
-import dataclasses
+`Options` is their one definition. Signatures unpack it, `parse_options` checks values by its rules,
+and the command line makes its flags from it.
+"""
+
 import math
 import numbers
 import os
+import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, TypedDict, cast
 
 import numpy as np
 
-from mla_gym.errors import OptionError, suggestion
+from mla_gym.errors import Mention, OptionError, suggestion
+from mla_gym.policy import Policy, PolicyLike
+from mla_gym.protocol.builtin_channels import EngineConfig
 from mla_gym.protocol.channel import SideChannel
 from mla_gym.specs import ImageDtype, ImageOrder
 
-PolicyLike = str | os.PathLike[str] | Callable[..., Any]
-"""The path of an ONNX model, an `OnnxPolicy`, or a callable from observation to action."""
+SceneLike = str | os.PathLike[str] | Callable[[], Any] | None
+"""A build's path, a built-in scene's name, a `Scene` class or factory, or None for the Editor."""
+
+Test = Callable[[Any], bool]
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
-class Options:
-    """How to start a scene and how to show it. `docs/connecting.md` describes each option."""
+class Rule:
+    """The values that an option takes.
 
-    scene: str | os.PathLike[str] | Callable[[], Any] | None = None
-    worker_id: int | None = None
-    base_port: int | None = None
-    seed: int | None = None
-    no_graphics: bool = False
-    timeout_wait: float = 60.0
-    additional_args: Sequence[str] = ()
-    side_channels: Sequence[SideChannel] | Callable[[], Sequence[SideChannel]] = ()
-    log_folder: str | os.PathLike[str] | None = None
-    num_areas: int | None = None
-    behavior: str | None = None
-    policies: Mapping[str, PolicyLike] = dataclasses.field(default_factory=dict)
-    fallback: PolicyLike | None = None
-    parameters: Mapping[str, float] = dataclasses.field(default_factory=dict)
-    time_scale: float | None = None
-    image_dtype: ImageDtype = "uint8"
-    image_order: ImageOrder | None = None
-    group_reward: bool = True
-    unaligned: Literal["raise", "pad"] = "raise"
-    agents_per_instance: int | None = None
-    host: str | None = None
-    render_mode: Literal["rgb_array"] | None = None
+    Attributes:
+        accepts: Tests a value other than None.
+        expected: Those values in words, for the error message.
+    """
 
-    @classmethod
-    def parse(cls, scene: Any, given: Mapping[str, Any]) -> Self:
-        """Check a caller's keyword arguments. None stands for an option's default."""
-        values = {"scene": scene, **given}
-        if (file_name := values.pop("file_name", None)) is not None:
-            if scene is not None:
-                raise OptionError("`file_name` is another name for `scene`; give only one.")
-            values["scene"] = file_name
-        for name, value in values.items():
-            check_option(name, value)
-        return cls(**{name: value for name, value in values.items() if value is not None})
+    accepts: Test
+    expected: str
+
+
+@dataclass(frozen=True)
+class Default:
+    """What an option is when it is left out or None. Without this mark, it stays None."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class Flag:
+    """An option's form on the command line.
+
+    Attributes:
+        name: The flag, with its dashes.
+        kind: The type of its value. `list` repeats the flag, and `dict` repeats NAME=NUMBER.
+        help: One line about it.
+    """
+
+    name: str
+    kind: type
+    help: str
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _is_float32(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and abs(float(value)) <= _FLOAT32_MAX
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike) and os.fspath(value) != ""
+
+
+def _is_policy(value: Any) -> bool:
+    if isinstance(value, type):
+        return not issubclass(value, Policy)
+    return _is_path(value) or callable(value) or isinstance(value, Policy)
+
+
+def _whole(least: float, most: float = math.inf) -> Test:
+    return lambda v: isinstance(v, numbers.Integral) and _is_number(v) and least <= int(v) <= most
+
+
+def _list_of(*kinds: type) -> Test:
+    return lambda v: isinstance(v, list | tuple) and all(isinstance(x, kinds) for x in v)
+
+
+def _dict_of(key_test: Test, value_test: Test) -> Test:
+    return lambda v: isinstance(v, Mapping) and all(key_test(k) and value_test(v[k]) for k in v)
+
+
+def _one_of(*choices: Any) -> Rule:
+    return Rule(lambda v: v in choices, " or ".join(map(repr, choices)))
+
+
+def _is_engine(value: Any) -> bool:
+    def fits(name: Any, setting: Any) -> bool:
+        test = _POSITIVE.accepts if name == "time_scale" else _whole(-1, 2**31 - 1)
+        return name in EngineConfig._fields and (setting is None or test(setting))
+
+    return isinstance(value, Mapping) and all(fits(*item) for item in value.items())
+
+
+_BOOL = _one_of(True, False)
+_COUNT = Rule(_whole(1, 2**31 - 1), "a whole number, 1 or more")
+_POSITIVE = Rule(lambda v: _is_float32(v) and v > 0, "a number above 0")
+_POLICY = Rule(_is_policy, "the path of an ONNX model, a Policy (not its class) or a callable")
+_SCENE = Rule(
+    lambda v: _is_path(v) or callable(v),
+    "a build's path, a built-in scene's name, a Scene class (not an instance) or factory, "
+    "or None for the Editor",
+)
+
+
+class Options(TypedDict, total=False):
+    """How to start a scene and how to show it. None stands for an option's default.
+
+    `docs/connecting.md` describes each option.
+    """
+
+    file_name: Annotated[SceneLike, _SCENE]
+    seed: Annotated[
+        int | None,
+        Rule(_whole(-math.inf), "a whole number"),
+        Flag("--seed", int, "Makes the run repeatable."),
+    ]
+    no_graphics: Annotated[
+        bool, _BOOL, Default(False), Flag("--no-graphics", bool, "No window; cameras go blank.")
+    ]
+    num_areas: Annotated[
+        int | None, _COUNT, Flag("--num-areas", int, "Copies of the training area.")
+    ]
+    agents_per_instance: Annotated[
+        int | None, _COUNT, Flag("--agents-per-instance", int, "Overrides the count of agents.")
+    ]
+    time_scale: Annotated[
+        float | None, _POSITIVE, Flag("--time-scale", float, "Game speed; 20 for a build.")
+    ]
+    engine: Annotated[
+        Mapping[str, float | None],
+        Rule(
+            _is_engine,
+            f"a dict from any of {', '.join(EngineConfig._fields)} to a whole number or None "
+            "(time_scale may have a fraction)",
+        ),
+        Default({}),
+        Flag("--engine", dict, "One of Unity's engine settings, such as width=640."),
+    ]
+    parameters: Annotated[
+        Mapping[str, float],
+        Rule(
+            _dict_of(lambda key: isinstance(key, str) and key.isascii(), _is_float32),
+            "a dict from ASCII names to finite numbers (samplers go through an "
+            "EnvironmentParametersChannel)",
+        ),
+        Default({}),
+        Flag("--parameter", dict, "An environment parameter."),
+    ]
+    timeout_wait: Annotated[
+        float,
+        Rule(lambda v: _is_number(v) and v > 0, "a number of seconds above 0"),
+        Default(60.0),
+        Flag("--timeout-wait", float, "Seconds to wait for Unity (60)."),
+    ]
+    max_restarts: Annotated[int, Rule(_whole(0), "a whole number, 0 or more"), Default(0)]
+    base_port: Annotated[
+        int | None,
+        Rule(_whole(1, 65535), "a port from 1 to 65535"),
+        Flag("--base-port", int, "A fixed port in place of a free one."),
+    ]
+    worker_id: Annotated[int | None, Rule(_whole(0, 65535), "a whole number from 0 to 65535")]
+    host: Annotated[
+        str | None, Rule(lambda v: isinstance(v, str) and v != "", "an address to listen on")
+    ]
+    log_folder: Annotated[
+        str | os.PathLike[str] | None,
+        Rule(_is_path, "a folder's path"),
+        Flag("--log-folder", str, "Where to keep the player's log."),
+    ]
+    additional_args: Annotated[
+        Sequence[str],
+        Rule(_list_of(str, os.PathLike), "a list of strings, one an argument"),
+        Default(()),
+        Flag("--arg", list, "An argument for the build."),
+    ]
+    side_channels: Annotated[
+        Sequence[SideChannel] | Callable[[], Sequence[SideChannel]],
+        Rule(
+            lambda v: callable(v) or _list_of(SideChannel)(v),
+            "a list of channels from mla_gym.side_channels, or a function that returns such a list",
+        ),
+        Default(()),
+    ]
+    behavior: Annotated[str | None, Rule(lambda v: isinstance(v, str), "a behavior's name")]
+    policies: Annotated[
+        Mapping[str, PolicyLike],
+        Rule(
+            _dict_of(lambda key: isinstance(key, str), _is_policy),
+            f"a dict from behavior name to {_POLICY.expected}",
+        ),
+        Default({}),
+    ]
+    fallback: Annotated[PolicyLike | None, _POLICY]
+    group_reward: Annotated[bool, _BOOL, Default(True)]
+    unaligned: Annotated[Literal["raise", "pad"], _one_of("raise", "pad"), Default("raise")]
+    image_dtype: Annotated[ImageDtype, _one_of("uint8", "float32"), Default("uint8")]
+    image_order: Annotated[
+        ImageOrder | None,
+        _one_of("hwc", "chw"),
+        Flag("--image-order", str, "hwc or chw: the order of an uncompressed image's floats."),
+    ]
+    render_mode: Annotated[Literal["rgb_array"] | None, _one_of("rgb_array")]
+
+
+class ParsedOptions(Options, total=False):
+    """What `parse_options` returns: the scene, and a checked value for every option."""
+
+    scene: Annotated[SceneLike, _SCENE]
+
+
+def _marks(kind: type) -> dict[str, Any]:
+    """Return the marks of one kind, such as `Rule`, by the name of the option that has them."""
+    return {
+        name: mark
+        for name, annotation in ParsedOptions.__annotations__.items()
+        for mark in typing.get_args(annotation)[1:]
+        if isinstance(mark, kind)
+    }
+
+
+FLAGS: dict[str, Flag] = _marks(Flag)
+_RULES: dict[str, Rule] = _marks(Rule)
+_DEFAULTS = dict.fromkeys(_RULES) | {name: mark.value for name, mark in _marks(Default).items()}
+
+
+def parse_options(scene: SceneLike, given: Mapping[str, Any]) -> ParsedOptions:
+    """Check a caller's keyword arguments, and fill in the defaults."""
+    values = {"scene": scene, **given}
+    for name, value in values.items():
+        check_option(name, value)
+    if (file_name := values.pop("file_name", None)) is not None:
+        if scene is not None:
+            raise OptionError(Mention.of("file_name"), " is another name for scene; give only one.")
+        values["scene"] = file_name
+    chosen = {name: value for name, value in values.items() if value is not None}
+    return cast(ParsedOptions, _DEFAULTS | chosen)
 
 
 def check_option(name: str, value: Any) -> None:
     """Raise `OptionError` unless `name` is an option and `value` is None or suits it."""
     if name not in _RULES:
-        hint = suggestion(name, [*_RULES, "file_name"]) or f" The options are {sorted(_RULES)}."
+        hint = suggestion(name, _RULES) or f" The options are {sorted(_RULES)}."
         raise OptionError(f"Unknown option {name!r}.{hint}")
-    accepts, expected = _RULES[name]
-    if value is not None and not accepts(value):
-        raise OptionError(f"`{name}` must be {expected}; got {value!r:.200}.")
+    rule = _RULES[name]
+    if value is not None and not rule.accepts(value):
+        raise OptionError(Mention.of(name), f" must be {rule.expected}; got {value!r:.200}.")
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:
     """Raise `OptionError` unless `value` is a whole number of at least `least`."""
     if not _whole(least)(value):
-        raise OptionError(f"`{name}` must be a whole number, {least} or more; got {value!r}.")
-
-
-def _whole(least: float, most: float = math.inf) -> Callable[[Any], bool]:
-    return lambda v: isinstance(v, numbers.Integral) and _number(v) and least <= int(v) <= most
-
-
-def _number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
-
-
-def _float32(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and abs(float(value)) <= _FLOAT32_MAX
-
-
-def _path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike) and os.fspath(value) != ""
-
-
-def _path_or_callable(value: Any) -> bool:
-    return _path(value) or callable(value)
-
-
-def _list_of(*kinds: type) -> Callable[[Any], bool]:
-    return lambda v: isinstance(v, list | tuple) and all(isinstance(x, kinds) for x in v)
-
-
-def _dict_of(accepts: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda v: (
-        isinstance(v, Mapping)
-        and all(isinstance(key, str) and accepts(item) for key, item in v.items())
-    )
-
-
-def _one_of(*choices: Any) -> tuple[Callable[[Any], bool], str]:
-    return (lambda v: v in choices), " or ".join(map(repr, choices))
-
-
-_POLICY = "the path of an ONNX model, an OnnxPolicy or a callable"
-_COUNT = (_whole(1, 2**31 - 1), "a whole number, 1 or more")
-_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "scene": (
-        _path_or_callable,
-        "a build's path, a built-in scene's name, a Scene class (not an instance) or factory, "
-        "or None for the Editor",
-    ),
-    "worker_id": (_whole(0, 65535), "a whole number from 0 to 65535"),
-    "base_port": (_whole(1, 65535), "a port from 1 to 65535"),
-    "seed": (_whole(-math.inf), "a whole number"),
-    "no_graphics": _one_of(True, False),
-    "timeout_wait": (lambda v: _number(v) and v > 0, "a number of seconds above 0"),
-    "additional_args": (_list_of(str, os.PathLike), "a list of strings, one an argument"),
-    "side_channels": (
-        lambda v: callable(v) or _list_of(SideChannel)(v),
-        "a list of channels from mla_gym.side_channels, or a function that returns such a list",
-    ),
-    "log_folder": (_path, "a folder's path"),
-    "num_areas": _COUNT,
-    "behavior": (lambda v: isinstance(v, str), "a behavior's name"),
-    "policies": (_dict_of(_path_or_callable), f"a dict from behavior name to {_POLICY}"),
-    "fallback": (_path_or_callable, _POLICY),
-    "parameters": (
-        lambda v: _dict_of(_float32)(v) and all(key.isascii() for key in v),
-        "a dict from ASCII names to finite numbers (samplers go through an "
-        "EnvironmentParametersChannel)",
-    ),
-    "time_scale": (lambda v: _float32(v) and v > 0, "a number above 0"),
-    "image_dtype": _one_of("uint8", "float32"),
-    "image_order": _one_of("hwc", "chw"),
-    "group_reward": _one_of(True, False),
-    "unaligned": _one_of("raise", "pad"),
-    "agents_per_instance": _COUNT,
-    "host": (lambda v: isinstance(v, str) and v != "", "an address to listen on"),
-    "render_mode": _one_of("rgb_array"),
-}
+        raise OptionError(
+            Mention.of(name), f" must be a whole number, {least} or more; got {value!r}."
+        )

@@ -148,13 +148,16 @@ def pack_actions(spec: ActionSpec, actions: Actions, row: int | None = None) -> 
 
 
 def unpack_actions(spec: ActionSpec, value: Any, count: int | None = None) -> Actions:
-    """Check a value of the action space and turn it into Unity's actions. Nothing is clipped.
+    """Check a value of the action space, or `Actions`, and return `Actions`. Nothing is clipped.
 
     Raises:
         ActionError: For a wrong shape, a value that is not finite, or an index that is not a
             whole number within its branch.
     """
-    lead, rows = ((), 1) if count is None else ((count,), count)
+    lead = () if count is None else (count,)
+    rows = 1 if count is None else count
+    if isinstance(value, Actions):
+        return _check_both_kinds(spec, value, rows)
     if not spec.discrete_size:
         return Actions(_continuous(spec, value, lead, rows), np.empty((rows, 0), np.int32))
     if not spec.continuous_size:
@@ -167,6 +170,14 @@ def unpack_actions(spec: ActionSpec, value: Any, count: int | None = None) -> Ac
     return Actions(
         _continuous(spec, value["continuous"], lead, rows),
         _discrete(spec, value["discrete"], lead, rows),
+    )
+
+
+def _check_both_kinds(spec: ActionSpec, actions: Actions, rows: int) -> Actions:
+    indices = as_numbers(actions.discrete, (rows, spec.discrete_size), "discrete")
+    return Actions(
+        _continuous(spec, actions.continuous, (rows,), rows),
+        _discrete(spec, indices[:, 0] if spec.discrete_size == 1 else indices, (rows,), rows),
     )
 
 

@@ -3,7 +3,7 @@
 import enum
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Self
@@ -172,6 +172,21 @@ def team_of(behavior: str) -> int:
         return int(behavior.partition("?team=")[2])
     except ValueError:
         return 0
+
+
+def covers(key: str, behavior: str) -> bool:
+    """Tell whether a user's key names a behavior. A bare name covers all its teams."""
+    return key in (behavior, bare_name(behavior))
+
+
+def unmatched_keys(keys: Iterable[str], behaviors: Collection[str]) -> list[str]:
+    """Return the keys that name none of `behaviors`."""
+    return [key for key in keys if not any(covers(key, name) for name in behaviors)]
+
+
+def in_order(behaviors: Iterable[str]) -> list[str]:
+    """Sort behaviors by name, then by team."""
+    return sorted(behaviors, key=lambda name: (bare_name(name), team_of(name)))
 
 
 def _sizes(values: Iterable[int], least: int, what: str) -> tuple[int, ...]:

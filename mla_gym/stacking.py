@@ -14,6 +14,11 @@ def stacked_shape(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
     return (*shape[:-1], shape[-1] * size)
 
 
+def pushed(stacks: Array, newest: Array) -> Array:
+    """Return stacks without their oldest frame, and with `newest` at their end."""
+    return np.concatenate([stacks[..., newest.shape[-1] :], newest], axis=-1)
+
+
 class Stack:
     """The last frames of several agents: oldest first, zeros where there was none yet.
 
@@ -23,12 +28,11 @@ class Stack:
 
     def __init__(self, agents: int, shape: tuple[int, ...], dtype: DTypeLike, size: int) -> None:
         self.frames = np.zeros((agents, *stacked_shape(shape, size)), dtype)
-        self._channels = shape[-1]
 
     def push(self, rows: Rows, newest: Array) -> Array:
         """Add a frame for the given agents, and return a copy of their stacks."""
-        stacks = np.concatenate([self.frames[rows][..., self._channels :], newest], axis=-1)
-        self.frames[rows] = stacks = stacks.astype(self.frames.dtype, copy=False)
+        stacks = pushed(self.frames[rows], newest).astype(self.frames.dtype, copy=False)
+        self.frames[rows] = stacks
         return stacks
 
     def clear(self, rows: Rows) -> None:

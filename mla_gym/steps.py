@@ -1,5 +1,6 @@
 """What crosses the boundary to a scene: batches of agents one way, actions the other."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -102,11 +103,45 @@ class AgentBatch:
     @classmethod
     def empty(cls, spec: BehaviorSpec) -> Self:
         """Return a batch of no agents, with the shapes and dtypes of `spec`."""
-        observations = tuple(np.zeros((0, *s.shape), s.dtype) for s in spec.observation_specs)
-        ints, floats = np.zeros(0, np.int32), np.zeros(0, np.float32)
-        masks = np.zeros((0, spec.action_spec.mask_size), bool)
-        flags = np.zeros(0, bool)
-        return cls(ints, observations, observations, floats, ints, floats, masks, flags, ints)
+        return cls(**_blank_columns(spec, 0))
+
+
+def _blank_columns(spec: BehaviorSpec, count: int) -> dict[str, Any]:
+    observations = tuple(np.zeros((count, *s.shape), s.dtype) for s in spec.observation_specs)
+    return {
+        "agent_ids": np.zeros(count, np.int32),
+        "observations": observations,
+        "unrounded": observations,
+        "rewards": np.zeros(count, np.float32),
+        "group_ids": np.zeros(count, np.int32),
+        "group_rewards": np.zeros(count, np.float32),
+        "masks": np.ones((count, spec.action_spec.mask_size), bool),
+        "truncated": np.zeros(count, bool),
+        "order": np.zeros(count, np.int32),
+    }
+
+
+def blank_batch(spec: BehaviorSpec, count: int) -> AgentBatch:
+    """Return `count` records that observe zeros and allow every action."""
+    return AgentBatch(**_blank_columns(spec, count))
+
+
+def with_rows(batch: AgentBatch, rows: Rows, source: AgentBatch) -> AgentBatch:
+    """Return a batch in which `rows` have the observations, masks and groups of `source`."""
+
+    def replaced(column: Array, values: Array) -> Array:
+        column = column.copy()
+        column[rows] = values
+        return column
+
+    observations = tuple(map(replaced, batch.observations, source.observations))
+    return dataclasses.replace(
+        batch,
+        observations=observations,
+        unrounded=observations,
+        masks=replaced(batch.masks, source.masks),
+        group_ids=replaced(batch.group_ids, source.group_ids),
+    )
 
 
 class Steps(NamedTuple):

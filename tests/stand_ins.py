@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 from mla_gym import ActionSpec, AgentBatch, BehaviorSpec, ObservationSpec, Steps, launch
-from mla_gym.session import Player
+from mla_gym.player import Player
 
 SPEC = BehaviorSpec([ObservationSpec.vector(1)], ActionSpec(1))
 MASKED_SPEC = BehaviorSpec([ObservationSpec.vector(1)], ActionSpec(0, (5,)))
@@ -182,5 +182,5 @@ class RandomPlayer(LoggingPlayer):
 @contextlib.contextmanager
 def playing(make):
     """Let envs that are made in this block run on the players that `make()` returns."""
-    with mock.patch.object(launch, "_make_player", lambda *_: make()):
+    with mock.patch.object(launch, "players_of", lambda _: iter(make, None)):
         yield

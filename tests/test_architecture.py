@@ -13,15 +13,17 @@ import mla_gym
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    "version errors files specs steps spaces stacking",
-    "protocol side_channels analytics",
-    "options session",
+    "version errors files specs steps spaces stacking cameras policy player",
+    "protocol side_channels analytics stats",
+    "options engine session",
     "unity scenes",
     "launch",
     "policies demos",
-    "envs",
+    "envs references",
+    "evaluation inspection",
     "wrappers rllib",
     "sb3",
+    "training",
     "cli",
     "__init__ __main__",
 ]
@@ -44,10 +46,10 @@ def test_imports_point_one_way():
         )
         for package, *rest in imports_of(path):
             assert package not in ("gym", "mlagents_envs")
-            assert package not in ("torch", "ray") or home in ("sb3", "cli", "rllib"), path
+            assert package not in ("torch", "ray") or home in ("sb3", "training", "rllib"), path
             if package == "mla_gym":
                 assert RANK[rest[0]] <= RANK[home], f"{path} imports {rest}"
-                assert rest[0] != "wrappers" or home in ("sb3", "cli"), path
+                assert rest[0] != "wrappers" or home in ("sb3", "training"), path
 
 
 def test_import_loads_nothing_heavy():

@@ -10,7 +10,7 @@ import pytest
 
 import mla_gym
 from mla_gym import ActionSpec, BehaviorSpec, ModelError, ObservationSpec, OnnxPolicy, analytics
-from mla_gym.policies.runner import Runner
+from mla_gym.policies.onnx.runner import Runner
 
 ZEROS = np.zeros(8, np.float32)
 

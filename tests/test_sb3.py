@@ -9,7 +9,7 @@ import pytest
 
 import mla_gym
 from mla_gym import wrappers
-from mla_gym.policies import unity_rules
+from mla_gym.policies.onnx import unity_rules
 
 sb3 = pytest.importorskip("mla_gym.sb3", exc_type=ImportError)
 import torch  # noqa: E402
@@ -57,17 +57,12 @@ def assert_export_matches(path, model, env, steps=8, size=1):
         normalizer.training = False
     session = onnxruntime.InferenceSession(sb3.export_onnx(model, path, env))
     base = env.unwrapped
-    lineups = (
-        base.unity if isinstance(base, sb3.UnityVecEnv) else base.envs[0].unwrapped
-    )._driver.lineups
+    unity = base.unity if isinstance(base, sb3.UnityVecEnv) else base.envs[0].unwrapped
+    tables = unity._core.tables
     observations, history, ages = env.reset(), [], np.zeros(env.num_envs, int)
     for _ in range(steps):
-        history.append(
-            [
-                np.concatenate([x.latest[i][: x.shown] for x in lineups])
-                for i in range(len(lineups[0].latest))
-            ]
-        )
+        latest = mla_gym.AgentBatch.join([table.latest() for table in tables])
+        history.append(latest.observations)
         feeds = {}
         for index, newest in enumerate(history[-1]):
             frames = [
@@ -79,7 +74,7 @@ def assert_export_matches(path, model, env, steps=8, size=1):
             feeds[f"obs_{index}"] = (values / 255 if newest.dtype == np.uint8 else values).astype(
                 np.float32
             )
-        masks = np.concatenate([lineup.masks() for lineup in lineups])
+        masks = latest.masks
         extra = {"action_masks": masks} if isinstance(model, MaskablePPO) else {}
         if masks.size:
             obeyed = extra or isinstance(env.action_space, gym.spaces.Box)
@@ -91,7 +86,7 @@ def assert_export_matches(path, model, env, steps=8, size=1):
             model.predict(observations, deterministic=True, **extra)[0]
         )
         ages = np.where(dones, 0, ages + 1)
-        sent = mla_gym.Actions.join([x.actions.take(slice(x.shown)) for x in lineups])
+        sent = mla_gym.Actions.join([x._actions.take(slice(x.shown)) for x in tables])
         for kind, values in zip(("continuous_actions", "discrete_actions"), sent, strict=True):
             for name in [kind, f"deterministic_{kind}"] * bool(values.size):
                 np.testing.assert_allclose(outputs[name], values, atol=1e-4)

@@ -11,7 +11,7 @@ from test_wire import mutations
 import mla_gym
 from mla_gym import side_channels as channels
 from mla_gym.protocol.channel import frame, split_frames
-from mla_gym.protocol.switchboard import Switchboard
+from mla_gym.protocol.router import ChannelRouter
 
 MIRROR = uuid.UUID("01234567-89ab-cdef-0123-456789abcdef")
 
@@ -23,7 +23,7 @@ def test_frames_are_the_documented_bytes():
     )
     engine.set_configuration_parameters(time_scale=20)
     expected = "2c3451e97e4fea11b238784f4387d1f7 08000000 02000000 0000a041"
-    assert Switchboard([], [engine]).collect() == bytes.fromhex(expected)
+    assert ChannelRouter([], [engine]).collect() == bytes.fromhex(expected)
     parameters.set_float_parameter("g", 1.5)
     parameters.set_uniform_sampler_parameters("g", 1, 2, seed=7)
     parameters.set_multirangeuniform_sampler_parameters("g", [(1, 2)], seed=7)
@@ -65,7 +65,7 @@ def test_mutated_framing_gives_whole_frames_or_our_error(data, frames):
 def test_a_handler_that_raises_warns_once_and_the_rest_arrives():
     engine, raw = channels.EngineConfigurationChannel(), channels.RawBytesChannel(MIRROR)
     with pytest.warns(mla_gym.MLAGymWarning, match="only sends") as caught:
-        Switchboard([], [engine, raw]).deliver(
+        ChannelRouter([], [engine, raw]).deliver(
             2 * (frame(engine.channel_id, b"") + frame(MIRROR, b"x"))
         )
     assert len(caught) == 1
@@ -75,7 +75,7 @@ def test_a_handler_that_raises_warns_once_and_the_rest_arrives():
 def test_float_properties_travel_both_ways():
     here, there = channels.FloatPropertiesChannel(), channels.FloatPropertiesChannel()
     here.set_property("a", 0.5)
-    Switchboard([], [there]).deliver(Switchboard([], [here]).collect())
+    ChannelRouter([], [there]).deliver(ChannelRouter([], [here]).collect())
     assert there.get_property_dict_copy() == {"a": 0.5}
     assert (there.list_properties(), there.get_property("b")) == (["a"], None)
 

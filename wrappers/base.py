@@ -1,12 +1,10 @@
-"""What the wrappers of each API share: reaching the masks and the specs of the env inside."""
+"""What the wrappers of each API share: reaching the masks of the env inside."""
 
 from typing import Any, Self
 
 import gymnasium
 from gymnasium.utils import RecordConstructorArgs
 from pettingzoo.utils import BaseParallelWrapper
-
-from mla_gym.specs import BehaviorSpec
 
 
 class SingleWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
@@ -64,15 +62,3 @@ class ParallelWrapper(BaseParallelWrapper, RecordConstructorArgs):  # type: igno
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def spec_behind(env: Any, agent: Any = None) -> BehaviorSpec | None:
-    """Return the spec of an env or of one of its agents, or None for a foreign env."""
-    base = env.unwrapped
-    if hasattr(base, "behavior_of"):
-        spec = base.behavior_specs[base.behavior_of(agent)]
-    elif isinstance(base, gymnasium.vector.SyncVectorEnv):
-        return spec_behind(base.envs[0])
-    else:
-        spec = getattr(base, "behavior_spec", None)
-    return spec if isinstance(spec, BehaviorSpec) else None

@@ -8,13 +8,14 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from mla_gym.envs.metadata import metadata_of
 from mla_gym.errors import UsageError, suggestion
 from mla_gym.spaces import Space, batched
 from mla_gym.specs import BehaviorSpec
 from mla_gym.stacking import Stack, stacked_shape
 from mla_gym.steps import ALL, Array, Rows
 
-from .base import ParallelWrapper, SingleWrapper, VectorWrapper, spec_behind
+from .base import ParallelWrapper, SingleWrapper, VectorWrapper
 
 Path = tuple[Any, ...]
 """The keys and indices that lead to a `Box` inside a space."""
@@ -40,7 +41,9 @@ class Stacker:
     ) -> None:
         stacked_shape((1,), size)
         sensors = [sensors] if isinstance(sensors, str) else sensors
-        self.size, self.stacks, self.names = size, dict[Path, Stack](), set[str]()
+        self.size = size
+        self.stacks: dict[Path, Stack] = {}
+        self.names: set[str] = set()
         if not (boxes := list(_boxes(space, ()))):
             raise UsageError(
                 f"Only a Box can be stacked, not {space}. Use FlattenObservation first."
@@ -154,14 +157,21 @@ class FrameStack(SingleWrapper):
         env: Any Gymnasium env.
         stack_size: How many frames.
         sensors: The names or keys of the sensors to stack. Left out, all.
+
+    Attributes:
+        stack_size: As given.
+        stacked_parts: For each part of the observation that is stacked, the keys that lead to it.
     """
 
     def __init__(
         self, env: gymnasium.Env[Any, Any], stack_size: int, sensors: Sequence[str] | None = None
     ) -> None:
         super().__init__(env, stack_size=stack_size, sensors=sensors)
-        self._stacker = Stacker(env.observation_space, spec_behind(env), stack_size, sensors, 1)
+        spec = metadata_of(env).spec
+        self._stacker = Stacker(env.observation_space, spec, stack_size, sensors, 1)
         _check_sensors(sensors, self._stacker.names)
+        self.stack_size = stack_size
+        self.stacked_parts = list(self._stacker.stacks)
         self.observation_space = self._stacker.space
 
     def reset(
@@ -186,14 +196,17 @@ class VectorFrameStack(VectorWrapper):
         self, env: VectorEnv[Any, Any, Any], stack_size: int, sensors: Sequence[str] | None = None
     ) -> None:
         super().__init__(env, stack_size=stack_size, sensors=sensors)
-        spec, count = spec_behind(env), env.num_envs
+        spec = metadata_of(env).spec
+        count = env.num_envs
         self._stacker = Stacker(env.single_observation_space, spec, stack_size, sensors, count)
         _check_sensors(sensors, self._stacker.names)
+        self.stack_size = stack_size
+        self.stacked_parts = list(self._stacker.stacks)
         self.single_observation_space = self._stacker.space
         self.observation_space = batched(self._stacker.space, count)
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         # Only our own vector env pads. Elsewhere "active" may mean anything.
-        self._pads = hasattr(env.unwrapped, "behavior_spec")
+        self._pads = metadata_of(env).pads
         self._ended = np.zeros(count, bool)
 
     def reset(
@@ -226,7 +239,7 @@ class ParallelFrameStack(ParallelWrapper):
         super().__init__(env, stack_size=stack_size, sensors=sensors)
         self._arguments = (stack_size, sensors, 1)
         self._stackers: dict[Any, Stacker] = {}
-        self._pads = hasattr(env.unwrapped, "behavior_of")
+        self._pads = metadata_of(env).pads
         if agents := getattr(env, "possible_agents", None):
             _check_sensors(sensors, set().union(*(self._stacker(a).names for a in agents)))
 
@@ -252,6 +265,7 @@ class ParallelFrameStack(ParallelWrapper):
 
     def _stacker(self, agent: Any) -> Stacker:
         if agent not in self._stackers:
-            space, spec = self.env.observation_space(agent), spec_behind(self.env, agent)
+            space = self.env.observation_space(agent)
+            spec = metadata_of(self.env).spec_of(agent)
             self._stackers[agent] = Stacker(space, spec, *self._arguments)
         return self._stackers[agent]

@@ -7,13 +7,17 @@ from typing import Annotated, Any
 import typer
 
 from mla_gym.cli import arguments as args
-from mla_gym.cli import facts, output
-from mla_gym.cli.survey import survey
+from mla_gym.cli import output
+from mla_gym.cli.scene_report import scene_report
 from mla_gym.errors import MLAGymWarning, UsageError
 from mla_gym.files import user_path
+from mla_gym.inspection import facts
+from mla_gym.inspection.scene import survey
+from mla_gym.references import model_file, scene_from
 from mla_gym.scenes.catalog import BUILT_IN
 
 
+@args.with_scene_flags
 def inspect(
     target: Annotated[str, typer.Argument(help=f"{args.SCENE_HELP} Or a model, or a recording.")],
     scene: Annotated[
@@ -21,35 +25,29 @@ def inspect(
     ] = None,
     frames: Annotated[Path | None, typer.Option(help="Save what the cameras see here.")] = None,
     json: args.Json = False,
-    seed: args.Seed = None,
-    no_graphics: args.NoGraphics = False,
-    num_areas: args.NumAreas = None,
-    time_scale: args.TimeScale = None,
-    timeout_wait: args.TimeoutWait = None,
-    base_port: args.BasePort = None,
-    log_folder: args.LogFolder = None,
-    image_order: args.ImageOrder = None,
-    parameters: args.Parameters = None,
-    additional_args: args.BuildArguments = None,
+    *,
+    options: dict[str, Any],
 ) -> None:
     """Show the behaviors, sensors and actions of a scene, a model or a recording.
 
     With --scene, the exit code is 1 if the model fits none of its behaviors.
     """
-    options, kind = args.scene_options(locals()), _kind(target)
+    kind = _kind(target)
     if scene and kind != "model":
         raise UsageError(f"--scene goes with a model, and '{target}' is taken for a {kind}.")
     if frames and kind == "model":
         raise UsageError("--frames goes with a scene or a recording; a model has no pictures.")
     if kind == "model":
-        specs = survey(scene, options, None)[1] if scene else None
-        report = facts.of_model(args.model_file(user_path(target)), specs)
+        behaviors = survey(scene_from(scene), **options).behaviors if scene else {}
+        specs = {name: each.spec for name, each in behaviors.items()} if scene else None
+        report = facts.of_model(model_file(user_path(target)), specs)
     elif kind == "recording":
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", MLAGymWarning)  # the report lists them
             report = facts.of_recording(user_path(target), options.get("image_order"), frames)
     else:
-        report = survey(target, options, frames)[0]
+        seen = survey(scene_from(target), **options)
+        report = scene_report(target, seen, options.get("no_graphics", False), frames)
     report = {"kind": kind, "target": target, **report}
     if json:
         output.say_json(report)
@@ -109,6 +107,6 @@ def _in_words(value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, list):
         return " x ".join(map(str, value))
-    return (
-        f"{value:.6g}" if isinstance(value, float) else "unknown" if value is None else str(value)
-    )
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "unknown" if value is None else str(value)

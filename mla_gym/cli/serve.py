@@ -1,14 +1,18 @@
 """`mla-gym serve`: a Python scene as a gRPC player."""
 
 import contextlib
+import logging
+import sys
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
-from mla_gym.cli import arguments
 from mla_gym.errors import UsageError
 from mla_gym.files import user_path
+from mla_gym.references import scene_from
 from mla_gym.scenes.catalog import load_scene
+from mla_gym.unity.logs import log_file_argument
 
 ENGINE_ARGUMENTS = {"allow_extra_args": True, "ignore_unknown_options": True}
 
@@ -28,22 +32,28 @@ def serve(
     """
     from mla_gym.scenes import serve as server
 
-    scene = arguments.scene_from(name)
+    scene = scene_from(name)
     factory = scene if callable(scene) else load_scene(name)
     if any(argument.startswith("--mlagents") for argument in context.args):
         raise UsageError(f"The port is given as --mlagents-port N; got {context.args}.")
-    flags = [argument.lower() for argument in context.args]
-    target = context.args[flags.index("-logfile") + 1] if "-logfile" in flags[:-1] else "-"
-    with contextlib.ExitStack() as stack:
-        log = None  # which to `print` means stdout
-        if target != "-":
-            user_path(target).parent.mkdir(parents=True, exist_ok=True)
-            log = stack.enter_context(user_path(target).open("w", encoding="utf-8"))
-        print(f"Serving {name} with the arguments {context.args}.", file=log, flush=True)
-        server.serve(
-            factory,
-            mlagents_port,
-            num_areas=num_areas,
-            wait=wait,
-            log=lambda line: print(line, file=log, flush=True),
-        )
+    with _logging_to(log_file_argument(context.args), server.logger):
+        server.logger.info("Serving %s with the arguments %s.", name, context.args)
+        server.serve(factory, mlagents_port, num_areas=num_areas, wait=wait)
+
+
+@contextlib.contextmanager
+def _logging_to(target: str | None, logger: logging.Logger) -> Iterator[None]:
+    """Send a logger's lines to where a build's would go: a file, or stdout for none or "-"."""
+    handler: logging.Handler = logging.StreamHandler(sys.stdout)
+    if target not in (None, "-"):
+        path = user_path(str(target))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        handler = logging.FileHandler(path, "w", encoding="utf-8")
+    logger.addHandler(handler)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.propagate = True
+        logger.removeHandler(handler)
+        handler.close()

@@ -1,17 +1,21 @@
 """`mla-gym train`: from a scene to a model for Unity."""
 
-import dataclasses
 import enum
 import signal
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from mla_gym.cli import arguments as args
-from mla_gym.cli.run_folder import RunFolder, Settings
+from mla_gym.cli import output
 from mla_gym.errors import UsageError
 from mla_gym.files import user_path
+from mla_gym.references import portable
+from mla_gym.training.run_folder import RunFolder, Settings
+
+if TYPE_CHECKING:
+    from mla_gym.training.run import Outcome, Training
 
 
 class Algorithm(enum.StrEnum):
@@ -23,6 +27,7 @@ class Algorithm(enum.StrEnum):
     DQN = "dqn"
 
 
+@args.with_scene_flags
 def train(
     scene: Annotated[str | None, typer.Argument(help=args.SCENE_HELP, show_default=False)] = None,
     steps: Annotated[
@@ -61,40 +66,73 @@ def train(
     checkpoint_every: Annotated[int | None, typer.Option(min=1, help="In steps (50000).")] = None,
     eval_episodes: Annotated[int | None, typer.Option(min=0, help="At the end (24).")] = None,
     max_restarts: Annotated[int | None, typer.Option(min=0, help="After crashes (5).")] = None,
-    seed: args.Seed = None,
-    no_graphics: args.NoGraphics = False,
-    num_areas: args.NumAreas = None,
-    agents_per_instance: args.AgentsPerInstance = None,
-    time_scale: args.TimeScale = None,
-    timeout_wait: args.TimeoutWait = None,
-    base_port: args.BasePort = None,
-    image_order: args.ImageOrder = None,
-    parameters: args.Parameters = None,
-    additional_args: args.BuildArguments = None,
+    *,
+    options: dict[str, Any],
 ) -> None:
     """Train a behavior with Stable-Baselines3, and export the result for Unity."""
-    given = dict(locals(), scene=scene and args.portable(scene), self_play=self_play or None)
-    given["opponents"] = dict(map(_opponent, opponent)) if opponent else None
-    names = [field.name for field in dataclasses.fields(Settings)]
-    changes: dict[str, Any] = {name: given[name] for name in names if given.get(name) is not None}
+    given = {
+        "scene": scene and portable(scene),
+        "steps": steps,
+        "algorithm": algorithm,
+        "behavior": behavior,
+        "instances": instances,
+        "stack": stack,
+        "unaligned": unaligned,
+        "self_play": self_play or None,
+        "opponents": dict(map(_opponent, opponent)) if opponent else None,
+        "checkpoint_every": checkpoint_every,
+        "eval_episodes": eval_episodes,
+        "max_restarts": max_restarts,
+    }
+    changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if resume:
         if out:
             raise UsageError("--resume continues in its own folder, so it does not go with --out.")
         folder = RunFolder.open(resume)
-        settings = folder.read_settings().changed(changes, args.scene_options(given))
+        settings = folder.read_settings().changed(changes, options)
     elif scene:
-        settings = Settings(**changes, options=args.scene_options(given))
+        settings = Settings(**changes, options=options)
         folder = None
     else:
         raise UsageError("Give a SCENE to train on, such as BalanceBall, or --resume a run folder.")
-    from mla_gym.cli.training import Training  # loads torch
+    from mla_gym.training.run import Training  # loads torch
+
+    _show(settings, _run(Training(settings, folder, out), steps, minutes))
+
+
+def _run(training: "Training", steps: int | None, minutes: float | None) -> "Outcome":
+    def show_progress(done: int, target: int | None, mean_return: float | None) -> None:
+        detail = "steps" if mean_return is None else f"steps, mean return {mean_return:.2f}"
+        bar.update(task, completed=done, total=target, detail=detail)
 
     # A scheduler's request to stop saves a checkpoint, as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        Training(settings, folder, out).run(steps, minutes)
+        with output.progress_bar() as bar:
+            task = bar.add_task("Training", total=None, detail="")
+            return training.run(steps, minutes, show_progress)
+    except BaseException:
+        if training.was_cut_short:
+            words = ["train", "--resume", training.folder.path]
+            if training.minutes_left is not None:
+                words += ["--minutes", f"{training.minutes_left:.3g}"]
+            output.note(f"Saved a checkpoint. To continue: {output.command_line(*words)}")
+        raise
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+def _show(settings: Settings, outcome: "Outcome") -> None:
+    if outcome.elo is not None:
+        output.say(f"Elo rating: {outcome.elo:.0f}")
+    if outcome.model:
+        headless = ["--no-graphics"] if settings.options.get("no_graphics") else []
+        command = output.command_line("run", settings.scene, *headless, "--policy", outcome.model)
+        output.say(f"Model for Unity: {outcome.model}\nTo play it: {command}")
+    scores = outcome.scores
+    if scores.returns:
+        mean = f"{scores.mean_return:.2f} ± {scores.std_return:.2f}"
+        output.say(f"Mean return: {mean} over {len(scores.returns)} episodes", "bold")
 
 
 def _opponent(text: str) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -37,6 +37,36 @@ class Entry(NamedTuple):
     truncated: bool = False
 
 
+class EpisodeEntries:
+    """Turns one episode into entries. An observation's entry is complete once its action is known.
+
+    Args:
+        write: Takes each entry in turn.
+    """
+
+    def __init__(self, write: Callable[[Entry], object]) -> None:
+        self._write = write
+        self._last_action: Actions | None = None
+
+    def observe(self, sensors: Sequence[Array], reward: float, mask: Array | None = None) -> None:
+        """Take a copy of the next observation, with the reward on the way to it."""
+        self._sensors = [np.array(values) for values in sensors]
+        self._reward = reward
+        self._mask = None if mask is None else mask.copy()
+
+    def act(self, action: Actions) -> None:
+        """Take a copy of the action for the last observation."""
+        self._last_action = Actions.join([action])
+        self._write(Entry(self._sensors, self._reward, self._last_action, self._mask))
+
+    def end(self, terminated: bool, truncated: bool) -> None:
+        """Make the last observation the final one. An episode without an action leaves nothing."""
+        if action := self._last_action:
+            self._write(
+                Entry(self._sensors, self._reward, action, self._mask, terminated, truncated)
+            )
+
+
 class DemoWriter:
     """A recording being written. Each entry reaches the system at once, so a kill loses none.
 
@@ -54,7 +84,10 @@ class DemoWriter:
             self.path, self._file = claim(wanted, lambda free: free.open("xb"))
         except OSError as error:
             raise DemoError(f"Cannot write the recording '{wanted}': {error.strerror}.") from None
-        self._spec, self._entries, self._endings, self._total = spec, 0, 0, 0.0
+        self._spec = spec
+        self._entries = 0
+        self._endings = 0
+        self._total = 0.0
         brain = write_brain(behavior, spec.action_spec)
         brain.mla_gym_format = FORMAT
         self._write_header(wire.DemoHeader())
@@ -79,7 +112,8 @@ class DemoWriter:
             discrete=entry.action.discrete.ravel().tolist(),
         )
         self._append(wire.DemoEntry(record=record, action=action).SerializeToString())
-        self._entries, self._endings = self._entries + 1, self._endings + done
+        self._entries += 1
+        self._endings += done
         self._total += entry.reward
 
     def close(self) -> None:

@@ -1,1 +1,1 @@
-"""Events turned into transitions once, by the Roster, and each API as a thin view of them."""
+"""Events turned into transitions once, by `EnvCore`, and each API as a thin view of them."""

@@ -2,36 +2,36 @@
 
 import collections
 import copy
-from typing import Any
+from typing import Any, Unpack
 
 from pettingzoo import AECEnv, ParallelEnv
 
 from mla_gym import spaces
-from mla_gym.envs.named import NamedAgents, Report
+from mla_gym.envs.named import ByAgent, NamedAgentsEnv
 from mla_gym.errors import ActionError
-from mla_gym.options import Options
+from mla_gym.options import Options, SceneLike, parse_options
 
 
-class _PettingZooView(NamedAgents):
-    metadata = NamedAgents.metadata | {"name": "mla_gym_v0"}
+class _PettingZooEnv(NamedAgentsEnv):
+    metadata = NamedAgentsEnv.metadata | {"name": "mla_gym_v0"}
 
-    def __init__(self, scene: Any = None, **options: Any) -> None:
-        self._launch(Options.parse(scene, options))
+    def __init__(self, scene: SceneLike = None, **options: Unpack[Options]) -> None:
+        self._launch(parse_options(scene, options))
         self.agents: list[str] = []
 
     def observation_space(self, agent: str) -> spaces.Space:
         """Return an agent's observation space."""
-        self._seat(agent)
+        self._slot_of(agent)
         return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> spaces.Space:
         """Return an agent's action space."""
-        self._seat(agent)
+        self._slot_of(agent)
         return self.action_spaces[agent]
 
 
-class UnityParallelEnv(_PettingZooView, ParallelEnv):  # type: ignore[misc]
-    """Every living agent at every step.
+class UnityParallelEnv(_PettingZooEnv, ParallelEnv):  # type: ignore[misc]
+    """Every living agent at every step. Made by `mla_gym.parallel_env`.
 
     An agent that did not ask for a decision repeats its last observation, with zero reward and
     `info["active"]` False. Its action may be left out, and is ignored if given.
@@ -41,73 +41,86 @@ class UnityParallelEnv(_PettingZooView, ParallelEnv):  # type: ignore[misc]
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
         """Begin new episodes. Agents that first ask later join `agents` then."""
-        report = self._begin(seed, options, pad=True)
+        result = self._reset(seed, options, pad=True)
         self.agents = self._living()
-        return report.observations, report.infos
+        return result.observations, result.infos
 
     def step(self, actions: dict[str, Any]) -> Any:
         """Act, and run the scene until an agent asks again or all have ended."""
-        self._check_running()
-        self._give(actions)
-        self._driver.step()
-        report = self._report(pad=True)
+        result = self._step(actions, pad=True)
         self.agents = self._living()
-        return tuple(report)
+        return tuple(result)
 
 
-class UnityAECEnv(_PettingZooView, AECEnv):  # type: ignore[misc]
-    """One agent at a time, and only those that asked or ended: exact for any timing.
+class UnityAECEnv(_PettingZooEnv, AECEnv):  # type: ignore[misc]
+    """One agent at a time, and only those that asked or ended. Made by `mla_gym.aec_env`.
 
     Within each exchange, endings come first and then decisions, each behavior's in Unity's order.
     The scene runs on once all of them have had their turn.
     """
 
     # PettingZoo's conversion assumes that all agents act in every cycle. Use `parallel_env`.
-    metadata = _PettingZooView.metadata | {"is_parallelizable": False}
+    metadata = _PettingZooEnv.metadata | {"is_parallelizable": False}
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         """Begin new episodes. Agents that first ask later join `agents` then."""
-        report = self._begin(seed, options, pad=False)
-        self.agents, self._turns = [], collections.deque[str]()
-        self._observations: dict[str, Any] = {}
-        self.rewards: dict[str, float] = {}
-        self._cumulative_rewards: dict[str, float] = {}
-        self.terminations: dict[str, bool] = {}
-        self.truncations: dict[str, bool] = {}
-        self.infos: dict[str, dict[str, Any]] = {}
-        self._rewarded: list[str] = []
-        self._take_in(report)
+        try:
+            result = self._reset(seed, options, pad=False)
+            self._forget_agents()
+            self._take_in(result)
+        except KeyboardInterrupt as interrupt:
+            self._core.demand_reset(interrupt)
+            raise
 
     def last(self, observe: bool = True) -> Any:
         """Return the selected agent's observation, reward since it last acted, ends and info."""
-        self._driver.check_ready()
+        self._core.check_ready()
         return super().last(observe)
 
     def observe(self, agent: str) -> Any:
         """Return a copy of an agent's latest observation, or None before its first."""
-        self._driver.check_ready()
-        self._seat(agent)
+        self._core.check_ready()
+        self._slot_of(agent)
         return copy.deepcopy(self._observations.get(agent))
 
     def step(self, action: Any) -> None:
         """Act for `agent_selection`. If its episode has ended, the action must be None."""
-        self._driver.check_ready()
+        try:
+            self._take_turn(action)
+        except KeyboardInterrupt as interrupt:  # the turns may no longer match the scene
+            self._core.demand_reset(interrupt)
+            raise
+
+    def _forget_agents(self) -> None:
+        self.agents = []
+        self.rewards: dict[str, float] = {}
+        self.terminations: dict[str, bool] = {}
+        self.truncations: dict[str, bool] = {}
+        self.infos: dict[str, dict[str, Any]] = {}
+        self._cumulative_rewards: dict[str, float] = {}
+        self._observations: dict[str, Any] = {}
+        self._turns = collections.deque[str]()
+        self._actions: dict[str, Any] = {}  # of those who have had their turn in this exchange
+        self._rewarded: list[str] = []
+
+    def _take_turn(self, action: Any) -> None:
+        self._core.check_ready()
         if not self._turns:
             self._check_running()
         agent = self._turns[0]
         ended = self.terminations[agent] or self.truncations[agent]
         self._store(agent, action, ended)
         # The scene runs first, so that a policy's error leaves this turn to be taken again.
-        runs = len(self._turns) == 1 and not ended
-        if runs:
-            self._driver.step()
+        is_last = len(self._turns) == 1 and not ended
+        result = self._step(self._actions, pad=False) if is_last else None
         self._turns.popleft()
         self.rewards.update((name, 0.0) for name in self._rewarded if name in self.rewards)
-        self._rewarded, self._cumulative_rewards[agent] = [], 0.0
+        self._rewarded = []
+        self._cumulative_rewards[agent] = 0.0
         if ended:
             self._remove(agent)
-        if runs:
-            self._take_in(self._report(pad=False))
+        if result:
+            self._take_in(result)
         elif self._turns:
             self.agent_selection = self._turns[0]
 
@@ -117,9 +130,9 @@ class UnityAECEnv(_PettingZooView, AECEnv):  # type: ignore[misc]
         if not ended:
             if action is None:
                 raise ActionError(f"The agent {agent!r} must act, but its action is None.")
-            lineup, slot = self._seats[agent]
-            checked = spaces.unpack_each(lineup.spec.action_spec, [action], [agent])
-            lineup.actions.put(slice(slot, slot + 1), checked)
+            spec = self._agent_specs[agent].action_spec
+            checked = spaces.unpack_each(spec, [action], [agent])  # a copy: the caller may reuse it
+            self._actions[agent] = spaces.pack_actions(spec, checked, row=0)
 
     def _remove(self, agent: str) -> None:
         self.agents.remove(agent)
@@ -127,14 +140,15 @@ class UnityAECEnv(_PettingZooView, AECEnv):  # type: ignore[misc]
         for by_agent in (self.rewards, self._cumulative_rewards, self.infos, *ends):
             del by_agent[agent]
 
-    def _take_in(self, report: Report) -> None:
-        self.agents += [agent for agent in report.infos if agent not in self.infos]
-        self._observations |= report.observations
-        self.rewards |= report.rewards
-        self._cumulative_rewards |= report.rewards  # each was zeroed by the agent's own last step
-        self.terminations |= report.terminated
-        self.truncations |= report.truncated
-        self.infos |= report.infos
-        self._rewarded = list(report.rewards)
-        self._turns += sorted(report.infos, key=lambda agent: report.infos[agent]["active"])
+    def _take_in(self, result: ByAgent) -> None:
+        self.agents += [agent for agent in result.infos if agent not in self.infos]
+        self._observations |= result.observations
+        self.rewards |= result.rewards
+        self._cumulative_rewards |= result.rewards  # each was zeroed by the agent's own last step
+        self.terminations |= result.terminated
+        self.truncations |= result.truncated
+        self.infos |= result.infos
+        self._actions = {}
+        self._rewarded = list(result.rewards)
+        self._turns += sorted(result.infos, key=lambda agent: result.infos[agent]["active"])
         self.agent_selection = self._turns[0]

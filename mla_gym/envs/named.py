@@ -7,18 +7,21 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mla_gym import spaces
-from mla_gym.envs import outcomes
-from mla_gym.envs.base import Driven
-from mla_gym.envs.casting import View
-from mla_gym.envs.driver import Driver
-from mla_gym.envs.lineup import Lineup
+from mla_gym.envs.base import EnvBase
+from mla_gym.envs.core import EnvCore
+from mla_gym.envs.infos import outcomes
+from mla_gym.envs.metadata import EnvMetadata
+from mla_gym.envs.selection import Selection
+from mla_gym.envs.slots import SlotTable
+from mla_gym.envs.transitions import Transitions
 from mla_gym.errors import ActionError, ResetNeededError, UsageError, suggestion
-from mla_gym.options import Options
-from mla_gym.steps import Array
+from mla_gym.options import ParsedOptions
+from mla_gym.specs import BehaviorSpec
+from mla_gym.steps import Actions, Array
 
 
-class Report(NamedTuple):
-    """A step's result as dicts by agent."""
+class ByAgent(NamedTuple):
+    """What a multi-agent step returns: five dicts, each keyed by agent."""
 
     observations: dict[str, Any]
     rewards: dict[str, float]
@@ -27,7 +30,7 @@ class Report(NamedTuple):
     infos: dict[str, dict[str, Any]]
 
 
-class NamedAgents(Driven):
+class NamedAgentsEnv(EnvBase):
     """Base of the multi-agent envs: every agent without a policy, as `<behavior>_<slot>`.
 
     An agent joins with its first decision and leaves with its ending. Until the next reset, the
@@ -39,25 +42,18 @@ class NamedAgents(Driven):
         action_spaces: Each one's action space.
     """
 
-    def _launch(self, options: Options, view: View = View.NAMED) -> None:
-        self._attach(Driver(options, view))
-        self.possible_agents: list[str] = []
-        self.observation_spaces: dict[str, spaces.Space] = {}
-        self.action_spaces: dict[str, spaces.Space] = {}
-        self._seats: dict[str, tuple[Lineup, int]] = {}
-        self._names: dict[Lineup, Array] = {}
-        self._seed: int | None = None
-        self._name_newcomers()
-
     def behavior_of(self, agent: str) -> str:
         """Return an agent's behavior, with its team: a key of `behavior_specs`."""
-        return self._seat(agent)[0].behavior
+        table, _ = self._slot_of(agent)
+        return table.behavior
 
     def action_masks(self) -> dict[str, Array]:
         """Return a flat mask for each living agent: True for an allowed action."""
-        masks = {lineup: lineup.masks() for lineup in self._names}
-        seats = ((agent, *self._seats[agent]) for agent in self._living())
-        return {agent: masks[lineup][slot] for agent, lineup, slot in seats}
+        masks: dict[str, Array] = {}
+        for table, names in self._names.items():
+            living = table.living()
+            masks.update(zip(names[living], table.latest().masks[living], strict=True))
+        return masks
 
     def render(self) -> Any:
         """Return a built-in scene's picture, or for Unity what the first camera sees."""
@@ -65,7 +61,7 @@ class NamedAgents(Driven):
 
     def close(self) -> None:
         """End the scene. Safe to repeat."""
-        self._driver.close()
+        self._core.close()
 
     def __enter__(self) -> Self:
         return self
@@ -73,95 +69,115 @@ class NamedAgents(Driven):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _seat(self, agent: str) -> tuple[Lineup, int]:
-        if agent not in self._seats:
-            raise UsageError(f"There is no agent {agent!r}.{suggestion(str(agent), self._seats)}")
-        return self._seats[agent]
+    def _launch(self, options: ParsedOptions, least_exchanges: int = 0) -> None:
+        self.possible_agents: list[str] = []
+        self.observation_spaces: dict[str, spaces.Space] = {}
+        self.action_spaces: dict[str, spaces.Space] = {}
+        self._agent_specs: dict[str, BehaviorSpec] = {}
+        self._slots: dict[str, tuple[SlotTable, int]] = {}
+        self._names: dict[SlotTable, Array] = {}
+        self._seed: int | None = None
+        core = EnvCore(options, Selection(autoreset=False, least_exchanges=least_exchanges))
+        self._attach(core, EnvMetadata(agent_specs=self._agent_specs, pads=True))
+        self._name_newcomers()
+
+    def _slot_of(self, agent: str) -> tuple[SlotTable, int]:
+        if agent not in self._slots:
+            raise UsageError(f"There is no agent {agent!r}.{suggestion(str(agent), self._slots)}")
+        return self._slots[agent]
 
     def _living(self) -> list[str]:
-        flags = {x: x.live & (x.waiting | x.answered) for x in self._names}
-        return [name for x, names in self._names.items() for name in names[flags[x]].tolist()]
+        living: list[str] = []
+        for table, names in self._names.items():
+            living += names[table.living()].tolist()
+        return living
 
-    def _begin(self, seed: int | None, options: Mapping[str, Any] | None, pad: bool) -> Report:
-        self._driver.reset(seed, options)
-        report = self._report(pad)
+    def _reset(self, seed: int | None, options: Mapping[str, Any] | None, pad: bool) -> ByAgent:
+        result = self._by_agent(self._core.reset(seed, options), pad)
         if seed is not None:
             # Callers seed the spaces of the agents they can see; those who join later are ours to.
             self._seed = seed
-            for agent in self._seats.keys() - report.infos.keys():
+            for agent in self._slots.keys() - result.infos.keys():
                 self._seed_space(agent)
-        return report
+        return result
+
+    def _step(self, actions: Mapping[str, Any], pad: bool) -> ByAgent:
+        self._check_running()
+        return self._by_agent(self._core.step(self._by_behavior(actions)), pad)
 
     def _check_running(self) -> None:
-        self._driver.check_ready()
-        if not any(np.count_nonzero(x.live & x.waiting) for x in self._names):
+        self._core.check_ready()
+        if not any(table.waiting for table in self._core.tables):
             raise ResetNeededError("Every agent's episode has ended. Call reset() to go on.")
 
-    def _give(self, actions: Mapping[str, Any]) -> None:
-        """Check and store an action for each agent that waits. Silent agents' are ignored."""
+    def _by_behavior(self, actions: Mapping[str, Any]) -> dict[str, Actions]:
+        """Check the action of each agent that waits, and batch them. Silent agents' are ignored."""
         if not isinstance(actions, Mapping):
             raise ActionError("A step takes a dict from agent name to action.")
-        given = 0
-        for lineup, names in self._names.items():
-            slots = lineup.deciding
+        batches = {}
+        used = 0
+        for table, names in self._names.items():
+            if not table.waiting:
+                continue
+            slots = table.deciding()
             agents = names[slots].tolist()
             try:
                 values = [actions[agent] for agent in agents]
             except KeyError as error:
                 self._check_strangers(actions)
                 raise ActionError(f"The agent {error} must act, but has no action.") from None
-            if agents:
-                lineup.actions.put(
-                    slots, spaces.unpack_each(lineup.spec.action_spec, values, agents)
-                )
-            given += len(agents)
-        if given < len(actions):
+            spec = table.spec.action_spec
+            batches[table.behavior] = Actions.zeros(spec, table.shown)
+            batches[table.behavior].put(slots, spaces.unpack_each(spec, values, agents))
+            used += len(agents)
+        if used < len(actions):
             self._check_strangers(actions)
+        return batches
 
     def _check_strangers(self, actions: Mapping[str, Any]) -> None:
         for agent in actions.keys() - set(self._living()):
-            if agent not in self._seats:
-                hint = suggestion(str(agent), self._seats)
+            if agent not in self._slots:
+                hint = suggestion(str(agent), self._slots)
                 raise ActionError(f"There is an action for the unknown agent {agent!r}.{hint}")
             raise ActionError(
                 f"There is an action for {agent!r}, whose episode has ended or not yet begun. "
                 "Give actions only for the names in `agents`."
             )
 
-    def _report(self, pad: bool) -> Report:
+    def _by_agent(self, steps: Mapping[str, Transitions], pad: bool) -> ByAgent:
         """Report endings, then decisions, in Unity's order; with `pad`, all living agents too."""
         self._name_newcomers()
-        report: list[dict[str, Any]] = [{} for _ in Report._fields]
-        for lineup, names in self._names.items():
-            step = lineup.collect()
+        result = ByAgent({}, {}, {}, {}, {})
+        for table, names in self._names.items():
+            step = steps[table.behavior]
             if pad:
-                running = lineup.live & lineup.answered
-                slots = np.flatnonzero(step.active | running | step.terminated | step.truncated)
+                slots = np.flatnonzero(table.living() | step.terminated | step.truncated)
             else:
-                slots = lineup.deciding
-                slots = np.concatenate([step.endings.slots, slots]) if step.endings else slots
-            parts: Any = outcomes.split(lineup, step, slots, self._driver.options.group_reward)
+                slots = np.concatenate([step.ended_rows, table.deciding()])
             agents = names[slots].tolist()
-            for by_agent, values in zip(report, parts, strict=True):
+            columns = zip(*outcomes(step.take(slots), table.spec), strict=True)
+            for by_agent, values in zip(result, columns, strict=False):
                 by_agent.update(zip(agents, values, strict=True))
-        return Report(*report)
+        return result
 
     def _name_newcomers(self) -> None:
-        for lineup in self._driver.lineups:
-            known = len(self._names.get(lineup, ()))
-            if lineup in self._names and known == len(lineup):
+        for table in self._core.tables:
+            if table in self._names and len(self._names[table]) == table.size:
                 continue
-            names = [f"{lineup.behavior}_{slot}" for slot in range(len(lineup))]
-            self._names[lineup] = np.array(names, object)
+            names = [f"{table.behavior}_{slot}" for slot in range(table.size)]
             # Teammates share an observation space, which for a camera is large; action spaces are
             # apart, so that each agent samples from its own generator.
-            observed = self._observation_space_for(spaces.observation_space(lineup.spec))
-            for slot, agent in enumerate(names[known:], known):
-                self.possible_agents.append(agent)
-                self._seats[agent] = (lineup, slot)
-                self.observation_spaces[agent] = observed
-                self.action_spaces[agent] = spaces.action_space(lineup.spec.action_spec)
-                self._seed_space(agent)
+            observed = self._observation_space_for(spaces.observation_space(table.spec))
+            known = set(self.possible_agents)
+            for slot, agent in enumerate(names):
+                if agent not in known:
+                    self._slots[agent] = (table, slot)
+                    self._agent_specs[agent] = table.spec
+                    self.observation_spaces[agent] = observed
+                    self.action_spaces[agent] = spaces.action_space(table.spec.action_spec)
+                    self._seed_space(agent)
+                    self.possible_agents.append(agent)
+            self._names[table] = np.array(names, object)
 
     def _observation_space_for(self, space: spaces.Space) -> spaces.Space:
         """Return the space to declare, for a subclass that changes observations."""

@@ -1,20 +1,20 @@
 """Env ids in Gymnasium's registry, and in PettingZoo's where it has one."""
 
-from typing import Any
+from typing import Unpack
 
 import gymnasium
 import pettingzoo
 
-from mla_gym.options import Options
+from mla_gym.options import Options, SceneLike, parse_options
 from mla_gym.scenes.catalog import BUILT_IN
 
 
-def register(id: str, scene: Any = None, **options: Any) -> None:
+def register(id: str, scene: SceneLike = None, **options: Unpack[Options]) -> None:
     """Make a scene available by `id`, with `options` as its defaults.
 
     The id then works with `gymnasium.make` and `make_vec`, and with `pettingzoo.make`.
     """
-    Options.parse(scene, options)
+    parse_options(scene, options)
     kwargs = options if scene is None else {"scene": scene, **options}
     gymnasium.register(
         id,

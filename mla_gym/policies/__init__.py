@@ -1,1 +1,1 @@
-"""Whatever answers for agents that an env does not show: ONNX models, callables, the default."""
+"""The policies that come with mla_gym, and the rules by which an env assigns them."""

@@ -1,7 +1,6 @@
 """A trained ML-Agents model as an agent's policy."""
 
 import os
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,14 +12,14 @@ from mla_gym.errors import ModelError, UsageError
 from mla_gym.files import user_path
 from mla_gym.options import check_option
 from mla_gym.policies.devices import InferenceDevice
-from mla_gym.policies.onnx_pilot import OnnxPilot
-from mla_gym.policies.pilots import BatchPolicy, Pilot, Request
-from mla_gym.policies.runner import runner_for
+from mla_gym.policies.onnx.bound import BoundModel
+from mla_gym.policies.onnx.runner import load_model
+from mla_gym.policy import Decisions, Policy
 from mla_gym.specs import BehaviorSpec, ObservationSpec
-from mla_gym.steps import Actions, AgentBatch, Array
+from mla_gym.steps import Actions, Array
 
 
-class OnnxPolicy(BatchPolicy):
+class OnnxPolicy(Policy):
     """Runs an ML-Agents `.onnx` model of any generation, without torch.
 
     Call it with one observation, or give it to an env's `policies=` or `fallback=`, where it gets
@@ -49,22 +48,19 @@ class OnnxPolicy(BatchPolicy):
             raise UsageError(f"OnnxPolicy takes the path of an .onnx file; got {path!r:.80}.")
         if spec is not None and not isinstance(spec, BehaviorSpec):
             raise UsageError(f"`spec` must be a BehaviorSpec; got {spec!r:.80}.")
-        self._arguments = (
-            user_path(path),
-            spec,
-            deterministic,
-            seed,
-            InferenceDevice.parse(device),
-        )
-        self._path, self._spec, self._deterministic, self._seed, self._device = self._arguments
-        self._runner = runner_for(self._path, self._device)
-        self._own = None if spec is None else self.pilot("", spec, 0)
-        self._fresh = True
+        self._path = user_path(path)
+        self._spec = spec
+        self._deterministic = deterministic
+        self._seed = seed
+        self._device = InferenceDevice.parse(device)
+        self._runner, self._contract = load_model(self._path, self._device)
+        self._direct = None if spec is None else self._bind("", spec)  # for calls from no env
+        self._starts_episode = True
 
     @property
     def memory_size(self) -> int:
         """How many floats the model remembers between decisions; 0 if it is not recurrent."""
-        return self._runner.contract.memory_size
+        return self._contract.memory_size
 
     def __call__(self, observation: Any, mask: Any = None) -> Any:
         """Return the action for one observation, in the form of the action space.
@@ -77,58 +73,77 @@ class OnnxPolicy(BatchPolicy):
             mask: `info["action_mask"]` or a flat array, 1 for allowed. No masked action is chosen.
         """
         sensors = self._sensors(observation)
-        shapes = [sensor.shape for sensor in sensors]
-        if self._own is None or shapes != [s.shape for s in self._own.spec.observation_specs]:
-            actions = self._runner.contract.action_spec()
-            self._own = self.pilot("", BehaviorSpec([*map(ObservationSpec, shapes)], actions), 0)
-        actions = self._own.spec.action_spec
+        spec = self._spec or BehaviorSpec(
+            [ObservationSpec(sensor.shape) for sensor in sensors], self._contract.action_spec()
+        )
+        actions = spec.action_spec
         allowed = np.ones(actions.mask_size, bool) if mask is None else spaces.unpack_mask(mask)
         if allowed.shape != (actions.mask_size,):
             raise UsageError(
                 f"The mask has the shape {allowed.shape}, but the model has {actions}."
             )
-        slot = np.zeros(1, int)
         rows = tuple(s[None] if s.ndim == 3 else s[None].astype(np.float32) for s in sensors)
-        batch = AgentBatch(slot, rows, rows, slot, slot, slot, allowed[None], slot, slot)
-        request = Request(
-            self._own, batch, slot, np.array([self._fresh]), Actions.zeros(actions, 0)
+        decision = Decisions(
+            behavior="",
+            spec=spec,
+            agent_ids=np.zeros(1, int),
+            episode_starts=np.array([self._starts_episode]),
+            sensors=rows,
+            unrounded=rows,
+            masks=allowed[None],
         )
-        (answer,) = self._own.decide([request])
-        self._fresh = False
+        answer = self.act(decision)
+        self._starts_episode = False
         return spaces.pack_actions(actions, answer, 0)
+
+    def act(self, decisions: Decisions) -> Actions:
+        """Answer for a batch of agents, with a memory for each of their ids."""
+        if self._direct is None or self._direct.spec != decisions.spec:
+            self._direct = self._bind(decisions.behavior, decisions.spec)
+        return self._direct.act(decisions)
 
     def reset(self) -> None:
         """Forget the recurrent memory of direct calls. Call it when an episode ends."""
-        self._fresh = True
+        self._starts_episode = True
 
-    def pilot(self, behavior: str, spec: BehaviorSpec, instance: int) -> Pilot:
-        contract = self._runner.contract
-        if not contract.stacked(spec):
-            contract.check(spec, f"the behavior {behavior!r}" if behavior else "its input")
-        self._report(behavior or self._path.stem, spec)
+    def bind(self, behavior: str, spec: BehaviorSpec) -> Policy:
+        """Return a policy that shares this model and has a memory of its own.
 
-        def generator(reset_seed: int | None, turn: int) -> np.random.Generator | None:
-            if self._deterministic:
-                return None
-            seeds = [int(seed) % 2**64 for seed in (self._seed, reset_seed) if seed is not None]
-            stream = [instance, turn, zlib.crc32(behavior.encode())]
-            return np.random.default_rng(stream + seeds if seeds else None)
+        Raises:
+            ModelError: If the model does not fit the behavior, with every difference.
+        """
+        return self._bind(behavior, spec)
 
-        return OnnxPilot(self._runner, spec, generator)
+    def pilot(self, behavior: str, spec: BehaviorSpec, instance: int) -> Policy:
+        """Do as `bind`, under the name that release 0.1 had for it."""
+        return self.bind(behavior, spec)
+
+    def seed(self, seed: int) -> None:
+        """Restart the sampling of direct calls."""
+        self._seed = seed
+        self._direct = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copy and pickle by the constructor's arguments: a copy starts afresh."""
-        return type(self), self._arguments
+        return type(self), (self._path, self._spec, self._deterministic, self._seed, self._device)
 
     def __repr__(self) -> str:
         return f"OnnxPolicy({str(self._path)!r}, deterministic={self._deterministic})"
+
+    def _bind(self, behavior: str, spec: BehaviorSpec) -> BoundModel:
+        if not self._contract.stacked(spec):
+            self._contract.check(spec, f"the behavior {behavior!r}" if behavior else "its input")
+        self._report(behavior or self._path.stem, spec)
+        return BoundModel(
+            self._runner, self._contract, behavior, spec, self._deterministic, self._seed
+        )
 
     def _sensors(self, observation: Any) -> list[Array]:
         if self._spec is not None:
             return spaces.unpack_observation(self._spec, observation)
         if not isinstance(observation, Mapping):
             return spaces.as_sensors(observation)
-        expected = self._runner.contract.sensor_shapes
+        expected = self._contract.sensor_shapes
         if observation.keys() == expected.keys():
             return [np.asarray(observation[name]) for name in expected]
         by_shape = {np.shape(values): values for values in observation.values()}

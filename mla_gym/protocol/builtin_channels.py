@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from mla_gym.errors import ProtocolError, UsageError
+from mla_gym.errors import ProtocolError, UsageError, warn
 from mla_gym.protocol.channel import IncomingMessage, OutgoingMessage, SideChannel
 
 ENGINE_ID = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
@@ -16,6 +16,7 @@ FLOAT_PROPERTIES_ID = uuid.UUID("60ccf7d0-4f7e-11ea-b238-784f4387d1f7")
 TRAINING_ANALYTICS_ID = uuid.UUID("b664a4a9-d86f-5a5f-95cb-e8353a7e8356")
 
 MAX_UNREAD_STATS = 4096
+_TIME_SCALE = 2  # its kind among the engine settings
 
 
 class ParameterKind(enum.IntEnum):
@@ -84,6 +85,11 @@ class EngineConfigurationChannel(_ToUnityOnly):
         """Change the given settings. The window's size does not resize camera sensors."""
         if (width is None) != (height is None):
             raise UsageError("Unity sets the window's size at once: give both width and height.")
+        if time_scale is not None and not 1 <= time_scale <= 100:
+            warn(
+                f"Unity will not keep a time scale of {time_scale:g}. It raises one below 1 to 1, "
+                "and the Editor and builds before package 1.8 lower one above 100 to 100."
+            )
         settings: list[list[float | None]] = [
             [width, height],
             [quality_level],
@@ -95,7 +101,7 @@ class EngineConfigurationChannel(_ToUnityOnly):
             if values[0] is not None:
                 message = OutgoingMessage()
                 message.write_int32(kind)
-                write = message.write_float32 if kind == 2 else message.write_int32
+                write = message.write_float32 if kind == _TIME_SCALE else message.write_int32
                 for value in values:
                     write(value)  # type: ignore[arg-type]
                 self.queue_message_to_send(message)
@@ -106,6 +112,17 @@ class EngineConfigurationChannel(_ToUnityOnly):
 
     def setting_key(self, payload: bytes) -> int:
         return IncomingMessage(payload).read_int32()
+
+
+def queued_time_scale(channels: Sequence[SideChannel]) -> float | None:
+    """Return the last time scale that waits to be sent in any of `channels`, if there is one."""
+    scale = None
+    for channel in channels:
+        if channel.channel_id == ENGINE_ID:
+            for message in map(IncomingMessage, channel.message_queue):
+                if message.read_int32() == _TIME_SCALE:
+                    scale = message.read_float32()
+    return scale
 
 
 class EnvironmentParametersChannel(_ToUnityOnly):
@@ -162,7 +179,8 @@ class EnvironmentParametersChannel(_ToUnityOnly):
 class StatsSideChannel(SideChannel):
     """Collects what the game gives its `StatsRecorder`.
 
-    So that unread stats do not pile up, each key keeps its latest 4096 values.
+    So that unread stats do not pile up, each key keeps its latest 4096 values. A stat that is to be
+    summed loses nothing by that: its older values are added to the oldest one that is kept.
     """
 
     def __init__(self) -> None:
@@ -170,17 +188,25 @@ class StatsSideChannel(SideChannel):
         self._stats: dict[str, collections.deque[tuple[float, StatsAggregationMethod]]] = {}
 
     def on_message_received(self, msg: IncomingMessage) -> None:
-        key, value = msg.read_string(), msg.read_float32()
+        key = msg.read_string()
+        value = msg.read_float32()
         method = StatsAggregationMethod(msg.read_int32())
         if key not in self._stats:
             if len(self._stats) == MAX_UNREAD_STATS:  # a game that makes up keys as it goes
                 del self._stats[next(iter(self._stats))]
-            self._stats[key] = collections.deque(maxlen=MAX_UNREAD_STATS)
-        self._stats[key].append((value, method))
+            self._stats[key] = collections.deque()
+        pairs = self._stats[key]
+        pairs.append((value, method))
+        if len(pairs) > MAX_UNREAD_STATS:
+            dropped, dropped_method = pairs.popleft()
+            oldest, oldest_method = pairs[0]
+            if dropped_method is oldest_method is StatsAggregationMethod.SUM:
+                pairs[0] = (dropped + oldest, oldest_method)
 
     def get_and_reset_stats(self) -> Stats:
         """Return each key's (value, method) pairs since the last call, oldest first."""
-        stats, self._stats = self._stats, {}
+        stats = self._stats
+        self._stats = {}
         return collections.defaultdict(list, {key: list(pairs) for key, pairs in stats.items()})
 
 

@@ -8,6 +8,9 @@ from typing import Any, Self
 
 from mla_gym.errors import ProtocolError, UsageError
 
+MAX_REPLY_BYTES = 4 * 2**20
+"""The most that Unity takes in one step, actions included. It is gRPC's default."""
+
 _FRAME_HEAD = struct.Struct("<16si")
 
 

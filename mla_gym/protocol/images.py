@@ -52,8 +52,8 @@ def decode_images(
             if (file.height, file.width) != (height, width):
                 raise ProtocolError(
                     f"the PNG is {file.height} high and {file.width} wide, but the sensor declares "
-                    f"{height} and {width}. For a grid sensor that is not square, set its "
-                    "Compression Type to None"
+                    f"{height} and {width}. ML-Agents cannot send a grid sensor that is not "
+                    "square, compressed or not: give its Grid Size the same X and Z"
                 )
             if len(file.deflated) * _BEST_DEFLATE_RATIO < height * width // 8:
                 raise ProtocolError("the PNG holds fewer pixels than its header declares")

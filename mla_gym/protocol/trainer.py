@@ -9,6 +9,7 @@ from concurrent.futures import Executor
 from mla_gym.errors import GameQuitError, ProtocolError, UsageError
 from mla_gym.protocol import wire_pb2 as wire
 from mla_gym.protocol.actions import ActionWriter, field_head, read_action_spec
+from mla_gym.protocol.channel import MAX_REPLY_BYTES
 from mla_gym.protocol.observations import ImageRules, parse
 from mla_gym.protocol.records import RecordReader
 from mla_gym.specs import ActionSpec, BehaviorSpec, ImageDtype, ImageOrder
@@ -22,7 +23,6 @@ CLOSING = 400
 STEP, RESET, QUIT = range(3)
 GOODBYE = wire.Envelope(header=wire.Header(status=CLOSING)).SerializeToString()
 
-MAX_REPLY_BYTES = 4 * 2**20  # gRPC's default, which Unity does not raise
 
 _RESET_ORDER = wire.Orders(command=RESET).SerializeToString()
 _FIRST_WITH_SPLIT_ACTIONS = (1, 3)

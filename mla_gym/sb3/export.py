@@ -16,8 +16,8 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from mla_gym.errors import ExportError, warn
 from mla_gym.files import replacing, user_path
-from mla_gym.policies import graph, unity_rules
-from mla_gym.policies.contract import STACKS_KEY
+from mla_gym.policies.onnx import graph, unity_rules
+from mla_gym.policies.onnx.contract import STACKS_KEY
 from mla_gym.sb3.pipeline import Pipeline
 from mla_gym.sb3.unity_module import UnityModule
 from mla_gym.specs import ActionSpec

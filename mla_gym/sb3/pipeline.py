@@ -115,8 +115,8 @@ class Pipeline:
             if layer.norm_obs:
                 steps.append(_Normalizer(layer))
         elif isinstance(layer, wrappers.FrameStack | wrappers.VectorFrameStack):
-            keys = [path[0] if path else "" for path in layer._stacker.stacks]
-            self._stack(layer._stacker.size, dict.fromkeys(keys, -1))
+            keys = [path[0] if path else "" for path in layer.stacked_parts]
+            self._stack(layer.stack_size, dict.fromkeys(keys, -1))
         elif isinstance(layer, vec_env.VecFrameStack):
             top = layer.stacked_obs
             stacks = getattr(top, "sub_stacked_observations", {"": top})

@@ -1,12 +1,11 @@
 """The game's stats in Stable-Baselines3's log."""
 
-import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 
-from mla_gym.protocol.builtin_channels import Stats, StatsAggregationMethod
+from mla_gym.protocol.builtin_channels import Stats
 from mla_gym.sb3.vec_env import UnityVecEnv
+from mla_gym.stats import StatTotals
 
 
 class GameStatsCallback(BaseCallback):
@@ -16,25 +15,22 @@ class GameStatsCallback(BaseCallback):
     around single-agent envs.
     """
 
+    def _on_training_start(self) -> None:
+        self._totals = StatTotals()
+
     def _on_step(self) -> bool:
+        for key in self._totals.values():
+            if f"game/{key}" not in self.logger.name_to_value:  # the log was written since
+                self._totals.forget(key)
         for stats in _take_stats(self.training_env):
-            for key, values in stats.items():
-                for value, method in values:
-                    _record(self.logger, f"game/{key}", value, method)
+            self._totals.add(stats)
+        for key, value in self._totals.values().items():
+            self.logger.record(f"game/{key}", value)
         return True
 
 
 def _take_stats(env: VecEnv) -> list[Stats]:
     base = env.unwrapped
-    return (
-        [base.unity.take_stats()] if isinstance(base, UnityVecEnv) else env.env_method("take_stats")
-    )
-
-
-def _record(logger: Logger, key: str, value: float, method: StatsAggregationMethod) -> None:
-    if method is StatsAggregationMethod.MOST_RECENT:
-        logger.record(key, value)
-    elif method is StatsAggregationMethod.SUM:
-        logger.record(key, logger.name_to_value.get(key, 0) + value)
-    elif np.isfinite(value):
-        logger.record_mean(key, value)
+    if isinstance(base, UnityVecEnv):
+        return [base.unity.take_stats()]
+    return env.env_method("take_stats")

@@ -7,8 +7,8 @@ from typing import Any
 from mla_gym.errors import NoAgentsError, StepTimeoutError, UsageError
 from mla_gym.protocol.builtin_channels import ENGINE_ID, TRAINING_ANALYTICS_ID
 from mla_gym.protocol.channel import IncomingMessage, SideChannel
-from mla_gym.protocol.switchboard import Switchboard
-from mla_gym.scenes.scene import Scene
+from mla_gym.protocol.router import ChannelRouter
+from mla_gym.scenes.scene import Scene, build_scene
 from mla_gym.steps import Actions, Steps
 
 
@@ -29,13 +29,14 @@ class Academy:
         scene = factory()
         if not isinstance(scene, Scene):
             raise UsageError(f"A scene factory must return a mla_gym.Scene, not {scene!r:.80}.")
-        scene._set_up(seed, num_areas)
-        if not scene._agents:
+        parts = build_scene(scene, seed, num_areas)
+        if not parts.agents:
             raise UsageError(f"{type(scene).__name__}.build() must call add_agents().")
-        self.scene, self.agents = scene, scene._agents
+        self.scene = scene
+        self.agents = parts.agents
         ignored = [_Ignored(ENGINE_ID), _Ignored(TRAINING_ANALYTICS_ID)]
-        own = [scene._parameters, scene._stats, *ignored]
-        self._switchboard = Switchboard(own, scene._channels)
+        own = [parts.parameters, parts.stats, *ignored]
+        self._router = ChannelRouter(own, parts.channels)
         self._reported: set[str] = set()
 
     def advance(
@@ -46,15 +47,15 @@ class Academy:
         Behaviors are reported from their first record on.
         """
         if side_channel:
-            self._switchboard.deliver(side_channel)
+            self._router.deliver(side_channel)
         everyone = list(self.agents.values())
         if actions is None:
             self._reset()
         else:
             for agents in everyone:
-                agents._store(actions.get(agents.behavior))
+                agents.store(actions.get(agents.behavior))
             self._finish_tick()
-        while not sum([agents._ask(self.scene.tick) for agents in everyone]):
+        while not sum([agents.ask(self.scene.tick) for agents in everyone]):
             self._finish_tick()
             if time.monotonic() > deadline:
                 raise (StepTimeoutError if self._reported else NoAgentsError)(
@@ -63,23 +64,22 @@ class Academy:
                 )
         steps = {}
         for agents in everyone:
-            report = agents._flush()
+            report = agents.flush()
             if agents.behavior in self._reported or len(report.decisions) + len(report.terminals):
                 self._reported.add(agents.behavior)
                 steps[agents.behavior] = report
-        return steps, self._switchboard.collect()
+        return steps, self._router.collect()
 
     def _reset(self) -> None:
         self.scene.tick = 0
         for agents in self.agents.values():
-            agents._clear()
+            agents.clear()
         self.scene.on_reset()
         for agents in self.agents.values():
-            if len(agents._in_play):
-                agents._begin(agents._in_play.copy())
+            agents.begin_all()
 
     def _finish_tick(self) -> None:
         for agents in self.agents.values():
-            agents._act()
+            agents.act()
         self.scene.update()
         self.scene.tick += 1

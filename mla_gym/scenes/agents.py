@@ -1,7 +1,7 @@
 """The agents of one behavior in a `Scene`, with the life cycle that Unity's `Agent` has."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,10 +11,17 @@ from mla_gym.scenes.sensors import Sensor
 from mla_gym.specs import ActionSpec, BehaviorSpec
 from mla_gym.steps import ALL, Actions, AgentBatch, Array, Steps
 
-if TYPE_CHECKING:
-    from mla_gym.scenes.scene import Scene
-
 RowsLike = int | Sequence[int] | Array | slice
+
+
+class _Game(Protocol):
+    """The methods of a `Scene` that its agents call."""
+
+    def on_episode_begin(self, agents: "Agents", rows: Array) -> None: ...
+
+    def on_action(self, agents: "Agents", rows: Array, actions: Actions) -> None: ...
+
+    def action_mask(self, agents: "Agents", rows: Array) -> ArrayLike | None: ...
 
 
 class Agents:
@@ -34,7 +41,7 @@ class Agents:
 
     def __init__(
         self,
-        scene: "Scene",
+        scene: _Game,
         id_source: Iterator[int],
         name: str,
         team: int,
@@ -45,17 +52,24 @@ class Agents:
         decision_step: int,
         max_step: int,
     ) -> None:
-        self.behavior, self.team, self.sensors = f"{name}?team={team}", team, tuple(sensors)
+        self.behavior = f"{name}?team={team}"
+        self.team = team
+        self.sensors = tuple(sensors)
         self.spec = BehaviorSpec([sensor.spec for sensor in sensors], actions)
         self.ids = np.fromiter(id_source, np.int32, count)
         self.enabled = np.ones(count, bool)
         self.group_ids = np.zeros(count, np.int32)
         self.steps = np.zeros(count, np.int64)
-        self._scene, self._id_source = scene, id_source
-        self._period, self._phase, self._max_step = decision_period, decision_step, max_step
+        self._scene = scene
+        self._id_source = id_source
+        self._period = decision_period
+        self._phase = decision_step
+        self._max_step = max_step
         self._rows = self._in_play = np.arange(count)
-        self._actions, self._no_action = Actions.zeros(actions, count), Actions.zeros(actions, 1)
-        self._rewards, self._group_rewards = np.zeros(count), np.zeros(count)
+        self._actions = Actions.zeros(actions, count)
+        self._no_action = Actions.zeros(actions, 1)
+        self._rewards = np.zeros(count)
+        self._group_rewards = np.zeros(count)
         self._requested = np.zeros(count, bool)
         self._end_reported = np.zeros(count, bool)
         self._deciding = self._rows[:0]
@@ -132,7 +146,8 @@ class Agents:
             self._endings.append(self._record(rows, None, interrupted))
 
     def _record(self, rows: Array, masks: ArrayLike | None, interrupted: bool) -> AgentBatch:
-        count, shape = len(rows), (len(rows), self.spec.action_spec.mask_size)
+        count = len(rows)
+        shape = (count, self.spec.action_spec.mask_size)
         allowed = np.ones(shape, bool) if masks is None else np.array(masks, bool)
         if allowed.shape != shape:
             raise UsageError(f"action_mask must return the shape {shape}, not {allowed.shape}.")
@@ -152,15 +167,24 @@ class Agents:
         self._queued += count
         return batch
 
-    # The phases of a tick, which `Academy` calls in this order.
 
-    def _clear(self) -> None:
+class TickedAgents(Agents):
+    """`Agents` with the phases of a tick, which the `Academy` calls and scenes do not."""
+
+    def clear(self) -> None:
         """Drop everything unsent, for a reset of the scene."""
         self._rewards[:] = self._group_rewards[:] = self._requested[:] = 0
         self._end_reported[:] = True
-        self._endings, self._queued, self._deciding = [], 0, self._rows[:0]
+        self._endings = []
+        self._queued = 0
+        self._deciding = self._rows[:0]
 
-    def _ask(self, tick: int) -> bool:
+    def begin_all(self) -> None:
+        """Begin an episode for every agent that is enabled, after a reset of the scene."""
+        if len(self._in_play):
+            self._begin(self._in_play.copy())
+
+    def ask(self, tick: int) -> bool:
         """Queue the decisions that are due, and tell whether anything is queued."""
         self.steps += 1
         due = self._period is not None and tick % self._period == self._phase
@@ -173,20 +197,22 @@ class Agents:
             self._decisions = self._record(rows, self._scene.action_mask(self, rows), False)
         return self._queued > 0
 
-    def _flush(self) -> Steps:
+    def flush(self) -> Steps:
         """Return the queued records and forget them."""
         endings = AgentBatch.join(self._endings) if self._endings else self._nobody
         steps = Steps(self._decisions, endings)
-        self._decisions, self._endings, self._queued = self._nobody, [], 0
+        self._decisions = self._nobody
+        self._endings = []
+        self._queued = 0
         return steps
 
-    def _store(self, actions: Actions | None) -> None:
+    def store(self, actions: Actions | None) -> None:
         """Keep the answers to the last decisions. None stands for zeros, as in Unity."""
         if len(self._deciding):
             rows = ALL if len(self._deciding) == len(self._rows) else self._deciding
             self._actions.put(rows, self._no_action if actions is None else actions)
 
-    def _act(self) -> None:
+    def act(self) -> None:
         """Apply actions: on every tick with a decision period, otherwise only after a decision."""
         rows = self._in_play if self._period else self._select(self._deciding, enabled=True)
         if len(rows) == len(self._rows):

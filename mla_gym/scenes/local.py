@@ -1,26 +1,34 @@
 """A `Scene` as a `Player` in this process: no socket, and no encoding."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from mla_gym.options import Options
+from mla_gym.options import ParsedOptions
+from mla_gym.player import Player
 from mla_gym.protocol.images import to_unit
 from mla_gym.scenes.academy import Academy
-from mla_gym.session import Player
 from mla_gym.specs import BehaviorSpec
 from mla_gym.steps import Actions, AgentBatch, Array, Steps
 from mla_gym.version import __version__
 
 
+def local_players(factory: Callable[[], Any], options: ParsedOptions) -> Iterator[Player]:
+    """Yield a player for each instance in turn."""
+    while True:
+        yield LocalPlayer(factory, options)
+
+
 class LocalPlayer(Player):
     """Runs the scene that `factory` makes, on the thread that steps."""
 
-    package_version, communication_version = f"mla_gym {__version__}", "in process"
+    package_version = f"mla_gym {__version__}"
+    communication_version = "in process"
 
-    def __init__(self, factory: Callable[[], Any], options: Options) -> None:
-        self._factory, self._num_areas = factory, options.num_areas
-        self._float_images = options.image_dtype == "float32"
+    def __init__(self, factory: Callable[[], Any], options: ParsedOptions) -> None:
+        self._factory = factory
+        self._num_areas = options["num_areas"]
+        self._float_images = options["image_dtype"] == "float32"
 
     def start(self, seed: int) -> None:
         self._academy = Academy(self._factory, seed, self._num_areas)

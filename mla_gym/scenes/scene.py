@@ -2,7 +2,8 @@
 
 import abc
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,11 +12,22 @@ from mla_gym.errors import UsageError
 from mla_gym.options import check_count
 from mla_gym.protocol.builtin_channels import STATS_ID, RawBytesChannel, StatsAggregationMethod
 from mla_gym.protocol.channel import OutgoingMessage, SideChannel
-from mla_gym.scenes.agents import Agents
+from mla_gym.scenes.agents import Agents, TickedAgents
 from mla_gym.scenes.parameters import ParameterReceiver
 from mla_gym.scenes.sensors import Sensor
 from mla_gym.specs import ActionSpec
 from mla_gym.steps import Actions, Array
+
+
+@dataclass
+class SceneParts:
+    """What a scene has registered, and the game's ends of the built-in side channels."""
+
+    agents: dict[str, TickedAgents] = field(default_factory=dict)
+    channels: list[SideChannel] = field(default_factory=list)
+    parameters: ParameterReceiver = field(default_factory=ParameterReceiver)
+    stats: SideChannel = field(default_factory=lambda: RawBytesChannel(STATS_ID))
+    ids: Iterator[int] = field(default_factory=itertools.count)
 
 
 class Scene(abc.ABC):
@@ -36,6 +48,7 @@ class Scene(abc.ABC):
     num_areas = 1
     tick = 0
     render_fps = 10
+    _mla_gym: SceneParts  # all of our own state, under one name that no game will choose
 
     @abc.abstractmethod
     def build(self) -> None:
@@ -91,18 +104,19 @@ class Scene(abc.ABC):
         if decision_period is not None and not 0 <= decision_step < decision_period:
             raise UsageError("decision_step lies from 0 to below decision_period, itself above 0.")
         timing = (decision_period, decision_step, max_step)
-        agents = Agents(self, self._ids, behavior, team, count, sensors, actions, *timing)
-        if self._agents.setdefault(agents.behavior, agents) is not agents:
+        parts = self._mla_gym
+        agents = TickedAgents(self, parts.ids, behavior, team, count, sensors, actions, *timing)
+        if parts.agents.setdefault(agents.behavior, agents) is not agents:
             raise UsageError(f"The scene has {agents.behavior!r} already. Raise `count` instead.")
         return agents
 
     def add_side_channel(self, channel: SideChannel) -> None:
         """Register the game's end of a side channel. Call it in `build`."""
-        self._channels.append(channel)
+        self._mla_gym.channels.append(channel)
 
     def parameter(self, key: str, default: float) -> float:
         """Read an environment parameter. One with a sampler is drawn anew each time."""
-        source = self._parameters.sources.get(key)
+        source = self._mla_gym.parameters.sources.get(key)
         return default if source is None else float(source())
 
     def record_stat(
@@ -116,14 +130,13 @@ class Scene(abc.ABC):
         message.write_string(key)
         message.write_float32(value)
         message.write_int32(aggregation.value)
-        self._stats.queue_message_to_send(message)
+        self._mla_gym.stats.queue_message_to_send(message)
 
-    def _set_up(self, seed: int, num_areas: int | None) -> None:
-        """Do a constructor's work, so that subclasses are free to write their own."""
-        self.rng = np.random.default_rng(seed % 2**32)
-        self.num_areas = num_areas or self.num_areas
-        self._ids = itertools.count()
-        self._agents: dict[str, Agents] = {}
-        self._parameters, self._stats = ParameterReceiver(), RawBytesChannel(STATS_ID)
-        self._channels: list[SideChannel] = []
-        self.build()
+
+def build_scene(scene: Scene, seed: int, num_areas: int | None) -> SceneParts:
+    """Do a constructor's work, so that subclasses are free to write their own, and call `build`."""
+    scene.rng = np.random.default_rng(seed % 2**32)
+    scene.num_areas = num_areas or scene.num_areas
+    scene._mla_gym = SceneParts()
+    scene.build()
+    return scene._mla_gym

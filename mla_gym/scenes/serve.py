@@ -1,5 +1,6 @@
 """A `Scene` as a gRPC player, which any ML-Agents trainer takes for a Unity build."""
 
+import logging
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,8 @@ from mla_gym.protocol import player
 from mla_gym.protocol.trainer import GOODBYE, METHOD_PATH
 from mla_gym.scenes.academy import Academy
 
+logger = logging.getLogger(__name__)
+
 _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 250)]
 
 
@@ -20,7 +23,6 @@ def serve(
     *,
     num_areas: int | None = None,
     wait: float = 60,
-    log: Callable[[str], object] = print,
 ) -> None:
     """Play a scene for the trainer on `port` of this machine, until it says to quit or goes away.
 
@@ -30,7 +32,6 @@ def serve(
         num_areas: Overrides the trainer's value. Trainers send 1 when their user said nothing, so
             a 1 from them leaves the scene's default.
         wait: Seconds to wait for a trainer to listen. Unity would not wait at all.
-        log: Takes a line for each turn of events.
     """
     with grpc.insecure_channel(f"localhost:{port}", _OPTIONS) as channel:
         call: Any = channel.unary_unary(METHOD_PATH)
@@ -43,7 +44,9 @@ def serve(
             ) from None
         if hello is None:
             return
-        log(f"Connected to {hello.package_version!r} on port {port}, with the seed {hello.seed}.")
+        logger.info(
+            "Connected to %r on port %d, with the seed %d.", hello.package_version, port, hello.seed
+        )
         try:
             areas = num_areas or (hello.num_areas if hello.num_areas > 1 else None)
             academy = Academy(factory, hello.seed, areas)
@@ -53,9 +56,9 @@ def serve(
             request = player.READY
             while orders := codec.read(call(request)):
                 request = codec.write(*academy.advance(*orders, math.inf))
-            log("The trainer said to quit.")
+            logger.info("The trainer said to quit.")
         except grpc.RpcError as error:
-            log(f"The trainer went away ({error.code().name}).")
+            logger.info("The trainer went away (%s).", error.code().name)
         except KeyboardInterrupt:
             call.future(GOODBYE, timeout=1).exception()
             raise

@@ -76,7 +76,7 @@ def _explain_absence(path: Path, system: str) -> str:
     if (path / "ProjectSettings").is_dir():
         return (
             f"'{path}' is a Unity project, not a build. Build it first, "
-            "or pass scene=None and press Play in the Editor."
+            "or use the Editor: scene=None in Python, or 'editor' on the command line."
         )
     kinds = " or ".join(_SUFFIXES[system])
     where = "The folder holds no" if path.is_dir() else "There is no such file or folder, nor a"

@@ -7,10 +7,17 @@ import tempfile
 from pathlib import Path
 from typing import IO
 
-from mla_gym.errors import LaunchError
+from mla_gym.errors import LaunchError, Mention
 from mla_gym.files import claim, user_path
 
-_TAIL_BYTES, _TAIL_LINES = 4096, 15
+_TAIL_BYTES = 4096
+_TAIL_LINES = 15
+
+
+def log_file_argument(arguments: list[str]) -> str | None:
+    """Return what follows `-logFile`, which Unity takes in any letter case, or None."""
+    flags = [argument.lower() for argument in arguments[:-1]]
+    return arguments[flags.index("-logfile") + 1] if "-logfile" in flags else None
 
 
 class PlayerLog:
@@ -26,9 +33,8 @@ class PlayerLog:
         self, folder: str | os.PathLike[str] | None, number: int, user_arguments: list[str]
     ) -> None:
         self._temporary: Path | None = None
-        flags = [argument.lower() for argument in user_arguments]
-        if "-logfile" in flags[:-1]:
-            self._path = Path(user_arguments[flags.index("-logfile") + 1]).absolute()
+        if (given := log_file_argument(user_arguments)) is not None:
+            self._path = Path(given).absolute()
             self.arguments: list[str] = []
             return
         if folder is None:
@@ -36,19 +42,22 @@ class PlayerLog:
         try:
             self._path = _claim(user_path(folder), f"Player-{number}")
         except OSError as error:
-            raise LaunchError(f"Cannot write logs ({error}). Give another log_folder=.") from None
+            raise LaunchError(
+                f"Cannot write logs ({error}). Give another ", Mention.of("log_folder"), "."
+            ) from None
         self.arguments = ["-logFile", str(self._path)]
 
-    def ending(self, console: IO[bytes]) -> str:
-        """Return the last lines of the log and of the console output, ready to end a message."""
+    def ending(self, console: IO[bytes]) -> tuple[str, ...]:
+        """Return the last lines of the log and of the console output, as a message's last parts."""
         lines = []
         with contextlib.suppress(OSError), self._path.open("rb") as file:
             lines += _tail(file)
         lines += _tail(console)
-        where = "pass log_folder= to keep all of it" if self._temporary else f"'{self._path}'"
         if not lines:
-            return "\nThe player's log is empty."
-        return f"\nThe player's log ends ({where}):\n" + "\n".join(f"  {line}" for line in lines)
+            return ("\nThe player's log is empty.",)
+        keep = ("pass ", Mention.of("log_folder"), " to keep all of it")
+        where = keep if self._temporary else (f"'{self._path}'",)
+        return ("\nThe player's log ends (", *where, "):", *(f"\n  {line}" for line in lines))
 
     def keep_copy(self) -> None:
         """Save the log of a failed run, which a relaunch is about to overwrite."""

@@ -1,12 +1,13 @@
 """A Unity build or the Editor as a `Player`."""
 
 import contextlib
+import itertools
 import logging
 import os
 import threading
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import numpy as np
 from mla_gym.errors import (
     ConnectTimeoutError,
     GameQuitError,
+    Mention,
     NoAgentsError,
     PlayerError,
     PlayerExitedError,
@@ -22,10 +24,10 @@ from mla_gym.errors import (
     StateError,
     StepTimeoutError,
 )
-from mla_gym.options import Options
+from mla_gym.options import ParsedOptions
+from mla_gym.player import Player
 from mla_gym.protocol import png
 from mla_gym.protocol.trainer import TrainerCodec
-from mla_gym.session import Player
 from mla_gym.steps import Actions, Steps
 from mla_gym.unity import ports
 from mla_gym.unity.listener import Listener, SharedSelector
@@ -39,6 +41,23 @@ _POLL_SECONDS = 0.05  # how soon a `close` from another thread, or Ctrl-C on Win
 _EXIT_SECONDS = 0.5  # how long a player that has hung up may take to exit
 _WORKING_BYTES = 8 * 2**20
 _BEHAVIOR_TYPE = "Behavior Parameters with Behavior Type set to Default"
+_ADVICE_FOR_A_BUILD = (
+    f"Check that the build's first scene has an agent, and {_BEHAVIOR_TYPE}. On a machine without "
+    "a display, pass ",
+    Mention.of("no_graphics", True),
+    "; for a slow start, allow more time.",
+)
+_ADVICE_FOR_THE_EDITOR = (
+    "Press Play after Python starts to listen, and check the port under Project Settings > "
+    f"ML-Agents. The scene needs an agent, and {_BEHAVIOR_TYPE}.",
+)
+
+
+def unity_players(executable: Path | None, options: ParsedOptions) -> Iterator[Player]:
+    """Yield a player for each instance in turn. They share a selector, to be stepped together."""
+    selector = SharedSelector()
+    for index in itertools.count():
+        yield UnityPlayer(executable, options, index, selector)
 
 
 class UnityPlayer(Player):
@@ -52,9 +71,10 @@ class UnityPlayer(Player):
     """
 
     def __init__(
-        self, executable: Path | None, options: Options, index: int, selector: SharedSelector
+        self, executable: Path | None, options: ParsedOptions, index: int, selector: SharedSelector
     ) -> None:
-        self.reseedable = executable is not None
+        self.is_build = executable is not None
+        self.reseedable = self.is_build
         self._executable = executable
         self._options = options
         self._port = ports.choose_port(options, index)
@@ -68,10 +88,11 @@ class UnityPlayer(Player):
         self._refusal: str | None = None  # why it cannot be used any more
         self._lock = threading.RLock()  # keeps a `close` from overtaking a `start`
         if executable is not None:
-            self.default_time_scale = 20.0
-            arguments = [os.fspath(argument) for argument in options.additional_args]
-            self._log = PlayerLog(options.log_folder, (options.worker_id or 0) + index, arguments)
-            headless = ["-nographics", "-batchmode"] if options.no_graphics else []
+            arguments = [os.fspath(argument) for argument in options["additional_args"]]
+            self._log = PlayerLog(
+                options["log_folder"], (options["worker_id"] or 0) + index, arguments
+            )
+            headless = ["-nographics", "-batchmode"] if options["no_graphics"] else []
             self._arguments = [*headless, *self._log.arguments, *arguments]
         _players.add(self)
         # Once glibc has freed a block this large it keeps such memory, where it would otherwise
@@ -85,11 +106,11 @@ class UnityPlayer(Player):
             self._seed = seed
             self._pool = ThreadPoolExecutor(max(1, png.THREADS - 1))  # threads start on first use
             options = self._options
-            self._codec = TrainerCodec(options.image_dtype, options.image_order, self._pool)
+            self._codec = TrainerCodec(options["image_dtype"], options["image_order"], self._pool)
             self.specs = self._codec.specs
             self._listener = Listener(self._selector)
             self._transport: Transport = self._listener
-            self._listener.listen(options.host, self._port)
+            self._listener.listen(options["host"], self._port)
             port = self._transport.port
             if self._log is None:
                 logger.warning("Listening on port %d. Press Play in the Unity Editor.", port)
@@ -103,11 +124,11 @@ class UnityPlayer(Player):
 
     def connect(self, deadline: float) -> None:
         hello = self._next_request(deadline)
-        self._transport.reply(self._codec.greet(hello, self._seed, self._options.num_areas or 1))
+        self._transport.reply(self._codec.greet(hello, self._seed, self._options["num_areas"] or 1))
         self.package_version = self._codec.package_version
         self.communication_version = self._codec.communication_version
         # The second call is empty. It stays open, and the first reset is its answer.
-        self._codec.open(self._next_request(time.monotonic() + self._options.timeout_wait))
+        self._codec.open(self._next_request(time.monotonic() + self._options["timeout_wait"]))
 
     def send(self, actions: Mapping[str, Actions] | None, side_channel: bytes) -> None:
         if self._refusal:
@@ -121,7 +142,7 @@ class UnityPlayer(Player):
         except GameQuitError as error:
             if self._process:
                 self._wait_for_exit(time.monotonic() + _EXIT_SECONDS)  # its log is whole then
-            raise GameQuitError(f"{error} reset() starts it again.{self._log_ending()}") from None
+            raise GameQuitError(f"{error} reset() starts it again.", *self._log_ending()) from None
 
     def ask_to_quit(self) -> None:
         if self._refusal is not _INHERITED:
@@ -189,37 +210,39 @@ class UnityPlayer(Player):
         self._wait_for_exit(time.monotonic() + _EXIT_SECONDS)
         what = self._outcome() or "dropped its connection"
         when = "" if self._codec.communication_version else " before it connected"
-        return PlayerExitedError(f"The player {what}{when}.{self._log_ending()}")
+        return PlayerExitedError(f"The player {what}{when}.", *self._log_ending())
 
     def _timeout_error(self) -> PlayerError:
-        limit = f"timeout_wait={self._options.timeout_wait:g} s"
+        limit = Mention.of("timeout_wait", self._options["timeout_wait"])
         log = self._log_ending()
         if self.specs:
             return StepTimeoutError(
-                f"The player stopped answering for {limit}. The game may be frozen or paused "
-                f"(turn on Run In Background), or all its agents may be disabled.{log}"
+                "The player stopped answering for ",
+                limit,
+                " s. The game may be frozen or paused (turn on Run In Background), or all its "
+                "agents may be disabled.",
+                *log,
             )
         if self._codec.communication_version:
             return NoAgentsError(
-                f"The player connected, but no agent asked for a decision within {limit}. Each "
-                f"needs a Decision Requester, or calls to RequestDecision, and {_BEHAVIOR_TYPE}."
-                + log
+                "The player connected, but no agent asked for a decision within ",
+                limit,
+                " s. Each needs a Decision Requester, or calls to RequestDecision, and "
+                f"{_BEHAVIOR_TYPE}.",
+                *log,
             )
-        cause = (
-            f"Check that the build's first scene has an agent, and {_BEHAVIOR_TYPE}. On a machine "
-            "without a display, pass no_graphics=True; for a slow start, raise timeout_wait."
-            if self._process
-            else "Press Play after Python starts to listen, and check the port under Project "
-            f"Settings > ML-Agents. The scene needs an agent, and {_BEHAVIOR_TYPE}."
-        )
         return ConnectTimeoutError(
-            f"No player connected to port {self._transport.port} within {limit}. {cause}{log}"
+            f"No player connected to port {self._transport.port} within ",
+            limit,
+            " s. ",
+            *(_ADVICE_FOR_A_BUILD if self.is_build else _ADVICE_FOR_THE_EDITOR),
+            *log,
         )
 
-    def _log_ending(self) -> str:
+    def _log_ending(self) -> tuple[str, ...]:
         with self._lock:
             self._check_open()
-            return self._log.ending(self._process.console) if self._log and self._process else ""
+            return self._log.ending(self._process.console) if self._log and self._process else ()
 
 
 _INHERITED = (

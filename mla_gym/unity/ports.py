@@ -3,27 +3,27 @@
 import contextlib
 import socket
 
-from mla_gym.errors import LaunchError, OptionError
-from mla_gym.options import Options
+from mla_gym.errors import LaunchError, Mention, OptionError
+from mla_gym.options import ParsedOptions
 
 EDITOR_PORT = 5004
 BUILD_BASE_PORT = 5005
 _ATTEMPTS = 20
 
 
-def choose_port(options: Options, index: int) -> int:
+def choose_port(options: ParsedOptions, index: int) -> int:
     """Return the port of instance `index`, or 0 for any free one."""
-    if options.scene is None:
+    if options["scene"] is None:
         if index:
             raise OptionError(
                 "The Editor is a single instance, and this needs several. Ask for no more envs "
                 "than the scene has agents, or use a build."
             )
-        port = (options.base_port or EDITOR_PORT) + (options.worker_id or 0)
-    elif options.base_port is None and options.worker_id is None:
+        port = (options["base_port"] or EDITOR_PORT) + (options["worker_id"] or 0)
+    elif options["base_port"] is None and options["worker_id"] is None:
         return 0
     else:
-        port = (options.base_port or BUILD_BASE_PORT) + (options.worker_id or 0) + index
+        port = (options["base_port"] or BUILD_BASE_PORT) + (options["worker_id"] or 0) + index
     if port > 65535:
         raise OptionError(f"base_port and worker_id give the port {port}; the highest is 65535.")
     return port
@@ -46,8 +46,9 @@ def listen(host: str | None, port: int) -> list[socket.socket]:
         f"Cannot listen on {f'port {port}' if port else 'any port'} of {host or 'loopback'} "
         f"({cause}). "
         + ("Check that host= is an address of this machine. " if host else "")
-        + "The port may be in use by another env or trainer: close that one, or change base_port "
-        "or worker_id. Without either, a build gets a free port."
+        + "The port may be in use by another env or trainer: close that one, or change ",
+        Mention.of("base_port"),
+        ". A build that is given no port and no worker id gets a free port.",
     )
 
 

@@ -43,10 +43,9 @@ def of_spec(spec: BehaviorSpec) -> dict[str, Any]:
 
 def of_model(path: Path, specs: Mapping[str, BehaviorSpec] | None) -> dict[str, Any]:
     """Describe a model, and how it fits each of `specs`."""
-    from mla_gym.policies.runner import runner_for
+    from mla_gym.policies.onnx.runner import load_model
 
-    runner = runner_for(path, InferenceDevice.CPU)
-    contract = runner.contract
+    runner, contract = load_model(path, InferenceDevice.CPU)
     branches = contract.branches
     report: dict[str, Any] = {
         "producer": runner.producer,

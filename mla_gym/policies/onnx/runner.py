@@ -1,5 +1,6 @@
 """One onnxruntime session for each model and device, shared by every policy that uses it."""
 
+import dataclasses
 import hashlib
 import json
 import math
@@ -13,8 +14,9 @@ import onnx
 import onnxruntime
 
 from mla_gym.errors import DeviceError, MLAGymError, ModelError
-from mla_gym.policies import graph
-from mla_gym.policies.contract import (
+from mla_gym.policies.devices import CPU_PROVIDER, InferenceDevice
+from mla_gym.policies.onnx import graph
+from mla_gym.policies.onnx.contract import (
     OTHER_INPUTS,
     SENSOR_INPUT,
     STACKS_KEY,
@@ -23,8 +25,7 @@ from mla_gym.policies.contract import (
     Outputs,
     settle_branches,
 )
-from mla_gym.policies.devices import CPU_PROVIDER, InferenceDevice
-from mla_gym.policies.model_file import parse_model, read_model_bytes
+from mla_gym.policies.onnx.model_file import parse_model, read_model_bytes
 from mla_gym.steps import Array
 
 _SMALL_MODEL_BYTES = 16 * 2**20
@@ -34,10 +35,14 @@ _runners: "weakref.WeakValueDictionary[tuple[str, str], Runner]" = weakref.WeakV
 _lock = threading.Lock()
 
 
-def runner_for(path: str | os.PathLike[str], device: InferenceDevice) -> "Runner":
-    """Return the runner of a file's content, which lives as long as some policy uses it."""
+def load_model(path: str | os.PathLike[str], device: InferenceDevice) -> tuple["Runner", Contract]:
+    """Return the runner of a file's content, and its contract under the name of this file.
+
+    Files with the same bytes share a runner, which lives as long as some policy uses it.
+    """
     provider = device.provider(onnxruntime.get_available_providers())
-    data, name = read_model_bytes(path), os.fspath(path)
+    data = read_model_bytes(path)
+    name = os.fspath(path)
     key = hashlib.sha256(data).hexdigest(), provider
     with _lock:
         if (runner := _runners.get(key)) is None:
@@ -47,7 +52,7 @@ def runner_for(path: str | os.PathLike[str], device: InferenceDevice) -> "Runner
                 raise
             except Exception as error:  # onnxruntime's errors share no narrower base
                 raise ModelError(f"The model '{name}' is damaged and cannot run: {error}") from None
-    return runner
+    return runner, dataclasses.replace(runner.contract, name=name)
 
 
 class Runner:
@@ -63,11 +68,13 @@ class Runner:
     """
 
     def __init__(self, model: onnx.ModelProto, name: str, sha256: str, provider: str) -> None:
-        self.sha256, self.ir_version = sha256, model.ir_version
+        self.sha256 = sha256
+        self.ir_version = model.ir_version
         self.producer = f"{model.producer_name} {model.producer_version}".strip()
         weights = model.graph.initializer
         self.weight_bytes = sum(onnx.numpy_helper.to_array(tensor).nbytes for tensor in weights)
-        self._inputs, outputs = _read_inputs(model.graph, name), graph.outputs_of(model.graph)
+        self._inputs = _read_inputs(model.graph, name)
+        outputs = graph.outputs_of(model.graph)
         candidates = {k: v for k, v in outputs.items() if k in _ACTION_OUTPUTS}
         if not candidates.keys() - {"recurrent_out"}:
             raise _foreign(name, f"its outputs are {list(outputs)}, and none holds actions")
@@ -90,10 +97,7 @@ class Runner:
 
     def run(self, feeds: dict[str, Array], count: int) -> dict[str, Array]:
         """Run `count` agents as one batch, and return each output with one flat row an agent."""
-        try:
-            return (self._run_each if self._one_at_a_time else self._run_all)(feeds, count)
-        except Exception as error:
-            raise ModelError(f"The model '{self.contract.name}' failed to run: {error}") from error
+        return (self._run_each if self._one_at_a_time else self._run_all)(feeds, count)
 
     def _run_all(self, feeds: dict[str, Array], count: int) -> dict[str, Array]:
         if self._counts:
@@ -120,7 +124,8 @@ class Runner:
         )
 
     def _sample_feeds(self, count: int) -> dict[str, Array]:
-        rng, feeds = np.random.default_rng(0), {}
+        rng = np.random.default_rng(0)
+        feeds = {}
         for key, (name, shape, dtype) in self._inputs.items():
             if key not in _COUNT_INPUTS:
                 values = rng.random((count, *shape)) + (key == "action_masks")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from mla_gym.policies import graph
+from mla_gym.policies.onnx import graph
 from mla_gym.specs import ActionSpec, BehaviorSpec
 
 OPSET = 9

@@ -1,11 +1,14 @@
 """One run of `mla-gym train`, from launching the scene to the exported model."""
 
 import contextlib
+import logging
 import math
 import platform
 import shutil
 import statistics
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,35 +23,64 @@ try:
     from stable_baselines3.common.utils import LinearSchedule
     from stable_baselines3.common.vec_env import VecNormalize
 
-    from mla_gym.cli import learner, plots
+    from mla_gym.training import learner, plots
 except ImportError as error:
     raise MissingExtraError.of("sb3", error) from error
 
 from mla_gym import analytics, sb3
-from mla_gym.cli import arguments, output
-from mla_gym.cli.run_folder import RunFolder, Settings
-from mla_gym.envs.casting import covers
 from mla_gym.envs.single import UnityEnv
 from mla_gym.errors import ExportError, UsageError, warn
+from mla_gym.evaluation.scores import ScoreKeeper, Scores
 from mla_gym.files import claim, replacing, safe_name
+from mla_gym.references import load_policy, scene_from
 from mla_gym.sb3.pipeline import Pipeline
-from mla_gym.specs import bare_name
+from mla_gym.specs import bare_name, unmatched_keys
+from mla_gym.training.run_folder import RunFolder, Settings
 from mla_gym.version import __version__
+
+logger = logging.getLogger(__name__)
 
 _MOST_EVAL_STEPS = 10_000
 _ENDLESS = 2**40
 
 
+Progress = Callable[[int, int | None, float | None], object]
+"""Takes the steps done, the steps to reach if the run is not timed, and the recent mean return."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a finished run leaves.
+
+    Attributes:
+        model: The file for Unity, or None if the policy could not be exported.
+        scores: The episodes played at the end, without exploration.
+        elo: The last rating, in self-play.
+    """
+
+    model: Path | None
+    scores: Scores
+    elo: float | None
+
+
 class Training:
-    """A run in `folder`, which it continues, or else in a new folder at `out`."""
+    """A run in `folder`, which it continues, or else in a new folder at `out`.
+
+    Attributes:
+        was_cut_short: Whether an error or an interrupt ended the learning, after a checkpoint.
+        minutes_left: What then remained of a timed run.
+    """
 
     def __init__(self, settings: Settings, folder: RunFolder | None, out: Path | None) -> None:
-        self._settings, self._checkpoint = settings, folder and folder.latest_checkpoint()
-        self._scene = arguments.scene_from(settings.scene)
+        self.was_cut_short = False
+        self.minutes_left: float | None = None
+        self._settings = settings
+        self._checkpoint = folder and folder.latest_checkpoint()
+        self._scene = scene_from(settings.scene)
         name = self._scene.__name__ if callable(self._scene) else Path(settings.scene).stem
         self.folder = folder or RunFolder.create(out or Path("runs", safe_name(name)))
 
-    def run(self, steps: int | None, minutes: float | None) -> None:
+    def run(self, steps: int | None, minutes: float | None, progress: Progress) -> Outcome:
         """Train up to the settings' steps; or for `minutes`, if that comes first or alone."""
         with contextlib.ExitStack() as stack:
             stack.callback(self._remove_if_unused)
@@ -57,18 +89,9 @@ class Training:
             self._set_up()
             stack.callback(self.model.logger.close)
             target = _ENDLESS if minutes is not None and not steps else self._settings.steps
-            self._learn(target, math.inf if minutes is None else 60 * minutes)
-            exported = self._finish()
-            returns = self._evaluate()
-        if exported:
-            headless = ["--no-graphics"] * bool(self._settings.options.get("no_graphics"))
-            watch = ("run", self._settings.scene, *headless, "--policy", exported)
-            output.say(f"Model for Unity: {exported}\nTo play it: {output.command_line(*watch)}")
-        if returns:
-            mean, spread = statistics.fmean(returns), statistics.pstdev(returns)
-            output.say(
-                f"Mean return: {mean:.2f} ± {spread:.2f} over {len(returns)} episodes", "bold"
-            )
+            self._learn(target, math.inf if minutes is None else 60 * minutes, progress)
+            elo = self._self_play.elo if self._settings.self_play else None
+            return Outcome(model=self._finish(), scores=self._evaluate(), elo=elo)
 
     def save(self) -> None:
         """Write a checkpoint. The model goes last, since its file marks the checkpoint as whole."""
@@ -82,9 +105,11 @@ class Training:
                 shutil.copyfile(source, temporary)
 
     def _make_env(self) -> sb3.UnityVecEnv:
-        settings, seed = self._settings, self._settings.options.get("seed")
-        opponents = {k: arguments.load_policy(v, seed) for k, v in settings.opponents.items()}
-        options = {
+        settings = self._settings
+        seed = settings.options.get("seed")
+        opponents = {k: load_policy(v, seed) for k, v in settings.opponents.items()}
+        options: dict[str, Any] = {
+            "unaligned": settings.unaligned,
             "policies": opponents,
             "log_folder": self.folder.path / "logs",
             **settings.options,
@@ -97,14 +122,11 @@ class Training:
             num_instances=settings.instances,
             stack=settings.stack,
             behavior=settings.behavior,
-            unaligned=settings.unaligned,
             **options,
         )
         try:
             unity = env.unity
-            if unknown := [
-                k for k in opponents if not any(covers(k, b) for b in unity.behavior_specs)
-            ]:
+            if unknown := unmatched_keys(opponents, unity.behavior_specs):
                 raise UsageError(
                     f"--opponent names {unknown}; there are {list(unity.behavior_specs)}."
                 )
@@ -114,7 +136,8 @@ class Training:
             raise
 
     def _set_up(self) -> None:
-        settings, env = self._settings, self._env
+        settings = self._settings
+        env = self._env
         if self._checkpoint:
             model, statistics = self._checkpoint
             try:
@@ -136,13 +159,13 @@ class Training:
         if not learner.uses_cnn(env) and any(
             len(s.shape) == 3 for s in env.behavior_spec.observation_specs
         ):
-            output.note("Images are flattened: the CNN needs them all as PNG, 36 x 36 or larger.")
-        output.note(
+            logger.info("Images are flattened: the CNN needs them all as PNG, 36 x 36 or larger.")
+        logger.info(
             f"Training {' and '.join(env.unity.behaviors)} with {type(self.model).__name__} "
             f"({type(self.model.policy).__name__}) on {env.num_envs} agents, in {self.folder.path}"
         )
 
-    def _learn(self, target: int, seconds: float) -> None:
+    def _learn(self, target: int, seconds: float, progress: Progress) -> None:
         remaining = target - self.model.num_timesteps
         if remaining <= 0:
             raise UsageError(
@@ -158,21 +181,20 @@ class Training:
         self.folder.write_settings(self._settings)
         callbacks: list[BaseCallback] = [sb3.GameStatsCallback()]
         self._self_play = sb3.SelfPlayCallback(self.folder.path / "snapshots")
-        callbacks += [self._self_play] * self._settings.self_play
-        with output.progress_bar() as bar:
-            watcher = _Watcher(self, self._settings, bar, target, seconds)
-            try:
-                self.model.learn(remaining, [*callbacks, watcher], reset_num_timesteps=False)
-                self.model.logger.dump(self.model.num_timesteps)
-            except BaseException:
-                if self.model.num_timesteps:
-                    self.save()
-                    left = ["--minutes", f"{watcher.minutes_left():.3g}"] * (target == _ENDLESS)
-                    resume = output.command_line("train", "--resume", self.folder.path, *left)
-                    output.note(f"Saved a checkpoint. To continue: {resume}")
-                raise
-            finally:
-                watcher.flush()
+        if self._settings.self_play:
+            callbacks.append(self._self_play)
+        watcher = _Watcher(self, self._settings, progress, target, seconds)
+        try:
+            self.model.learn(remaining, [*callbacks, watcher], reset_num_timesteps=False)
+            self.model.logger.dump(self.model.num_timesteps)
+        except BaseException:
+            if self.model.num_timesteps:
+                self.save()
+                self.was_cut_short = True
+                self.minutes_left = watcher.minutes_left() if target == _ENDLESS else None
+            raise
+        finally:
+            watcher.flush()
         self.save()
 
     def _finish(self) -> Path | None:
@@ -180,31 +202,33 @@ class Training:
         plots.plot(path / "learning_curve.png", self.folder.read_episodes(), name, "return", True)
         if self._settings.self_play:
             plots.plot(path / "elo.png", self._self_play.history, name, "Elo rating", False)
-            output.say(f"Elo rating: {self._self_play.elo:.0f}")
         try:
             return sb3.export_onnx(self.model, path / f"{safe_name(name)}.onnx")
         except ExportError as error:
             warn(f"The checkpoint is saved, but there is no model for Unity. {error}")
             return None
 
-    def _evaluate(self) -> list[float]:
-        """Play without exploring. Each agent gives its share, not to favour short episodes."""
-        env, wanted = self._normalized, self._settings.eval_episodes
+    def _evaluate(self) -> Scores:
+        """Play without exploring, on the env of the training, so that the Editor can stay on."""
+        env = self._normalized
         env.training = False
-        owed, returns = (wanted + np.arange(env.num_envs)) // env.num_envs, list[float]()
+        keeper = ScoreKeeper(self._settings.eval_episodes)
         observations: Any = env.reset()
+        infos = self._env.reset_infos
+        dones = np.zeros(env.num_envs, bool)
+        rewards = np.zeros(env.num_envs)
         for _ in range(_MOST_EVAL_STEPS):
-            if not owed.any():
-                return returns
+            keeper.add(rewards, dones, np.array([info["active"] for info in infos]))
+            if keeper.is_complete:
+                return keeper.scores
             masked = self._settings.algorithm == "maskable-ppo"
             masks = {"action_masks": self._env.action_masks()} if masked else {}
             actions, _ = self.model.predict(observations, deterministic=True, **masks)
             observations, _, dones, infos = env.step(actions)
-            for row in np.flatnonzero(dones & (owed > 0)):
-                owed[row] -= 1
-                returns.append(infos[row]["episode"]["r"])
-        warn(f"Only {len(returns)} of {wanted} episodes ended in {_MOST_EVAL_STEPS} steps of play.")
-        return returns
+            rewards = env.get_original_reward()
+        count = f"{len(keeper.scores.returns)} of {self._settings.eval_episodes}"
+        warn(f"Only {count} episodes ended in {_MOST_EVAL_STEPS} steps of play.")
+        return keeper.scores
 
     def _report_start(self) -> None:
         settings = self._settings
@@ -239,20 +263,26 @@ class Training:
 
 
 class _Watcher(BaseCallback):
-    """Keeps the progress bar, the episode table and the checkpoints, and ends training in time."""
+    """Reports progress, keeps the episode table and the checkpoints, and ends training in time."""
 
     def __init__(
-        self, training: Training, settings: Settings, bar: Any, target: int, seconds: float
+        self,
+        training: Training,
+        settings: Settings,
+        progress: Progress,
+        target: int,
+        seconds: float,
     ) -> None:
         super().__init__()
-        self._training, self._settings, self._bar = training, settings, bar
-        self._task = bar.add_task(
-            "Training", total=None if target == _ENDLESS else target, detail=""
-        )
+        self._training = training
+        self._settings = settings
+        self._progress = progress
+        self._target = None if target == _ENDLESS else target
         self._stop_at = time.monotonic() + seconds
         self._next_checkpoint = training.model.num_timesteps + settings.checkpoint_every
         self._episodes: list[tuple[int, float, int]] = []
-        self._next_flush, self._watches_masks = 0.0, settings.algorithm in ("ppo", "dqn")
+        self._next_flush = 0.0
+        self._watches_masks = settings.algorithm in ("ppo", "dqn")
 
     def minutes_left(self) -> float:
         """Return what remains of the time allowed."""
@@ -264,8 +294,9 @@ class _Watcher(BaseCallback):
             self._training.folder.add_episodes(self._episodes)
             self._episodes.clear()
         recent = [episode["r"] for episode in self._training.model.ep_info_buffer or ()][-24:]
-        detail = f"steps, mean return {statistics.fmean(recent):.2f}" if recent else "steps"
-        self._bar.update(self._task, completed=self.num_timesteps, detail=detail)
+        self._progress(
+            self.num_timesteps, self._target, statistics.fmean(recent) if recent else None
+        )
 
     def _on_step(self) -> bool:
         for row in np.flatnonzero(self.locals["dones"]):

@@ -40,9 +40,8 @@ class Settings:
         differing = [
             name for name in _FIXED if changes.get(name, getattr(self, name)) != getattr(self, name)
         ]
-        differing += ["algorithm"] * (
-            changes.pop("algorithm", family) not in (family, self.algorithm)
-        )
+        if changes.pop("algorithm", family) not in (family, self.algorithm):
+            differing.append("algorithm")
         if differing:
             raise UsageError(f"A resumed run keeps its {' and '.join(differing)}. Start a new run.")
         parameters = self.options.get("parameters", {}) | options.get("parameters", {})

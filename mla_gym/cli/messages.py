@@ -1,0 +1,59 @@
+"""The library's errors, warnings and log on the command line, with flags in place of options."""
+
+import contextlib
+import logging
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from mla_gym.cli.output import note
+from mla_gym.errors import Mention, Message
+from mla_gym.options import FLAGS
+
+# Arguments that are flags of some commands only.
+_OWN_FLAGS = {
+    "train": {
+        "behavior": "--behavior",
+        "max_restarts": "--max-restarts",
+        "num_instances": "--instances",
+        "policies": "--opponent",
+        "unaligned": "--unaligned",
+    },
+    "run": {"max_steps": "--max-steps", "policies": "--policy", "video": "--video"},
+}
+
+
+def in_flags(message: object, command: str | None = None) -> str:
+    """Return a message's text, in which each option that it names is a flag of the command."""
+    flags = {name: flag.name for name, flag in FLAGS.items()} | _OWN_FLAGS.get(command or "", {})
+
+    def text_of(part: object) -> str:
+        if not (isinstance(part, Mention) and part.option in flags):
+            return str(part)
+        has_value = part.value is not None and part.value is not True
+        return f"{flags[part.option]} {part.value}" if has_value else flags[part.option]
+
+    return "".join(map(text_of, message.parts)) if isinstance(message, Message) else str(message)
+
+
+class _NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
+@contextlib.contextmanager
+def printing_remarks(command: str | None) -> Iterator[None]:
+    """Print warnings and the library's log on stderr, one plain line each."""
+
+    def show_warning(message: Any, *_: Any, **__: Any) -> None:
+        note(f"Warning: {in_flags(message, command)}", "yellow")
+
+    logger = logging.getLogger("mla_gym")
+    with warnings.catch_warnings(), contextlib.ExitStack() as stack:
+        warnings.showwarning = show_warning
+        handler = _NoteHandler()
+        stack.callback(logger.removeHandler, handler)
+        stack.callback(logger.setLevel, logger.level)
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
+        yield

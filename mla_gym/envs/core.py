@@ -1,0 +1,370 @@
+"""The centre of every env: actions by behavior go in, and transitions by behavior come out."""
+
+import contextlib
+import enum
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mla_gym.envs.counting import launch_instances, warn_of_surplus
+from mla_gym.envs.instance import Instance
+from mla_gym.envs.questions import ask_policies, by_behavior
+from mla_gym.envs.selection import Selection, is_wanted
+from mla_gym.envs.slots import SlotTable
+from mla_gym.envs.transitions import Transitions
+from mla_gym.errors import (
+    ActionError,
+    Mention,
+    OptionError,
+    PlayerError,
+    ResetNeededError,
+    StateError,
+    StepTimeoutError,
+    warn,
+)
+from mla_gym.options import ParsedOptions, check_option
+from mla_gym.policies.assignments import Assignments
+from mla_gym.policy import PolicyLike
+from mla_gym.protocol.builtin_channels import Stats
+from mla_gym.session import Session, close_all, distrust
+from mla_gym.specs import BehaviorSpec, in_order
+from mla_gym.steps import Actions, Array
+
+logger = logging.getLogger(__name__)
+
+_EXCHANGES_FOR_A_SUCCESSOR = 500
+_SECONDS_FOR_A_SUCCESSOR = 2.0
+
+
+class _State(enum.Enum):
+    """The last three are set before the work begins, so an interrupt leaves them standing."""
+
+    NEW = enum.auto()  # made, and not reset yet
+    READY = enum.auto()  # waits for the learner
+    FAILED = enum.auto()  # a step or reset raised; the next reset resets the scenes
+    DECIDING = enum.auto()  # in a step that has sent nothing yet, and so may be tried again
+    STEPPING = enum.auto()  # in a step that has sent something
+    RESETTING = enum.auto()
+
+
+_UNFINISHED = (_State.DECIDING, _State.STEPPING, _State.RESETTING)
+
+
+class EnvCore:
+    """Steps the instances of an env together, until the learner is due in each.
+
+    Behaviors keep their own timing: `Transitions.active` tells which agents ask. A behavior's rows
+    are the shown slots of its tables, instance after instance.
+
+    Args:
+        options: The user's options.
+        selection: How the env looks at the scene.
+
+    Attributes:
+        instances: The running scenes.
+        assignments: The policies that answer where the learner does not.
+        max_restarts: How many times in a row an instance that fails is started again.
+        restarts: How many times that has happened in all.
+    """
+
+    def __init__(self, options: ParsedOptions, selection: Selection) -> None:
+        self.options = options
+        self.instances: list[Instance] = []
+        self.assignments = Assignments(options["policies"], options["fallback"], options["seed"])
+        self.max_restarts = options["max_restarts"]
+        self.restarts = 0
+        self._selection = selection
+        self._sessions: list[Session] = []
+        self._state = _State.NEW
+        self._closed = False  # no state, since another thread may set it at any moment
+        self._failure = ""
+        self._successors_come = True
+        self._watches_surplus = selection.fixed and selection.autoreset
+        try:
+            self.instances = launch_instances(options, selection, self._sessions)
+            self.assignments.bind(self.specs)
+            if not selection.with_played:
+                self.assignments.warn_of_unmatched_keys(self.specs)
+            self._warn_of_surplus()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def tables(self) -> list[SlotTable]:
+        """The tables with shown slots, instance after instance."""
+        return [table for instance in self.instances for table in instance.shown]
+
+    @property
+    def specs(self) -> dict[str, BehaviorSpec]:
+        """Every behavior seen so far, shown or not."""
+        known = {name: t.spec for each in self.instances for name, t in each.tables.items()}
+        return {name: known[name] for name in in_order(known)}
+
+    def reset(
+        self, seed: int | None = None, options: Mapping[str, Any] | None = None
+    ) -> dict[str, Transitions]:
+        """Begin new episodes, and run until the learner is due.
+
+        Args:
+            seed: Seeds the scenes, by relaunching them, and the policies.
+            options: Under "parameters", environment parameters for the new episodes.
+        """
+        parameters = (options or {}).get("parameters")
+        check_option("seed", seed)
+        self._check_open()
+        for instance in self.instances:
+            instance.session.set_parameters(parameters or {})
+        before = self._state
+        self._state = _State.RESETTING
+        if before in _UNFINISHED:  # an interrupt may have struck in the middle of anything
+            for instance in self.instances:
+                distrust(instance.session)
+        try:
+            if seed is not None:
+                self.assignments.seed(seed)
+            if not (before in (_State.NEW, _State.READY) and self._take_up(seed)):
+                self._reset_scenes(seed)
+            transitions = self._collect()
+        except Exception as error:
+            self._fail(error)
+            raise
+        self._state = _State.READY
+        return transitions
+
+    def step(self, actions: Mapping[str, Actions]) -> dict[str, Transitions]:
+        """Act, and run until the learner is due again.
+
+        Args:
+            actions: For each behavior of which an agent is active, checked actions with one row
+                for each row of its last transitions. Rows that are not active are ignored.
+        """
+        self.check_ready()
+        self._state = _State.DECIDING
+        try:
+            self._give(actions)
+            self._run(self.instances, not self._selection.autoreset, self._deadline())
+            transitions = self._collect()
+        except Exception as error:
+            if self._state is _State.DECIDING:
+                self._state = _State.READY
+            else:
+                self._fail(error)
+            raise
+        self._state = _State.READY
+        return transitions
+
+    def check_ready(self) -> None:
+        """Raise `StateError` unless a step is possible."""
+        if self._state is _State.READY and not self._closed:
+            return
+        self._check_open()
+        if self._state is _State.NEW:
+            raise ResetNeededError("Call reset() before step().")
+        cause = (
+            f"failed with {self._failure}" if self._state is _State.FAILED else "did not finish."
+        )
+        raise ResetNeededError(
+            f"The env takes no more steps until reset(), because its last step or reset {cause}"
+        )
+
+    def demand_reset(self, cause: BaseException) -> None:
+        """Refuse steps until a reset, because a view has lost track of the last one."""
+        if self._state is _State.READY:
+            self._fail(cause)
+
+    def consult_policies(self) -> dict[str, Actions]:
+        """Return the actions with which the policies would answer in the learner's place."""
+        self.check_ready()
+        answers = {
+            table: Actions.zeros(table.spec.action_spec, table.shown) for table in self.tables
+        }
+        for table, slots, actions in ask_policies(self.assignments, self.tables, True):
+            answers[table].put(slots, actions)
+        grouped = by_behavior(self.tables).items()
+        return {name: Actions.join([answers[t] for t in tables]) for name, tables in grouped}
+
+    def set_policies(self, policies: Mapping[str, PolicyLike]) -> None:
+        """Replace the policies: all at once, or not at all if one does not fit."""
+        check_option("policies", policies)
+        for table in self.tables:
+            if not is_wanted(table.behavior, None, policies):
+                raise OptionError(
+                    f"This env shows {table.behavior!r}, so that cannot be given a policy now. "
+                    "Pass ",
+                    Mention.of("policies"),
+                    " when you create the env, and replace them later.",
+                )
+        self.assignments.set_policies(policies, self.specs)
+        for instance in self.instances:
+            instance.played = set(policies)
+        self.assignments.warn_of_unmatched_keys(self.specs)
+
+    def set_fallback(self, fallback: PolicyLike | None) -> None:
+        """Replace the fallback, unless the new one does not fit."""
+        check_option("fallback", fallback)
+        self.assignments.set_fallback(fallback, self.specs)
+
+    def take_stats(self) -> Stats:
+        """Return the stats of all instances since the last call."""
+        merged: Stats = {}
+        for instance in self.instances:
+            for key, values in instance.session.take_stats().items():
+                merged.setdefault(key, []).extend(values)
+        return merged
+
+    def render(self, index: int = 0) -> Array:
+        """Return an instance's own picture, or else what a shown agent's first camera sees."""
+        self._check_open()
+        return self.instances[index].render()
+
+    def close(self) -> None:
+        """End all instances. Safe to repeat."""
+        close_all(self._sessions)
+        self._closed = True
+        for session in self._sessions:
+            if session.router.is_held:  # the user's messages went to a game that nobody played
+                session.router.rewind()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise StateError("This env is closed. Create a new one to go on.")
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = f"{type(error).__name__}: {error}"
+        self._state = _State.FAILED
+
+    def _take_up(self, seed: int | None) -> bool:
+        """Go on with the episodes that the scenes begin by themselves. Tell whether they came."""
+        if not all(instance.can_take_up(seed) for instance in self.instances):
+            return False
+        for instance in self.instances:
+            instance.take_up()
+        # A scene that reloads between episodes takes about as long as it took to start.
+        start_up = max(instance.start_up_seconds for instance in self.instances)
+        timeout = self.options["timeout_wait"]
+        patience = min(max(_SECONDS_FOR_A_SUCCESSOR, 3 * start_up), timeout)
+        give_up_at = time.monotonic() + patience
+        # Silence ends in a relaunch, which the Editor must be spared for as long as possible.
+        silence = patience if self.instances[0].can_relaunch else timeout
+        with contextlib.suppress(StepTimeoutError):
+            for _ in range(_EXCHANGES_FOR_A_SUCCESSOR if self._successors_come else 0):
+                pending = _not_due(self.instances, may_finish=False)
+                if not pending or time.monotonic() > give_up_at:
+                    break
+                self._send(pending)
+                self._receive(pending, time.monotonic() + silence, unless=StepTimeoutError)
+        if _not_due(self.instances, may_finish=False):
+            logger.info("An agent did not return by itself, so the whole scene is reset.")
+            self._successors_come = False
+            return False
+        return True
+
+    def _reset_scenes(self, seed: int | None) -> None:
+        for instance in self.instances:
+            instance.prepare_reset(seed)
+            instance.take_up()
+        running = []
+        for instance in self.instances:
+            try:
+                instance.session.send_reset()
+                running.append(instance)
+            except PlayerError as error:
+                self._restart(instance, error)
+        deadline = self._receive(running, self._deadline())
+        self._run(_not_due(self.instances, may_finish=False), False, deadline)
+
+    def _give(self, actions: Mapping[str, Actions]) -> None:
+        next_rows = dict.fromkeys(actions, 0)
+        for instance in self.instances:
+            for table in instance.shown:
+                name = table.behavior
+                if name in actions:
+                    table.give(actions[name], next_rows[name])
+                    next_rows[name] += table.shown
+                elif table.waiting:
+                    raise ActionError(f"Agents of {name!r} wait for actions, and none were given.")
+
+    def _run(self, instances: Sequence[Instance], may_finish: bool, deadline: float) -> None:
+        """Exchange with each instance until the learner is due in it."""
+        while instances:
+            self._send(instances)
+            deadline = self._receive(instances, deadline)
+            instances = _not_due(instances, may_finish)
+            if instances and time.monotonic() > deadline:
+                for instance in instances:
+                    self._restart(instance, instance.overdue_error())
+                instances = _not_due(instances, may_finish)
+                deadline = self._deadline()
+
+    def _send(self, instances: Sequence[Instance]) -> None:
+        unanswered = [t for each in instances for t in each.tables.values() if t.needs_policy]
+        if unanswered:
+            self._warn_of_surplus()
+            for table, slots, actions in ask_policies(self.assignments, unanswered, False):
+                table.answer(slots, actions)
+        for instance in instances:
+            instance.send()
+            if self._state is _State.DECIDING:
+                self._state = _State.STEPPING
+
+    def _receive(
+        self,
+        instances: Sequence[Instance],
+        deadline: float,
+        unless: type[PlayerError] | tuple[()] = (),
+    ) -> float:
+        """Take in a report from each instance, and restart those that fail, `unless` with that.
+
+        Returns:
+            The deadline, which a restart renews.
+        """
+        for instance in instances:
+            try:
+                instance.receive(deadline)
+            except unless:
+                raise
+            except PlayerError as error:
+                self._restart(instance, error)
+                deadline = self._deadline()
+        return deadline
+
+    def _restart(self, instance: Instance, error: PlayerError) -> None:
+        """Truncate a failed instance's episodes and reset it, or raise past `max_restarts`."""
+        if self._state is not _State.RESETTING:
+            for table in instance.shown:
+                table.truncate()
+        while (failures := instance.count_failure()) <= self.max_restarts:
+            self.restarts += 1
+            count = f"{failures} of at most {self.max_restarts} times in a row"
+            warn(f"Relaunching, {count}. ", *error.parts)
+            instance.prepare_reset(None)
+            try:
+                instance.session.send_reset()
+                instance.receive(self._deadline())
+                return
+            except PlayerError as next_error:
+                error = next_error
+        raise error
+
+    def _deadline(self) -> float:
+        return time.monotonic() + self.options["timeout_wait"]
+
+    def _collect(self) -> dict[str, Transitions]:
+        first = self.instances[0]
+        if first is self.instances[-1]:
+            return {table.behavior: table.collect() for table in first.shown}
+        return {
+            name: Transitions.join([table.collect() for table in tables])
+            for name, tables in by_behavior(self.tables).items()
+        }
+
+    def _warn_of_surplus(self) -> None:
+        if self._watches_surplus:
+            self._watches_surplus = False  # first, in case warnings are raised as errors
+            self._watches_surplus = not warn_of_surplus(self.instances)
+
+
+def _not_due(instances: Sequence[Instance], may_finish: bool) -> list[Instance]:
+    return [instance for instance in instances if not instance.is_due(may_finish)]

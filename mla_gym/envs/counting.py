@@ -1,0 +1,185 @@
+"""Launching an env's instances, counting their agents, and dealing those out to the env's rows."""
+
+import collections
+import itertools
+import math
+import time
+
+import numpy as np
+
+from mla_gym import launch, spaces
+from mla_gym.envs.instance import Instance
+from mla_gym.envs.selection import Selection, check_same_spaces, choose_behaviors, deal
+from mla_gym.errors import Mention, NoAgentsError, OptionError, warn
+from mla_gym.options import ParsedOptions
+from mla_gym.session import Session, close_all
+from mla_gym.specs import bare_name, in_order, team_of, unmatched_keys
+
+_MOST_EXCHANGES = 500
+_MOST_SECONDS = 10.0
+
+
+def launch_instances(
+    options: ParsedOptions, selection: Selection, sessions: list[Session]
+) -> list[Instance]:
+    """Return as many instances as `selection` needs, each with its shown slots settled.
+
+    Each session is added to `sessions` as it starts, so that the caller can close it on failure.
+    """
+    players = launch.players_of(options)
+    new_agent_ids = itertools.count()
+    counts: dict[Instance, dict[str, int]] = {}
+    while more := _instances_missing(options, selection, list(counts.values())):
+        _check_channels(options, len(counts) + more)
+        new = []
+        for index in range(len(counts), len(counts) + more):
+            new.append(Instance(next(players), index, options, selection, new_agent_ids))
+            sessions.append(new[-1].session)
+        _play_until_counted(new, options, selection)
+        counts |= {instance: _wanted_agents(instance, options, selection) for instance in new}
+    if selection.fixed:
+        return _deal_rows(counts, selection.rows)
+    for instance, available in counts.items():
+        for name, count in available.items():
+            instance.tables[name].reserve(count)
+        wanted = [name for name in in_order(instance.tables) if instance.wants(name)]
+        instance.show(dict.fromkeys(wanted))
+    return list(counts)
+
+
+def _instances_missing(
+    options: ParsedOptions, selection: Selection, counts: list[dict[str, int]]
+) -> int:
+    if selection.rows is None:
+        return selection.instances - len(counts)
+    found = [sum(each.values()) for each in counts]
+    expected = found[0] if found else options["agents_per_instance"] or selection.rows
+    return max(0, math.ceil((selection.rows - sum(found)) / expected))
+
+
+def _check_channels(options: ParsedOptions, instances: int) -> None:
+    channels = options["side_channels"]
+    if instances > 1 and channels and not callable(channels):
+        raise OptionError(
+            f"{instances} instances cannot share side channels: each message would reach only one. "
+            "Pass a function that makes them, such as ",
+            Mention.of("side_channels"),
+            "lambda: [MyChannel()].",
+        )
+
+
+def _play_until_counted(
+    instances: list[Instance], options: ParsedOptions, selection: Selection
+) -> None:
+    """Reset new instances, and answer with default actions until each one's agents are counted."""
+    for instance in instances:
+        instance.session.send_reset()
+    counts = {instance: _AgentCount(instance, options, selection) for instance in instances}
+    while counts:
+        deadline = time.monotonic() + options["timeout_wait"]
+        for instance in counts:
+            instance.receive(deadline)
+        counts = {instance: count for instance, count in counts.items() if not count.is_complete()}
+        for instance in counts:
+            for table in instance.tables.values():
+                if question := table.question():
+                    actions = spaces.first_allowed(table.spec.action_spec, question.records.masks)
+                    table.answer(question.slots, actions)
+            instance.send()
+
+
+class _AgentCount:
+    """Watches one instance until each agent has asked twice, so that slower ones have shown up.
+
+    It also waits for the behaviors that the user named. An agent that never asks again, or a
+    misspelt name, holds it up for at most 500 exchanges or ten seconds.
+    """
+
+    def __init__(self, instance: Instance, options: ParsedOptions, selection: Selection) -> None:
+        self._instance = instance
+        self._options = options
+        self._selection = selection
+        self._asks = collections.Counter[int]()
+        self._exchanges = 0
+        self._give_up_at = math.inf
+
+    def is_complete(self) -> bool:
+        """Count the latest report, and tell whether that is enough."""
+        patience = min(_MOST_SECONDS, self._options["timeout_wait"] / 2)
+        self._give_up_at = min(self._give_up_at, time.monotonic() + patience)
+        self._exchanges += 1
+        for table in self._instance.tables.values():
+            self._asks.update(table.agent_ids[table.asking()].tolist())
+        if self._exchanges >= _MOST_EXCHANGES or time.monotonic() > self._give_up_at:
+            return True
+        if unmatched_keys(self._options["policies"], self._instance.tables):
+            return False
+        return self._exchanges >= self._selection.least_exchanges and self._has_seen_enough()
+
+    def _has_seen_enough(self) -> bool:
+        tables = self._instance.tables
+        wanted = [tables[name] for name in in_order(tables) if self._instance.wants(name)]
+        if not any(table.size for table in wanted):
+            return False
+        if stated := self._options["agents_per_instance"]:
+            return sum(table.size for table in wanted) >= stated
+        # A build that has not stepped need not be launched again for a reset with the same seed.
+        # So if a seed is given, it is enough that the team which comes first fills every row.
+        first = wanted[0]
+        comes_first = team_of(first.behavior) == 0 or first.behavior == self._options["behavior"]
+        is_seeded_build = self._options["seed"] is not None and self._instance.is_build
+        if is_seeded_build and comes_first and first.size >= (self._selection.rows or math.inf):
+            return True
+        in_play = [table.agent_ids[table.asking() | table.running()] for table in tables.values()]
+        return all(self._asks[agent] >= 2 for agent in np.concatenate(in_play).tolist())
+
+
+def _wanted_agents(
+    instance: Instance, options: ParsedOptions, selection: Selection
+) -> dict[str, int]:
+    """Return how many slots each behavior to show has; in all `agents_per_instance`, if given."""
+    chosen = choose_behaviors(
+        instance.tables, options["behavior"], instance.played, only_one=selection.fixed
+    )
+    counts = {name: instance.tables[name].size for name in chosen}
+    stated = options["agents_per_instance"]
+    if selection.fixed and not (stated or any(counts.values())):
+        raise NoAgentsError(
+            f"The agents of {chosen} only end their episodes, and none has asked for a decision. "
+            "Give them a Decision Requester, or call RequestDecision."
+        )
+    return counts if stated is None else deal(counts, stated)
+
+
+def _deal_rows(counts: dict[Instance, dict[str, int]], rows: int | None) -> list[Instance]:
+    left = rows or sum(sum(available.values()) for available in counts.values())
+    for instance, available in counts.items():
+        share = min(left, sum(available.values()))
+        instance.show(deal(available, share))
+        left -= share
+    # Instances can differ in their number of agents, so the last may not be needed.
+    close_all([instance.session for instance in counts if not instance.shown])
+    instances = [instance for instance in counts if instance.shown]
+    check_same_spaces([(table.behavior, table.spec) for each in instances for table in each.shown])
+    return instances
+
+
+def warn_of_surplus(instances: list[Instance]) -> bool:
+    """Warn if fixed rows leave agents of their own behavior to the fallback. Tell if they do."""
+    name = bare_name(instances[0].shown[0].behavior)
+    kin = [
+        table
+        for instance in instances
+        for table in instance.tables.values()
+        if bare_name(table.behavior) == name and instance.wants(table.behavior)
+    ]
+    surplus = sum(table.size - table.shown for table in kin)
+    if surplus:
+        warn(
+            f"The env has {sum(table.shown for table in kin)} rows, so {surplus} more agents of "
+            "its behavior are answered by the fallback and not learned from. To use them, ask for "
+            "more rows, and for agents that appear late also raise ",
+            Mention.of("agents_per_instance"),
+            ".",
+        )
+    return surplus > 0

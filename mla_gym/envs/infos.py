@@ -1,0 +1,78 @@
+"""The infos of every API, built once as columns with one row an agent."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from mla_gym import spaces
+from mla_gym.envs.transitions import Transitions
+from mla_gym.specs import ActionSpec, BehaviorSpec
+from mla_gym.steps import Array
+
+
+def info_columns(step: Transitions, actions: ActionSpec) -> dict[str, Array]:
+    """Return each info key's values. `docs/semantics.md` describes the keys."""
+    columns = {
+        "own_reward": step.own_rewards,
+        "group_reward": step.group_rewards,
+        "team_id": step.team_ids,
+        "group_id": step.group_ids,
+        "active": step.active,
+    }
+    if actions.discrete_size:
+        columns["action_mask"] = spaces.pack_masks(actions, step.masks)
+    return columns
+
+
+def info_rows(columns: Mapping[str, Array]) -> list[dict[str, Any]]:
+    """Turn columns into one dict an agent, with Python's own numbers."""
+    values = [list(each) if each.ndim > 1 else each.tolist() for each in columns.values()]
+    return list(map(dict, map(zip, itertools.repeat(columns), zip(*values, strict=True))))
+
+
+def vector_infos(step: Transitions, spec: BehaviorSpec) -> dict[str, Any]:
+    """Return the infos as a Gymnasium vector env gives them, with those of the endings."""
+    infos = _with_presence(info_columns(step, spec.action_spec), step.active | True)
+    if step.ended_rows.size:
+        count = len(step.ended_rows)
+        ended = step.terminated | step.truncated
+        finals = np.empty(len(ended), object)
+        each = spaces.split_observations(spec, step.final_observations, count)
+        finals[step.ended_rows] = np.fromiter(each, object, count)
+        parts = {"own_reward": step.own_rewards * ended, "group_reward": step.group_rewards * ended}
+        endings = {"final_obs": finals, "final_info": _with_presence(parts, ended)}
+        infos |= _with_presence(endings, ended)
+    return infos
+
+
+def without_presence(infos: Mapping[str, Any]) -> dict[str, Array]:
+    """Return the columns of a vector env's infos that hold a value for every row."""
+    keys = [key for key in infos if key != "final_obs" and not key.startswith("_")]
+    # A wrapper may add a key for some rows only, as `RecordEpisodeStatistics` does.
+    whole = [key for key in keys if np.all(infos.get("_" + key, True))]
+    return {key: infos[key] for key in whole if isinstance(infos[key], np.ndarray)}
+
+
+def outcomes(
+    step: Transitions, spec: BehaviorSpec
+) -> Iterator[tuple[Any, float, bool, bool, dict[str, Any]]]:
+    """Return, for each agent in turn, the five results of a step in Gymnasium's order."""
+    return zip(
+        spaces.split_observations(spec, step.observations, len(step.active)),
+        step.rewards.tolist(),
+        step.terminated.tolist(),
+        step.truncated.tolist(),
+        info_rows(info_columns(step, spec.action_spec)),
+        strict=True,
+    )
+
+
+def _with_presence(columns: Mapping[str, Any], present: Array) -> dict[str, Any]:
+    """Add Gymnasium's `_key` beside each key, which tells the rows that have a value."""
+    infos = {}
+    for key, flags in zip(columns, present[None].repeat(len(columns), axis=0), strict=True):
+        infos[key] = columns[key]
+        infos["_" + key] = flags
+    return infos

@@ -1,0 +1,214 @@
+"""One session with the slots of its behaviors, and the question whether the learner is due."""
+
+import time
+from collections.abc import Collection, Iterator, Mapping
+
+from mla_gym.envs.selection import Selection, is_wanted
+from mla_gym.envs.slots import SlotTable
+from mla_gym.errors import Mention, StepTimeoutError, UnalignedAgentsError, UsageError
+from mla_gym.options import ParsedOptions
+from mla_gym.player import Player
+from mla_gym.protocol.images import to_rgb
+from mla_gym.session import Session, fold_seed
+from mla_gym.steps import Array
+
+_MOST_NAMES = 8
+
+
+class Instance:
+    """One running scene behind an env.
+
+    Until `show`, nobody is shown, and the session's side channels are held, so that the user sees
+    nothing of the exchanges in which the constructor counts agents.
+
+    Args:
+        player: Runs the scene. It is launched here, without waiting for it.
+        index: Its number among the env's instances.
+        options: The user's options.
+        selection: How the env looks at the scene.
+        new_agent_ids: The env's source of numbers for slots.
+
+    Attributes:
+        session: The line to the scene.
+        is_build: Whether the scene is a Unity build.
+        can_relaunch: False for the Editor, where only the user can press Play.
+        tables: The slots of each behavior seen so far.
+        shown: The tables of which the env shows slots, in the env's order.
+        played: The keys of the behaviors that are not to be shown when they appear.
+        start_up_seconds: How long its first launch took, up to the first report.
+    """
+
+    def __init__(
+        self,
+        player: Player,
+        index: int,
+        options: ParsedOptions,
+        selection: Selection,
+        new_agent_ids: Iterator[int],
+    ) -> None:
+        self.is_build = player.is_build
+        self.can_relaunch = player.reseedable
+        self.tables: dict[str, SlotTable] = {}
+        self.shown: list[SlotTable] = []
+        self.played: Collection[str] = () if selection.with_played else options["policies"].keys()
+        self.start_up_seconds = 0.0
+        self._index = index
+        self._options = options
+        self._selection = selection
+        self._new_agent_ids = new_agent_ids
+        self._launched_at = time.monotonic()
+        self._shows_new_behaviors = False
+        self._has_stepped = False
+        self._failures = 0
+        self._episodes_at_failure = 0
+        self.session = Session(player, options, index)
+        self.session.router.hold()
+
+    def wants(self, behavior: str) -> bool:
+        """Tell whether the user's options leave a behavior to the learner."""
+        return is_wanted(behavior, self._options["behavior"], self.played)
+
+    def show(self, counts: Mapping[str, int | None]) -> None:
+        """Show so many slots of each given behavior. None shows all, later spawns included."""
+        for name, count in counts.items():
+            self.tables[name].show(count)
+            self.shown.append(self.tables[name])
+        self._shows_new_behaviors = not self._selection.fixed
+
+    def send(self) -> None:
+        """Send the actions that the learner and the policies have given to the tables."""
+        actions = {}
+        for name, table in self.tables.items():
+            if outgoing := table.outgoing():
+                actions[name] = outgoing
+        self.session.send_actions(actions)
+        self._has_stepped = True
+        for name in actions:
+            self.tables[name].mark_sent()
+
+    def receive(self, deadline: float) -> None:
+        """Wait for the scene's next report, and hand it to the tables."""
+        try:
+            reports = self.session.receive(deadline)
+        except StepTimeoutError as error:
+            raise self._timeout_error(*error.parts) from None
+        for name, steps in reports.items():
+            if name not in self.tables:
+                self._add_table(name)
+            self.tables[name].absorb(steps)
+
+    def is_due(self, may_finish: bool) -> bool:
+        """Tell whether the learner must act or, if `may_finish`, all its agents have ended."""
+        waiting = 0
+        slots = 0
+        for table in self.shown:
+            waiting += table.waiting
+            slots += table.shown
+        if not waiting:
+            return may_finish and not any(table.living().any() for table in self.shown)
+        if waiting < slots and self._selection.lockstep:
+            raise UnalignedAgentsError(
+                f"{waiting} of {slots} agents ask for a decision, but not {self._name_silent()}, "
+                "so a fixed batch cannot be exact. In Unity, give all agents the same Decision "
+                "Period and Step, and keep them enabled. Or use an API that takes any timing: "
+                "aec_env, parallel_env, mla_gym.rllib or a single-agent env. Or accept ",
+                Mention.of("unaligned", "pad"),
+                ", which fills the silent rows.",
+            )
+        return True
+
+    def overdue_error(self) -> StepTimeoutError:
+        """Return the error for a scene that runs on without the learner becoming due."""
+        return self._timeout_error(
+            "The scene runs on, but ",
+            Mention.of("timeout_wait", self._options["timeout_wait"]),
+            " s passed. An agent that was disabled or destroyed, and not replaced, asks no more; "
+            "reset() starts the scene over.",
+        )
+
+    def can_take_up(self, seed: int | None) -> bool:
+        """Tell whether the episodes that the scene has begun are what a reset would give.
+
+        They are not if a side-channel message waits, since that must shape the new episodes.
+        """
+        if self.session.router.has_unsent:
+            return False
+        if self.session.router.is_held:
+            same_seed = seed is None or fold_seed(seed + self._index) == self.session.seed
+            return same_seed and not self._has_stepped
+        return seed is None and all(table.is_between_episodes() for table in self.shown)
+
+    def take_up(self) -> None:
+        """Give the learner the episodes that the scene has begun."""
+        if self.session.router.is_held:
+            self.session.router.release(with_stats=True)
+        for table in self.shown:
+            table.resume()
+
+    def prepare_reset(self, seed: int | None) -> None:
+        """Drop all episodes, and relaunch the scene if it failed or `seed` needs that."""
+        router = self.session.router
+        if router.is_held and seed is None and self._counting_left_traces():
+            seed = self.session.seed - self._index
+        relaunched = self.session.prepare_reset(seed)
+        if router.is_held and relaunched:
+            router.rewind()
+        elif router.is_held:
+            router.release(with_stats=False)
+        for table in self.tables.values():
+            table.restart(relaunched)
+
+    def count_failure(self) -> int:
+        """Note a failure, and return how many there have been since an episode last ended."""
+        episodes = sum(table.episodes_ended for table in self.shown)
+        self._failures = 1 if episodes > self._episodes_at_failure else self._failures + 1
+        self._episodes_at_failure = episodes
+        return self._failures
+
+    def render(self) -> Array:
+        """Return the scene's own picture, or else what a shown agent's first camera sees."""
+        if (picture := self.session.render()) is not None:
+            return picture
+        for table in self.shown:
+            for images in table.latest().observations:
+                if images.ndim == 4 and len(images):
+                    return to_rgb(images[0])
+        raise UsageError(
+            "This scene has no picture to give: Unity sends none apart from camera sensors, and "
+            "these agents have none. Watch the build's own window, or add a Camera Sensor."
+        )
+
+    def _counting_left_traces(self) -> bool:
+        """Tell whether the user would notice the count after a reset that is no relaunch.
+
+        Unity carries its stacked frames over a reset, and the reward that running agents have not
+        sent. What the game said to the user's channels can neither be shown nor withheld.
+        """
+        if not self.can_relaunch:
+            return False
+        tables = self.tables.values()
+        sensors = [sensor for table in tables for sensor in table.spec.observation_specs]
+        carries_over = any(sensor.name.startswith("StackingSensor_") for sensor in sensors)
+        carries_over |= any(table.running().any() for table in tables)
+        return (self.is_build and carries_over) or self.session.router.keeps_user_messages
+
+    def _add_table(self, name: str) -> None:
+        self.start_up_seconds = self.start_up_seconds or time.monotonic() - self._launched_at
+        self.tables[name] = SlotTable(
+            name,
+            self.session.specs[name],
+            autoreset=self._selection.autoreset,
+            group_reward=self._options["group_reward"],
+            new_agent_ids=self._new_agent_ids,
+        )
+        if self._shows_new_behaviors and self.wants(name):
+            self.show({name: None})
+
+    def _timeout_error(self, *cause: object) -> StepTimeoutError:
+        silent = self._name_silent()
+        return StepTimeoutError(f"No decision came from {silent}. " if silent else "", *cause)
+
+    def _name_silent(self) -> str:
+        names = [f"{table.behavior}_{slot}" for table in self.shown for slot in table.silent()]
+        more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+        return ", ".join(names[:_MOST_NAMES]) + more

@@ -1,0 +1,423 @@
+"""The agents of one behavior in one instance, from Unity's events to transitions.
+
+Each agent has a slot, and each slot is in one of four states:
+
+    state     meaning                              on a decision  on its action  on an ending
+    VACANT    no episode, or no decision in it     STARTING       -              VACANT
+    STARTING  waits for an episode's first action  -              RUNNING        VACANT
+    RUNNING   plays on with its last action        WAITING        -              VACANT, delivered
+    WAITING   waits for a later action             -              RUNNING        VACANT, delivered
+
+A reset of the scene makes every slot VACANT. An ending is delivered only if an action was taken in
+its episode, since otherwise no transition could carry it. Reward gathers in a slot until the slot
+is WAITING or ends, so what comes with a first decision goes into the first transition.
+
+An env *shows* the first so many slots, and its learner answers for them. A policy answers for the
+others. Without autoreset, a shown slot passes to the policy when its episode ends, until `resume`.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mla_gym.envs.succession import Succession
+from mla_gym.envs.transitions import Transitions
+from mla_gym.errors import ProtocolError
+from mla_gym.specs import BehaviorSpec, team_of
+from mla_gym.steps import ALL, Actions, AgentBatch, Array, Rows, Steps, blank_batch, with_rows
+
+_VACANT, _STARTING, _RUNNING, _WAITING = range(4)
+
+# The columns of the table above, and two facts about each state.
+_ON_DECISION = np.array([_STARTING, _STARTING, _WAITING, _WAITING])
+_ON_ACTION = np.array([_VACANT, _RUNNING, _RUNNING, _RUNNING])
+_ASKS = np.array([False, True, False, True])
+_HAS_ACTED = np.array([False, False, True, True])
+
+_NO_SLOTS = np.zeros(0, np.intp)
+
+
+class Question(NamedTuple):
+    """Agents that wait for a policy: their slots, their records, and whose episodes begin."""
+
+    slots: Array
+    records: AgentBatch
+    episode_starts: Array
+
+
+class _Endings(NamedTuple):
+    slots: Array
+    records: AgentBatch
+    own_rewards: Array
+    group_rewards: Array
+
+
+class SlotTable:
+    """The slots of one behavior. It does no I/O: reports go in, and actions come out.
+
+    Args:
+        behavior: Its name, with the team.
+        spec: Its sensors and actions.
+        autoreset: Whether the learner keeps a slot from one episode to the next.
+        group_reward: Whether the learner's reward includes the group's.
+        new_agent_ids: Gives each new slot the number by which policies know it.
+
+    Attributes:
+        size: The number of slots.
+        shown: How many of them, from the first, the env shows.
+        agent_ids: Each slot's number for policies.
+        waiting: How many slots wait for the learner's action.
+        needs_policy: Whether a policy has yet to answer for some agent of the last report.
+        episodes_ended: How many of the learner's episodes the game has ended.
+    """
+
+    def __init__(
+        self,
+        behavior: str,
+        spec: BehaviorSpec,
+        autoreset: bool,
+        group_reward: bool,
+        new_agent_ids: Iterator[int],
+    ) -> None:
+        self.behavior = behavior
+        self.spec = spec
+        self.size = 0
+        self.shown = 0
+        self.agent_ids = _NO_SLOTS
+        self.episodes_ended = 0
+        self._autoreset = autoreset
+        self._group_reward = group_reward
+        self._new_agent_ids = new_agent_ids
+        self._shows_spawns = False
+        self._succession = Succession()
+        self._nobody = AgentBatch.empty(spec)
+        self._endings: list[_Endings] = []
+
+        # One row a slot.
+        self._states = _NO_SLOTS
+        self._learners = np.zeros(0, bool)  # the learner answers for it
+        self._just_ended = np.zeros(0, bool)  # it has had no action since the learner saw it end
+        self._teams = _NO_SLOTS
+        self._actions = Actions.zeros(spec.action_spec, 0)
+        self._latest = self._nobody  # its last decision; this is replaced, and never written to
+        self._own: Array = np.zeros(0)  # reward that has not been delivered
+        self._shared: Array = np.zeros(0)  # the same of its group
+
+        # The usual step, in which every slot is the learner's and goes from RUNNING to WAITING,
+        # needs none of the bookkeeping by slot. These tell it from the others.
+        self._all_learners = False
+        self._all_running = False
+        self._in_step = False
+        self.restart(relaunched=True)
+
+    # What the env shows.
+
+    def show(self, count: int | None) -> None:
+        """Show the first `count` slots, or with None every slot, later spawns included."""
+        self._shows_spawns = count is None
+        self.shown = self.size if count is None else count
+        self.reserve(self.shown)
+
+    def reserve(self, size: int) -> None:
+        """Have at least `size` slots, vacant ones if need be."""
+        extra = size - self.size
+        if extra <= 0:
+            return
+
+        def grown(column: Array, fill: object) -> Array:
+            return np.concatenate([column, np.full(extra, fill, column.dtype)])
+
+        if self._shows_spawns:
+            self.shown = size
+        self._succession.size = size
+        self.agent_ids = np.append(self.agent_ids, np.fromiter(self._new_agent_ids, np.intp, extra))
+        self._states = grown(self._states, _VACANT)
+        self._learners = grown(self._learners, self._shows_spawns)
+        self._just_ended = grown(self._just_ended, False)
+        self._teams = grown(self._teams, team_of(self.behavior))
+        self._own = grown(self._own, 0)
+        self._shared = grown(self._shared, 0)
+        self._latest = AgentBatch.join([self._latest, blank_batch(self.spec, extra)])
+        self._actions = Actions.join([self._actions, Actions.zeros(self.spec.action_spec, extra)])
+        self._last_ids = b""
+        self.size = size
+
+    def living(self) -> Array:
+        """Return True for each shown slot in which the learner has an episode under way."""
+        living: Array = (self._learners & (self._states != _VACANT))[: self.shown]
+        return living
+
+    def deciding(self) -> Array:
+        """Return the slots that wait for the learner's action, in Unity's order."""
+        slots = np.arange(self.size)[self._slots]
+        return slots[self._active()[slots]]
+
+    def silent(self) -> Array:
+        """Return the learner's slots that do not ask for a decision."""
+        return np.flatnonzero(self._learners & ~_ASKS[self._states])
+
+    def asking(self) -> Array:
+        """Return True for each slot that asks for a decision, whoever answers for it."""
+        asking: Array = _ASKS[self._states]
+        return asking
+
+    def running(self) -> Array:
+        """Return True for each slot that plays on with its last action, whoever gave that."""
+        running: Array = self._states == _RUNNING
+        return running
+
+    def latest(self) -> AgentBatch:
+        """Return the record of each shown slot's last decision. Its arrays are not copies."""
+        return self._latest.take(slice(self.shown))
+
+    # Resets.
+
+    def restart(self, relaunched: bool) -> None:
+        """Drop all episodes, for a reset of the scene. Ids keep their slots unless `relaunched`."""
+        blank = blank_batch(self.spec, self.size)
+        if relaunched:
+            self._succession.forget_ids()
+        else:
+            self._succession.note_reset(np.flatnonzero(self._states != _VACANT))
+            blank.group_ids = self._latest.group_ids
+        self._latest = blank
+        self._states = np.full(self.size, _VACANT)
+        self._own = np.zeros(self.size)
+        self._shared = np.zeros(self.size)
+
+        # The last report.
+        self._decisions = self._nobody
+        self._slots: Rows = _NO_SLOTS  # those of `_decisions`
+        self._overtaken = _NO_SLOTS  # those of them whose own ending followed in the same report
+        self._last_ids = b""
+        self._last_slots: Rows = _NO_SLOTS
+        self._all_running = False
+        self._count_waiting()
+
+    def is_between_episodes(self) -> bool:
+        """Tell whether each shown slot has ended or has not begun, and has had no action since."""
+        not_begun = self._learners & (self._states == _VACANT)
+        return bool((self._just_ended | not_begun)[: self.shown].all())
+
+    def resume(self) -> None:
+        """Hand the shown slots to the learner, with whatever episodes they have begun."""
+        self._learners[: self.shown] = True
+        self._just_ended[:] = False
+        self._endings = []
+        self._all_running = False
+        self._count_waiting()
+
+    def truncate(self) -> None:
+        """End the learner's episodes where they stand, because the scene cannot go on."""
+        slots = np.flatnonzero(self._learners & _HAS_ACTED[self._states])
+        records = self._latest.take(slots)
+        records.truncated = np.ones(len(slots), bool)
+        self._endings.append(_Endings(slots, records, self._own[slots], self._shared[slots]))
+        self._retire(np.arange(self.shown))
+
+    # One exchange, in the order in which it happens.
+
+    def give(self, actions: Actions, first_row: int) -> None:
+        """Take the learner's actions: a row for each shown slot, from `first_row` on."""
+        if self._in_step:
+            rows = slice(first_row, first_row + self.size)
+            self._actions.continuous[:] = actions.continuous[rows]
+            self._actions.discrete[:] = actions.discrete[rows]
+        else:
+            slots = np.flatnonzero(self._learners)
+            self._actions.put(slots, actions.take(first_row + slots))
+
+    def question(self, for_learner: bool = False) -> Question | None:
+        """Return the waiting agents that a policy answers for, or else those of the learner."""
+        slots = np.arange(self.size)[self._slots]
+        wanted = (_ASKS[self._states] & (self._learners == for_learner))[slots]
+        if not wanted.any():
+            return None
+        records = self._decisions
+        if not wanted.all():
+            records = records.take(wanted)
+            slots = slots[wanted]
+        return Question(slots, records, self._states[slots] == _STARTING)
+
+    def answer(self, slots: Array, actions: Actions) -> None:
+        """Take a policy's answer to `question`. It stands even if the step is tried again."""
+        self._actions.put(slots, actions)
+        self.needs_policy = False
+
+    def outgoing(self) -> Actions | None:
+        """Return the actions in the order of Unity's decisions, or None if it asked for none."""
+        if self._slots is _NO_SLOTS:
+            return None
+        if self._overtaken is not _NO_SLOTS:  # their action would land in their next episode
+            self._actions.put(self._overtaken, Actions.zeros(self.spec.action_spec, 1))
+        return self._actions if self._slots is ALL else self._actions.take(self._slots)
+
+    def mark_sent(self) -> None:
+        """Note that the `outgoing` actions have left."""
+        if not self._in_step:
+            self._just_ended &= ~_ASKS[self._states]
+        self._states = _ON_ACTION[self._states]
+        self._all_running = self._slots is ALL and self._overtaken is _NO_SLOTS
+        self._decisions = self._nobody
+        self._slots = _NO_SLOTS
+        self._overtaken = _NO_SLOTS
+        self.waiting = 0
+
+    def absorb(self, steps: Steps) -> None:
+        """Take in one report."""
+        decisions, terminals = steps
+        overtaking = None
+        if terminals.agent_ids.size:
+            is_late = _follows_own_decision(terminals, decisions)
+            if is_late is not None:
+                overtaking = terminals.take(is_late)
+                terminals = terminals.take(~is_late)
+            self._end(terminals)
+        if decisions.agent_ids.size:
+            self._decide(decisions)
+        if overtaking:
+            self._overtaken = self._succession.find(overtaking.agent_ids)
+            self._end(overtaking)
+        self._count_waiting()
+
+    def collect(self) -> Transitions:
+        """Deliver what has become known about the shown slots, each reward and ending once."""
+        shown = self.shown
+        latest = self._latest if self._in_step else self.latest()
+        if self._in_step:
+            own = self._own
+            shared = self._shared
+            self._own, self._shared = np.zeros((2, shown))
+            active = self._learners.copy()
+        else:
+            settled = (self._learners & (self._states == _WAITING))[:shown]
+            own = self._own[:shown] * settled
+            shared = self._shared[:shown] * settled
+            self._own[:shown] -= own
+            self._shared[:shown] -= shared
+            active = self._active()[:shown]
+        terminated, truncated = np.zeros((2, shown), bool)
+        ended_rows = _NO_SLOTS
+        finals = self._nobody
+        if self._endings:
+            ended_rows, finals, own_parts, shared_parts = self._take_endings()
+            own[ended_rows] = own_parts
+            shared[ended_rows] = shared_parts
+            terminated[ended_rows] = ~finals.truncated
+            truncated[ended_rows] = finals.truncated
+            if not self._autoreset:
+                latest = with_rows(latest, ended_rows, finals)
+        return Transitions(
+            observations=[values.copy() for values in latest.observations],
+            masks=latest.masks.copy(),
+            team_ids=self._teams[:shown].copy(),
+            group_ids=latest.group_ids.copy(),
+            rewards=own + shared if self._group_reward else own.copy(),
+            own_rewards=own,
+            group_rewards=shared,
+            active=active,
+            terminated=terminated,
+            truncated=truncated,
+            ended_rows=ended_rows,
+            final_observations=finals.observations,
+        )
+
+    def _active(self) -> Array:
+        active: Array = self._learners & _ASKS[self._states]
+        return active
+
+    def _count_waiting(self) -> None:
+        self._in_step = self._all_running and self._slots is ALL and self._all_learners
+        if self._in_step:
+            self.waiting = self.size
+            self.needs_policy = False
+        else:
+            self._all_learners = bool(self._learners.all())
+            self.waiting = int(np.count_nonzero(self._active()))
+            asking = self._decisions.agent_ids.size - self._overtaken.size
+            self.needs_policy = asking > self.waiting
+
+    def _decide(self, decisions: AgentBatch) -> None:
+        ids = decisions.agent_ids.tobytes()
+        if ids != self._last_ids:  # most reports repeat the ids of the one before
+            self._last_slots = self._find_slots(decisions)
+            self._last_ids = ids
+        self._decisions = decisions
+        self._slots = slots = self._last_slots
+        if slots is ALL:
+            self._states = _ON_DECISION[self._states]
+            self._own += decisions.rewards
+            self._shared += decisions.group_rewards
+            self._latest = decisions
+        else:
+            self._states[slots] = _ON_DECISION[self._states[slots]]
+            self._own[slots] += decisions.rewards
+            self._shared[slots] += decisions.group_rewards
+            self._latest = with_rows(self._latest, slots, decisions)
+
+    def _find_slots(self, decisions: AgentBatch) -> Rows:
+        ids = decisions.agent_ids
+        if len(set(ids.tolist())) < len(ids):
+            raise ProtocolError(
+                f"Behavior {self.behavior!r}: an agent asked for two decisions at once, "
+                f"among the ids {ids}."
+            )
+        slots = self._succession.assign(
+            ids,
+            decisions.group_ids,
+            vacant=np.flatnonzero(self._states == _VACANT),
+            slot_groups=self._latest.group_ids,
+            may_grow=self._shows_spawns,
+        )
+        if self._succession.size > self.size:
+            self._all_running = False
+            self.reserve(self._succession.size)
+        return ALL if np.array_equal(slots, np.arange(self.size)) else slots
+
+    def _end(self, terminals: AgentBatch) -> None:
+        slots = self._succession.find(terminals.agent_ids)
+        known = slots >= 0  # an agent that is gone before its first decision never had a slot
+        delivered = known.copy()
+        slots = slots[known]
+        states = self._states[slots]
+        delivered[known] = self._learners[slots] & _HAS_ACTED[states]
+        if delivered.any():
+            ended = slots[delivered[known]]
+            records = terminals if delivered.all() else terminals.take(delivered)
+            own = self._own[ended] + records.rewards
+            shared = self._shared[ended] + records.group_rewards
+            self._endings.append(_Endings(ended, records, own, shared))
+            self.episodes_ended += len(ended)
+            self._retire(ended)
+        self._succession.note_endings(slots, had_begun=states != _VACANT)
+        self._states[slots] = _VACANT
+        self._own[slots] = 0
+        self._shared[slots] = 0
+        self._all_running = False
+
+    def _retire(self, slots: Array) -> None:
+        self._just_ended[slots] = True
+        if not self._autoreset:
+            self._learners[slots] = False
+
+    def _take_endings(self) -> _Endings:
+        parts = self._endings
+        self._endings = []
+        if len(parts) == 1:
+            return parts[0]
+        return _Endings(
+            slots=np.concatenate([part.slots for part in parts]),
+            records=AgentBatch.join([part.records for part in parts]),
+            own_rewards=np.concatenate([part.own_rewards for part in parts]),
+            group_rewards=np.concatenate([part.group_rewards for part in parts]),
+        )
+
+
+def _follows_own_decision(terminals: AgentBatch, decisions: AgentBatch) -> Array | None:
+    """Flag the endings that Unity queued after a decision of the same agent, if any can be."""
+    if not len(decisions) or decisions.order[0] > terminals.order[-1]:
+        return None
+    asked_at = dict(zip(decisions.agent_ids.tolist(), decisions.order.tolist(), strict=True))
+    ends = zip(terminals.agent_ids.tolist(), terminals.order.tolist(), strict=True)
+    return np.array([asked_at.get(agent, place) < place for agent, place in ends])

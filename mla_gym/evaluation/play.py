@@ -1,0 +1,216 @@
+"""`evaluate`: playing a number of episodes with given policies."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+from mla_gym.demos.writer import DemoWriter
+from mla_gym.envs.core import EnvCore
+from mla_gym.envs.selection import Selection
+from mla_gym.envs.transitions import Transitions
+from mla_gym.errors import Mention, ModelError, UsageError, suggestion, warn
+from mla_gym.evaluation.film import Film
+from mla_gym.evaluation.recorder import Recorder
+from mla_gym.evaluation.scores import ScoreKeeper, Scores
+from mla_gym.files import safe_name, user_path
+from mla_gym.options import Options, SceneLike, check_count, parse_options
+from mla_gym.policies.assignments import as_policy
+from mla_gym.policies.simple import DefaultPolicy
+from mla_gym.policy import Policy, PolicyLike
+from mla_gym.specs import BehaviorSpec, bare_name, covers, in_order, unmatched_keys
+from mla_gym.stats import StatTotals
+from mla_gym.steps import Actions
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """What `evaluate` saw.
+
+    Attributes:
+        behaviors: For each behavior that was scored, by its name with the team, a record with the
+            lists `returns` and `lengths`, and with `mean_return`, `std_return` and `mean_length`.
+        stats: What the game gave its `StatsRecorder`, combined as the game asks.
+        steps: How many steps were played.
+        video: The GIF, if one was asked for.
+        recordings: The `.demo` files, if they were asked for.
+    """
+
+    behaviors: dict[str, Scores]
+    stats: dict[str, float]
+    steps: int
+    video: Path | None
+    recordings: list[Path]
+
+
+def evaluate(
+    scene: SceneLike = None,
+    *,
+    episodes: int = 12,
+    max_steps: int = 20_000,
+    video: PathLike | None = None,
+    record: PathLike | None = None,
+    progress: Callable[[int, int], object] | None = None,
+    **options: Unpack[Options],
+) -> Evaluation:
+    """Play a scene with `policies` and the `fallback`, and return the scores of what they play.
+
+    The fallback plays each behavior that has no entry in `policies` and that it fits. The other
+    agents get the default action, and are scored only if no policy is given at all. Behaviors and
+    agents that appear late are counted too.
+
+    Args:
+        scene: A build's path, a built-in scene's name, a `Scene` class, or None for the Editor.
+        episodes: How many to count for each behavior. They are shared evenly among its agents.
+        max_steps: When to stop, with a warning, if they have not all ended.
+        video: Where to save the first 150 steps as a GIF. No file is overwritten.
+        record: Where to save the counted episodes as a `.demo` file, or one for each behavior.
+        progress: Called after each step, with the numbers of episodes ended and wanted.
+        options: Those in `docs/connecting.md`, such as `policies`, `seed` and `no_graphics`.
+
+    Example:
+        >>> result = evaluate("Corridor", policies={"Corridor": RandomPolicy()}, episodes=100)
+        >>> result.behaviors["Corridor?team=0"].mean_return < 0.5
+        True
+    """
+    check_count("episodes", episodes)
+    check_count("max_steps", max_steps)
+    film = Film(video) if video else None
+    parsed = parse_options(scene, options)
+    fallback = None if parsed["fallback"] is None else _WhereItFits(parsed["fallback"])
+    parsed["fallback"] = fallback
+    stats = StatTotals()
+    with contextlib.ExitStack() as stack:
+        core = EnvCore(parsed, Selection(autoreset=True, with_played=True))
+        stack.callback(core.close)
+        board = _Scoreboard(core, fallback, episodes, user_path(record) if record else None)
+        stack.callback(board.close)
+        board.check_policies(is_final=False)
+        board.observe(core.reset())
+        steps = 0
+        while True:
+            stats.add(core.take_stats())
+            if film and not film.is_full:
+                film.add(core.render())
+            if progress:
+                progress(board.ended, board.wanted)
+            if board.is_complete or steps == max_steps:
+                break
+            actions = core.consult_policies()
+            board.act(actions)
+            board.observe(core.step(actions))
+            steps += 1
+        board.check_policies(is_final=True)
+    if not board.is_complete:
+        count = f"Only {board.ended} of {board.wanted} episodes ended within "
+        warn(count, Mention.of("max_steps", max_steps), ".")
+    return Evaluation(
+        behaviors={name: board.keepers[name].scores for name in in_order(board.keepers)},
+        stats=stats.values(),
+        steps=steps,
+        video=film.save(core.instances[0].session.render_fps) if film else None,
+        recordings=[recorder.writer.path for recorder in board.recorders.values()],
+    )
+
+
+class _WhereItFits(DefaultPolicy):
+    """A fallback that leaves the behaviors which it does not fit to the default action."""
+
+    def __init__(self, policy: PolicyLike) -> None:
+        self.fitted: list[str] = []
+        self.refusals: list[str] = []
+        self._policy = as_policy(policy)
+
+    def bind(self, behavior: str, spec: BehaviorSpec) -> Policy:
+        try:
+            bound = self._policy.bind(behavior, spec)
+        except ModelError as error:
+            self.refusals.append(str(error))
+            return self
+        self.fitted.append(behavior)
+        return bound
+
+
+class _Scoreboard:
+    """A score keeper, and perhaps a recorder, for each behavior that the given policies play."""
+
+    def __init__(
+        self, core: EnvCore, fallback: _WhereItFits | None, episodes: int, record: Path | None
+    ) -> None:
+        self.keepers: dict[str, ScoreKeeper] = {}
+        self.recorders: dict[str, Recorder] = {}
+        self._core = core
+        self._fallback = fallback
+        self._keys = list(core.options["policies"])
+        self._episodes = episodes
+        self._record = record
+        self._known: set[str] = set()
+        self._latest: dict[str, Transitions] = {}
+
+    @property
+    def ended(self) -> int:
+        return sum(len(keeper.scores.returns) for keeper in self.keepers.values())
+
+    @property
+    def wanted(self) -> int:
+        return self._episodes * len(self.keepers)
+
+    @property
+    def is_complete(self) -> bool:
+        awaited = unmatched_keys(self._keys, self._known) or not self.keepers
+        return not awaited and self.ended == self.wanted
+
+    def check_policies(self, is_final: bool) -> None:
+        """Refuse a policy that plays nobody. A name unlike any other may still appear late."""
+        names = list(self._core.specs)
+        for key in unmatched_keys(self._keys, names):
+            hint = suggestion(key, [*names, *map(bare_name, names)])
+            if hint or is_final:
+                listing = f" names {key!r}, but the scene has {names}.{hint}"
+                raise UsageError(Mention.of("policies"), listing)
+        if self._fallback and self._fallback.refusals and not self._fallback.fitted:
+            raise ModelError("\n".join(self._fallback.refusals))
+
+    def observe(self, steps: dict[str, Transitions]) -> None:
+        self._latest = steps
+        if new := [name for name in steps if name not in self._known]:
+            self._welcome(new)
+        for name, keeper in self.keepers.items():
+            step = steps[name]
+            keeper.add(step.rewards, step.terminated | step.truncated, step.active)
+            if name in self.recorders:
+                self.recorders[name].observe(step, keeper.counts)
+
+    def act(self, actions: dict[str, Actions]) -> None:
+        for name, recorder in self.recorders.items():
+            recorder.act(self._latest[name], actions[name])
+
+    def close(self) -> None:
+        for recorder in self.recorders.values():
+            recorder.writer.close()
+
+    def _welcome(self, names: list[str]) -> None:
+        specs = self._core.specs
+        self._known.update(names)
+        self._core.assignments.bind(specs)
+        scored = list(filter(self._is_scored, names))
+        self.keepers |= {name: ScoreKeeper(self._episodes) for name in scored}
+        for name in scored if self._record else ():
+            self.recorders[name] = Recorder(DemoWriter(self._path_for(name), name, specs[name]))
+
+    def _is_scored(self, name: str) -> bool:
+        if self._fallback:
+            return any(covers(key, name) for key in [*self._keys, *self._fallback.fitted])
+        return not self._keys or any(covers(key, name) for key in self._keys)
+
+    def _path_for(self, name: str) -> Path:
+        assert self._record
+        if len(self.keepers) == 1:
+            return self._record
+        return self._record.with_name(
+            f"{self._record.name.removesuffix('.demo')}-{safe_name(name)}"
+        )

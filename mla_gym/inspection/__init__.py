@@ -1,0 +1,1 @@
+"""What scenes, models and recordings hold, as `mla-gym inspect` shows it."""

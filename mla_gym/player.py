@@ -1,0 +1,64 @@
+"""What a session needs from whatever runs its scene."""
+
+import abc
+from collections.abc import Mapping
+
+from mla_gym.specs import BehaviorSpec
+from mla_gym.steps import Actions, Array, Steps
+
+
+class Player(abc.ABC):
+    """Runs a scene: a build, the Editor, or a `Scene` in this process.
+
+    It can be started again after `stop`. Deadlines are `time.monotonic()` values.
+
+    Attributes:
+        specs: The behaviors seen since the last start.
+        package_version: The ML-Agents package, once connected.
+        communication_version: The protocol version, once connected.
+        is_build: Whether it is a program that we launch, and so may set up for training.
+        reseedable: Whether a running scene can be replaced by one with another seed.
+        render_fps: How fast pictures of its decisions should play.
+    """
+
+    specs: Mapping[str, BehaviorSpec]
+    package_version: str
+    communication_version: str
+    is_build = False
+    reseedable = True
+    render_fps = 10
+
+    @abc.abstractmethod
+    def start(self, seed: int) -> None:
+        """Begin to start the scene, without waiting for it."""
+
+    @abc.abstractmethod
+    def connect(self, deadline: float) -> None:
+        """Wait until the scene can take its first reset."""
+
+    @abc.abstractmethod
+    def send(self, actions: Mapping[str, Actions] | None, side_channel: bytes) -> None:
+        """Let the scene run with `actions`, or reset it if they are None.
+
+        Raises:
+            UsageError: If the message is too large. Nothing was sent then.
+        """
+
+    @abc.abstractmethod
+    def receive(self, deadline: float) -> tuple[dict[str, Steps], bytes]:
+        """Wait for the scene's next report, which covers all of `specs`, and side-channel data."""
+
+    def render(self) -> Array | None:
+        """Return a picture of the scene, if it can draw one."""
+        return None
+
+    def ask_to_quit(self) -> None:  # noqa: B027
+        """Tell the scene to quit, without waiting for it."""
+
+    @abc.abstractmethod
+    def stop(self, deadline: float, *, failed: bool = False) -> None:
+        """End the scene, by force after `deadline`. Safe to repeat."""
+
+    def close(self, deadline: float) -> None:
+        """Stop for good, and remove what was kept between starts. Safe to repeat."""
+        self.stop(deadline)

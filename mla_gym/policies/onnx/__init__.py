@@ -1,0 +1,1 @@
+"""Reading, repairing and running ML-Agents models, for `OnnxPolicy` and for the export."""

@@ -1,0 +1,1 @@
+"""Training a behavior with Stable-Baselines3, as `mla-gym train` does."""
