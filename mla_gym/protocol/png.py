@@ -1,7 +1,6 @@
 """PNG files as Unity sends them: one or more, back to back, three planes of the image in each."""
 
 import io
-import itertools
 import os
 import struct
 import zlib
@@ -22,7 +21,6 @@ _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _CHUNK_HEAD = struct.Struct(">I4s")
 _PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # bit depth, color type, compression, filter, interlace
 _BYTES_A_THREAD = 64 * 1024  # below this, waking a thread costs more than it saves
-_BYTES_A_STRIP = 1024 * 1024
 
 
 class Png(NamedTuple):
@@ -42,7 +40,8 @@ class Png(NamedTuple):
 
 def split_pngs(data: bytes) -> list[Png]:
     """Split concatenated files by walking their chunks, and verify each chunk's checksum."""
-    files, offset = list[Png](), 0
+    files: list[Png] = []
+    offset = 0
     while offset < len(data) or not files:
         png = _read_file(data, offset)
         files.append(png)
@@ -53,7 +52,10 @@ def split_pngs(data: bytes) -> list[Png]:
 def _read_file(data: bytes, start: int) -> Png:
     if not data.startswith(_SIGNATURE + b"\0\0\0\x0dIHDR", start):
         raise ProtocolError(f"no PNG file starts at byte {start} of its {len(data)}")
-    view, offset, kind, pixels = memoryview(data), start + len(_SIGNATURE), b"", []
+    view = memoryview(data)
+    offset = start + len(_SIGNATURE)
+    kind = b""
+    pixels = []
     while kind != b"IEND":
         size, kind = _CHUNK_HEAD.unpack_from(data, offset) if offset + 8 <= len(data) else (0, b"")
         end = offset + 8 + size
@@ -74,13 +76,10 @@ def decode_rgb(
     """Decode files of one size into uint8 (files, height, width, 3), with `pool`'s help."""
     pixels = np.empty((len(files), height, width, 3), np.uint8)
     threads = max(1, min(THREADS if pool else 1, len(files), pixels.size // _BYTES_A_THREAD))
-    strips = min(len(files), max(threads, pixels.size // _BYTES_A_STRIP))
-    edges = [len(files) * i // max(strips, 1) for i in range(strips + 1)]
-    parts = list(itertools.starmap(slice, itertools.pairwise(edges)))
 
     def decode_share(first: int) -> None:
-        for part in parts[first::threads]:
-            _decode_strip(files[part], pixels[part])
+        for index in range(first, len(files), threads):
+            pixels[index] = _decode_one(files[index])
 
     others = [pool.submit(decode_share, first) for first in range(1, threads)] if pool else []
     decode_share(0)
@@ -89,21 +88,16 @@ def decode_rgb(
     return pixels
 
 
-def _decode_strip(files: Sequence[Png], out: Array) -> None:
-    """Decode files as one tall picture, which spares Pillow's overhead for each file."""
-    if any(png.format != _PLAIN_RGB for png in files):
-        out[:] = [decode_any(png, "RGB") for png in files]
-        return
-    count, height, width, _ = out.shape
-    # Filters refer to the row above, and to zeros in a first row: so a black row leads each file.
-    black = bytes(1 + 3 * width)
-    rows = b"".join([part for png in files for part in (black, _inflate(png))])
+def _decode_one(png: Png) -> Array:
+    if png.format != _PLAIN_RGB:
+        return decode_any(png, "RGB")
+    # Pillow would accept surplus pixels. So we inflate the rows, and it only undoes their filters.
+    stored = zlib.compress(_inflate(png), 0)
     try:
-        size = (width, count * (height + 1))
-        tall = Image.frombytes("RGB", size, zlib.compress(rows, 0), "zip", "RGB")
+        image = Image.frombytes("RGB", (png.width, png.height), stored, "zip", "RGB")
     except ValueError:
         raise ProtocolError("the PNG has a row with an unknown filter") from None
-    out[:] = np.frombuffer(tall.tobytes(), np.uint8).reshape(count, height + 1, width, 3)[:, 1:]
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(png.height, png.width, 3)
 
 
 def _inflate(png: Png) -> bytes:
