@@ -17,6 +17,7 @@ with tempfile.TemporaryDirectory() as name:
     folder = Path(name)
     parts = {
         "exchange": lambda: exchange.workloads(folder, args.peer, args.chart),
+        "own": lambda: exchange.own_share(folder),
         "scaling": lambda: exchange.scaling(folder),
         "scene": in_process.scene,
         "policy": lambda: in_process.policy(args.model) if args.model else print("No --model."),

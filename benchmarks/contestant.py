@@ -1,7 +1,7 @@
 """One client in a process of its own. The official one runs under its own interpreter.
 
-Usage: contestant.py KIND BUILD INSTANCES. Each line on stdin asks for so many timed steps, which
-are answered with one line of JSON.
+Usage: contestant.py KIND BUILD INSTANCES SECONDS. It warms up, steps for so long, and prints one
+line of JSON.
 """
 
 import json
@@ -91,20 +91,27 @@ def peak_resident_bytes():
         return next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
 
 
-def main():
-    """Serve the requests on stdin."""
-    step, close = globals()[sys.argv[1]](sys.argv[2], int(sys.argv[3]))
-    for line in sys.stdin:
-        times = []
-        for _ in range(int(line)):
-            began = time.perf_counter()
-            step()
-            times.append(time.perf_counter() - began)
-        tracemalloc.start()
+def timed(step, seconds):
+    """Return the time of each step taken within so many seconds."""
+    times = []
+    end = time.perf_counter() + seconds
+    while (began := time.perf_counter()) < end or len(times) < 5:
         step()
-        allocated = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        print("\n" + json.dumps([times, allocated, peak_resident_bytes()]), flush=True)
+        times.append(time.perf_counter() - began)
+    return times
+
+
+def main():
+    """Measure the client that the arguments name."""
+    kind, build, instances, seconds = sys.argv[1:]
+    step, close = globals()[kind](build, int(instances))
+    timed(step, 0.3)
+    times = timed(step, float(seconds))
+    tracemalloc.start()
+    step()
+    allocated = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    print("\n" + json.dumps([times, allocated, peak_resident_bytes()]), flush=True)
     close()
 
 

@@ -1,16 +1,21 @@
 """The time of a step over real gRPC: ours, the official client's, and the floor."""
 
-import contextlib
+import collections
+import cProfile
 import json
+import pstats
 import statistics
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import NamedTuple
 
+import mla_gym
 from benchmarks.workloads import WORKLOADS, Workload, make_build
 
-_ROUNDS, _SECONDS_A_TURN = 15, 0.12
+_ROUNDS = 4
+_SECONDS_A_TURN = 1.0
 
 
 class Result(NamedTuple):
@@ -22,33 +27,16 @@ class Result(NamedTuple):
 
 
 def race(entries: dict[str, list[str]]) -> dict[str, Result]:
-    """Run contestants in turns, so that a change in the machine's load touches them all alike."""
+    """Run each contestant alone, in several rounds, so that a change of load touches all alike."""
     script = str(Path(__file__).with_name("contestant.py"))
-    with contextlib.ExitStack() as stack:
-        processes = {
-            name: stack.enter_context(
-                subprocess.Popen(
-                    [python, script, *arguments],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    text=True,
-                )
-            )
-            for name, (python, *arguments) in entries.items()
-        }
-
-        def turn(name: str, steps: int) -> list:
-            print(steps, file=processes[name].stdin, flush=True)
-            return json.loads(
-                next(line for line in processes[name].stdout if line.startswith("[["))
-            )
-
-        warm = {name: statistics.median(turn(name, 20)[0]) for name in entries}
-        times, memory = {name: [] for name in entries}, {}
-        for _ in range(_ROUNDS):
-            for name in entries:
-                measured, *memory[name] = turn(name, max(5, int(_SECONDS_A_TURN / warm[name])))
-                times[name] += measured
+    times = {name: [] for name in entries}
+    memory = {}
+    for _ in range(_ROUNDS):
+        for name, (python, *arguments) in entries.items():
+            command = [python, script, *arguments, str(_SECONDS_A_TURN)]
+            lines = subprocess.check_output(command, text=True).splitlines()
+            measured, *memory[name] = json.loads(next(x for x in lines if x.startswith("[[")))
+            times[name] += measured
     return {name: Result(1e3 * statistics.median(times[name]), *memory[name]) for name in entries}
 
 
@@ -76,6 +64,45 @@ def workloads(folder: Path, peer: str | None, chart: Path | None) -> None:
     print("Times are medians in ms.")
     if chart and peer:
         _draw(results, chart)
+
+
+def own_share(folder: Path) -> None:
+    """Print the time and the calls of a solo step that lie outside the transport."""
+    build = make_build(folder / "own", WORKLOADS["solo"])
+    with mla_gym.UnityVectorEnv(build) as env:
+        env.reset()
+        actions = env.action_space.sample()
+        transport = env._core.instances[0].session._player._transport
+        inside = []
+
+        def stopwatch(method):
+            def run(argument):
+                began = time.perf_counter()
+                result = method(argument)
+                inside.append(time.perf_counter() - began)
+                return result
+
+            return run
+
+        transport.receive = stopwatch(transport.receive)
+        transport.reply = stopwatch(transport.reply)
+        step = stopwatch(env.step)
+        times = []
+        for _ in range(4000):
+            inside.clear()
+            step(actions)
+            times.append(inside[-1] - sum(inside[:-1]))
+
+        # Built-ins stand in for the transport, and count as one call each.
+        transport.receive = collections.defaultdict((build.parent / "3.bin").read_bytes).__getitem__
+        transport.reply = len
+        with cProfile.Profile() as profile:
+            for _ in range(1000):
+                env.step(actions)
+        del transport.receive, transport.reply
+    calls = pstats.Stats(profile).total_calls / 1000
+    milliseconds = 1e3 * statistics.median(times)
+    print(f"A solo step outside the transport: {milliseconds:.3f} ms, {calls:.0f} calls")
 
 
 def scaling(folder: Path) -> None:

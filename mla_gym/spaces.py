@@ -159,7 +159,7 @@ def unpack_actions(spec: ActionSpec, value: Any, count: int | None = None) -> Ac
     if isinstance(value, Actions):
         return _check_both_kinds(spec, value, rows)
     if not spec.discrete_size:
-        return Actions(_continuous(spec, value, lead, rows), np.empty((rows, 0), np.int32))
+        return Actions(_continuous(spec, value, lead), np.empty((rows, 0), np.int32))
     if not spec.continuous_size:
         return Actions(np.empty((rows, 0), np.float32), _discrete(spec, value, lead, rows))
     if not isinstance(value, Mapping) or set(value) != {"continuous", "discrete"}:
@@ -168,7 +168,7 @@ def unpack_actions(spec: ActionSpec, value: Any, count: int | None = None) -> Ac
             f"and 'discrete'; got {value!r:.80}. The BoxActions wrapper takes one array instead."
         )
     return Actions(
-        _continuous(spec, value["continuous"], lead, rows),
+        _continuous(spec, value["continuous"], lead),
         _discrete(spec, value["discrete"], lead, rows),
     )
 
@@ -176,7 +176,7 @@ def unpack_actions(spec: ActionSpec, value: Any, count: int | None = None) -> Ac
 def _check_both_kinds(spec: ActionSpec, actions: Actions, rows: int) -> Actions:
     indices = as_numbers(actions.discrete, (rows, spec.discrete_size), "discrete")
     return Actions(
-        _continuous(spec, actions.continuous, (rows,), rows),
+        _continuous(spec, actions.continuous, (rows,)),
         _discrete(spec, indices[:, 0] if spec.discrete_size == 1 else indices, (rows,), rows),
     )
 
@@ -215,12 +215,12 @@ def as_numbers(value: Any, shape: tuple[int, ...], kind: str) -> Array:
     return array
 
 
-def _continuous(spec: ActionSpec, value: Any, lead: tuple[int, ...], rows: int) -> Array:
+def _continuous(spec: ActionSpec, value: Any, lead: tuple[int, ...]) -> Array:
     array = as_numbers(value, (*lead, spec.continuous_size), "continuous")
+    array = array if lead else array[None]
     if array.dtype != np.float32:
         with np.errstate(over="ignore"):
             array = array.astype(np.float32)
-    array = array.reshape(rows, spec.continuous_size)
     if not all_finite(array):
         row = int(np.isfinite(array).all(axis=1).argmin())
         raise ActionError(

@@ -20,7 +20,7 @@ ALL = slice(None)
 
 def all_finite(values: Array) -> bool:
     """Tell whether no value is NaN or infinite. Searching bytes is faster than `.all()`."""
-    return b"\0" not in np.isfinite(values).tobytes()
+    return 0 not in np.isfinite(values).tobytes()
 
 
 @dataclass(slots=True)
@@ -72,7 +72,7 @@ class AgentBatch:
     def check_finite(self, behavior: str, spec: BehaviorSpec) -> None:
         """Raise `ProtocolError`, naming the agent and the sensor, for any NaN or infinity."""
         for index, values in enumerate((self.rewards, self.group_rewards, *self.unrounded)):
-            if values.itemsize > 1 and not all_finite(values):
+            if values.itemsize > 1 and 0 in np.isfinite(values).tobytes():
                 row = np.isfinite(values).reshape(len(self), -1).all(axis=1).argmin()
                 sensors = (f"sensor {key!r}" for key in spec.observation_keys)
                 what = ["its reward", "its group reward", *sensors][index]

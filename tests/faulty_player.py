@@ -39,11 +39,11 @@ def png(width):
     return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts))
 
 
-def request(fault):
+def request(fault, echo=None):
     size = 2**21 if sys.argv[1] == "large" else 2
     records = []
     for agent, flaw in ((3, None), (7, fault)):
-        values = struct.pack("<f", float("nan") if flaw == "nan" else agent) * (
+        values = struct.pack("<f", float("nan") if flaw == "nan" else echo or agent) * (
             size + (flaw in ("length", "shape"))
         )
         vector = wire.Observation(
@@ -89,6 +89,7 @@ call(
 )
 if call(bytes.fromhex("0a0308c801")) == GOODBYE or fault == "no_agents":
     time.sleep(120)  # as Unity does, it plays on alone
+echo = None
 for step in range(10**6):
     now = fault if step >= GOOD_STEPS else None
     if now == "hangs":
@@ -99,5 +100,9 @@ for step in range(10**6):
         call(GOODBYE)
         log("the goodbye was answered")
         break
-    if call(b"\xff\xff not protobuf" if now == "garbage" else request(now)) == GOODBYE:
+    reply = call(b"\xff\xff not protobuf" if now == "garbage" else request(now, echo))
+    if reply == GOODBYE:
         break
+    if fault == "echoes":  # both agents observe the last action, whose bytes end the reply
+        has_actions = wire.Envelope.FromString(reply).input.orders.behaviors
+        echo = struct.unpack("<f", reply[-4:])[0] if has_actions else None

@@ -59,6 +59,40 @@ class Echo(Scene):
                 agents.end_episode(row, interrupted=self.limits[row][1])
 
 
+class Spawning(Echo):
+    """The last agent first appears on tick 19, when no slot is free."""
+
+    def build(self):
+        super().build()
+        self.agents.disable(3)
+
+    def update(self):
+        if self.tick == 19:
+            self.agents.enable(3)
+
+
+class Late(Echo):
+    """A second behavior, of one agent and other spaces, first appears on tick 99."""
+
+    def build(self):
+        super().build()
+        sensor = VectorSensor(1, lambda rows: rows[:, None])
+        self.boss = self.add_agents("Boss", 1, [sensor], ActionSpec(1), max_step=4)
+        self.boss.disable(0)
+
+    def on_episode_begin(self, agents, rows):
+        if agents is self.agents:
+            super().on_episode_begin(agents, rows)
+
+    def on_action(self, agents, rows, actions):
+        if agents is self.agents:
+            super().on_action(agents, rows, actions)
+
+    def update(self):
+        if self.tick == 99:
+            self.boss.enable(0)
+
+
 class Desync(Echo):
     """Agents that decide on demand, each at its own pace."""
 

@@ -1,6 +1,7 @@
 """Imports point one way, heavy libraries load late, and the public names are documented."""
 
 import ast
+import graphlib
 import inspect
 import os
 import subprocess
@@ -27,6 +28,7 @@ LAYERS = [
     "cli",
     "__init__ __main__",
 ]
+OF_OTHER_LIBRARIES = {"_replace", "_fields", "_last_original_obs"}
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer.split()}
 
 
@@ -52,11 +54,44 @@ def test_imports_point_one_way():
                 assert rest[0] != "wrappers" or home in ("sb3", "training"), path
 
 
+def test_no_modules_import_each_other_in_a_circle():
+    def name_of(path):
+        parts = path.relative_to(ROOT).with_suffix("").parts
+        return ".".join(parts).removesuffix(".__init__")
+
+    paths = {name_of(path): path for path in ROOT.glob("mla_gym/**/*.py")}
+    # `from package import module` needs the module, and `from module import name` its home.
+    graph = {
+        name: {
+            ".".join(parts if ".".join(parts) in paths else parts[:-1])
+            for parts in imports_of(path)
+        }
+        for name, path in paths.items()
+    }
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_no_module_reaches_into_anothers_private_names():
+    for path in [*ROOT.glob("mla_gym/**/*.py"), *ROOT.glob("wrappers/*.py")]:
+        nodes = list(ast.walk(ast.parse(path.read_bytes())))
+        attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+        own = {node.attr for node in attributes if isinstance(node.ctx, ast.Store)}
+        own |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+        foreign = {node.attr for node in attributes if ast.unparse(node.value) != "self"} - own
+        foreign |= {parts[-1] for parts in imports_of(path)}
+        private = {name for name in foreign if name.startswith("_") and not name.endswith("__")}
+        assert private <= OF_OTHER_LIBRARIES or path.stem == "wire_pb2", path
+
+
+def test_dir_lists_every_export():
+    assert set(mla_gym.__all__) <= set(dir(mla_gym))
+
+
 def test_import_loads_nothing_heavy():
     loaded = subprocess.check_output(
         [sys.executable, "-c", "import sys, mla_gym; print(*sys.modules)"], text=True
     )
-    assert not {"grpc", "onnx", "onnxruntime", "torch", "ray"} & set(loaded.split())
+    assert not {"grpc", "h2", "onnx", "onnxruntime", "torch", "ray"} & set(loaded.split())
 
 
 REPORT_AT_IMPORT = """

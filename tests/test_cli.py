@@ -209,3 +209,10 @@ def test_mistakes_get_one_message(cli, words, message):
 def test_policy_arguments_may_hold_equals_signs():
     assert split_policy("Soccer?team=1=lr=3/a.onnx") == ("Soccer?team=1", "lr=3/a.onnx")
     assert split_policy(r"C:\models\a.onnx") == (None, r"C:\models\a.onnx")
+
+
+def test_options_in_messages_become_flags_and_paths_stay_as_they_are(cli):
+    path = Path("sweeps/behavior=Striker/no_graphics=True/model.onnx")
+    assert str(path) in cli("inspect", path, code=1)
+    assert "--num-areas must be" in cli("run", "Corridor", "--num-areas", 0, code=1)
+    assert "--engine must be" in cli("run", "Corridor", "--engine", "width=6.5", code=1)

@@ -266,3 +266,22 @@ def test_a_session_makes_nothing_up(closing):
         steps = session.step({name: ZEROS[: len(steps[name].decisions)]})
         sizes.append(tuple(map(len, steps[name])))
     assert sizes == [(4, 0), (4, 0), (0, 1), (4, 0)]
+
+
+def test_a_session_takes_actions_as_the_package_exports_them(closing):
+    session = closing(mla_gym.connect(probes.Cameras))
+    (name,) = session.reset()
+    actions = mla_gym.Actions(np.full((2, 1), 0.5), np.array([[1, 2], [0, 3]]))
+    with pytest.raises(mla_gym.ActionError, match="from 0 to 2"):
+        session.step({name: actions})
+    actions.discrete[1, 1] = 1
+    vector = session.step({name: actions})[name].decisions.observations[-1]
+    assert vector[:, ECHO:].tolist() == [[0.5, 1, 2], [0.5, 0, 1]]
+
+
+def test_a_reset_of_some_rows_is_refused(closing):
+    env = closing(mla_gym.UnityVectorEnv(probes.Echo))
+    env.reset(options={"reset_mask": np.ones(4, bool)})
+    with pytest.raises(mla_gym.UsageError, match="reset_mask"):
+        env.reset(options={"reset_mask": np.arange(4) == 0})
+    assert env.step(ZEROS)[0][:, ACTS].tolist() == [5] * 4

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import mla_gym
@@ -63,8 +64,11 @@ def test_manual(page, tmp_path, monkeypatch):
             pytest.skip(f"needs {missing.name}")
 
 
-@pytest.mark.parametrize("function", [mla_gym.connect, mla_gym.parallel_env, mla_gym.aec_env])
-def test_docstring_examples(function):
-    (example,) = doctest.DocTestFinder().find(function, globs=vars(mla_gym))
+@pytest.mark.parametrize(
+    "name", ["connect", "parallel_env", "aec_env", "evaluate", "survey", "Policy"]
+)
+def test_docstring_examples(name):
+    names = {each: getattr(mla_gym, each) for each in mla_gym.__all__} | {"np": np}
+    (example,) = doctest.DocTestFinder(recurse=False).find(names[name], globs=names)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed

@@ -1,6 +1,8 @@
 """Crashes, stalls, closing and bad data, each against a real process on loopback."""
 
 import contextlib
+import copy
+import gc
 import multiprocessing
 import os
 import signal
@@ -16,46 +18,12 @@ import numpy as np
 import probes
 import psutil
 import pytest
+from processes import assert_gone, free_port, listening, offspring, players
 
 import mla_gym
 
 posix = pytest.mark.skipif(os.name == "nt", reason="uses POSIX signals or fork")
 ACTIONS = np.zeros((2, 1))
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def offspring(pid=None):
-    """Return the descendants, but for those that multiprocessing keeps for itself."""
-    found = []
-    for child in psutil.Process(pid).children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            found += [child] * ("multiprocessing" not in " ".join(child.cmdline()))
-    return found
-
-
-def players():
-    return [child for child in offspring() if "--mlagents-port" in child.cmdline()]
-
-
-def assert_gone(processes, seconds=1.0):
-    def alive(process):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return process.status() != psutil.STATUS_ZOMBIE
-
-    deadline = time.monotonic() + seconds
-    while any(map(alive, processes)):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @contextlib.contextmanager
@@ -277,6 +245,34 @@ def test_workers_run_beside_a_live_env(faulty, closing, method):
 
 @posix
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_forked_workers_survive_collecting_what_they_inherited(faulty, closing):
+    class Collecting(gym.Wrapper):
+        def reset(self, **arguments):
+            gc.collect()
+            return super().reset(**arguments)
+
+    gc.disable()
+    try:
+        options = {"wrappers": [Collecting], "scene": faulty("none")}
+        workers = closing(
+            gym.make_vec("mla_gym/Unity-v0", 2, "async", {"context": "fork"}, **options)
+        )
+    finally:
+        gc.enable()
+    workers.reset()
+    assert workers.step(ACTIONS)[1].tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("make", [mla_gym.UnityEnv, mla_gym.parallel_env, mla_gym.UnityVectorEnv])
+def test_a_blank_camera_under_no_graphics_is_warned_of_once(faulty, closing, make):
+    with pytest.warns(mla_gym.MLAGymWarning, match="'Eye' .* blank because of no_gr") as caught:
+        closing(make(faulty("none"), no_graphics=True)).reset(seed=1)
+    assert len(caught) == 1
+    closing(make("GridWorld", no_graphics=True)).reset()
+
+
+@posix
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_subproc_vec_env_under_fork(faulty, closing):
     vec_env, build = pytest.importorskip("stable_baselines3.common.vec_env"), faulty("none")
     run(build, steps=1)
@@ -325,6 +321,8 @@ def test_the_editor(faulty, closing, caplog):
             env.reset(seed=1)
             env.reset(seed=2)
         assert len(caught) == 1
+        with pytest.raises(mla_gym.UsageError, match="Editor can serve only one"):
+            copy.deepcopy(env)
         env.close()
         assert editor.wait(5) == 0
 

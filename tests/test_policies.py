@@ -203,3 +203,94 @@ def test_analytics_go_once_to_subscribers_only(path, closing):
         analytics.hash_name("3DBall?team=1")
         == "7fb08c31c9c1eb51cb6e40d0b764d4a18e77d367627c0a6072d9d128fd5e3b6b"
     )
+
+
+class Remembering(mla_gym.Policy):
+    """Answers with the number of each agent's decisions in its episode, and can be told to fail."""
+
+    def __init__(self):
+        self.memory = {}
+        self.batches = []
+        self.fails = False
+
+    def act(self, decisions):
+        if self.fails:
+            raise ZeroDivisionError
+        self.batches.append(decisions.agent_ids.tolist())
+        for agent, starts in zip(self.batches[-1], decisions.episode_starts, strict=True):
+            self.memory[agent] = 1 if starts else self.memory[agent] + 1
+        counts = [self.memory[agent] for agent in self.batches[-1]]
+        return np.outer(counts, np.ones(decisions.spec.action_spec.continuous_size))
+
+
+def test_a_users_recurrent_policy_is_told_ids_and_episode_starts():
+    told = told_by(Remembering())
+    assert len(told) > 100 and all(action == decisions + 1 for decisions, action in told)
+
+
+@pytest.mark.filterwarnings("ignore:The env has")
+def test_a_policy_that_joins_in_mid_episode_meets_distinct_new_agents(closing):
+    env = closing(mla_gym.UnityVectorEnv(probes.Echo, 2, agents_per_instance=1))
+    env.reset()
+    env.step(np.zeros((2, 2)))
+    env.set_fallback(policy := Remembering())
+    env.step(np.zeros((2, 2)))
+    assert [len(set(ids)) for ids in policy.batches] == [6]
+    assert set(policy.memory.values()) == {1}
+
+
+def test_a_retried_step_asks_no_policy_twice(closing):
+    steady, failing = Remembering(), Remembering()
+    with pytest.warns(mla_gym.MLAGymWarning, match="matches no behavior"):
+        env = closing(mla_gym.UnityEnv(probes.Late, policies={"Boss": failing, "No": print}))
+    env.set_fallback(steady)
+    env.reset(options={"parameters": {"start": 0}})
+    while not failing.batches:
+        if env.step([0, 0])[2]:
+            env.reset()
+    failing.fails = True
+    before = len(steady.batches)
+    for _ in range(3):
+        with pytest.raises(ZeroDivisionError):
+            env.step([0, 0])
+    assert len(steady.batches) == before + 1
+    failing.fails = False
+    env.step([0, 0])
+
+
+def test_a_policy_that_is_set_again_keeps_its_memory_unless_its_file_changed(path, closing):
+    def next_actions():
+        Watched.told.clear()
+        env.step([0, 0])
+        return {action for _, action in Watched.told}
+
+    Watched.told = []
+    env = closing(mla_gym.UnityEnv(Watched, fallback=models.counting(path)))
+    env.reset()
+    assert next_actions() == {1}
+    path.unlink()
+    env.set_policies({})
+    env.set_fallback(str(path))
+    assert next_actions() == {2}
+    env.set_fallback(models.noisy(path))
+    assert not next_actions() & {1, 3}
+
+
+def test_an_error_names_its_own_file_and_not_one_with_the_same_bytes(path):
+    first = OnnxPolicy(models.noisy(path))
+    second = OnnxPolicy(models.noisy(path.with_name("second.onnx")))
+    with pytest.raises(ModelError, match=r"second\.onnx"):
+        second(ZEROS[:3])
+    assert first._runner is second._runner
+
+
+def test_the_random_policy_is_uniform_over_what_is_allowed_and_follows_the_seed():
+    def first_moves(seed):
+        opponent = {"TicTacToe?team=1": mla_gym.RandomPolicy()}
+        with mla_gym.UnityVectorEnv("TicTacToe", num_areas=800, policies=opponent) as env:
+            env.reset(seed=seed)
+            return env.step(np.full(800, 4))[0][:, 9:].argmax(axis=1)
+
+    counts = np.bincount(first_moves(0))
+    assert counts[4] == 0 and np.delete(counts, 4).min() > 70
+    assert (first_moves(0) == first_moves(0)).all() and (first_moves(0) != first_moves(1)).any()

@@ -256,3 +256,17 @@ def test_self_play_swaps_snapshots_rates_them_and_continues(tmp_path, closing):
     assert sb3.SelfPlayCallback(tmp_path).elo == callback.elo
     with pytest.raises(mla_gym.UsageError, match="behavior="):
         PPO("MultiInputPolicy", closing(sb3.make_vec_env("Arena"))).learn(1, callback)
+
+
+def test_a_change_for_some_rows_is_refused(closing):
+    env = closing(sb3.make_vec_env(probes.Echo, 8))
+    first, second = ({"parameters": {"start": value}} for value in (1, 2))
+    for change in (
+        lambda: env.set_options([first, second]),
+        lambda: env.set_attr("max_restarts", 1, indices=[0]),
+        lambda: env.env_method("set_fallback", None, indices=3),
+    ):
+        with pytest.raises(mla_gym.UsageError, match="Rows share their scenes"):
+            change()
+    env.set_options([second] * 8)
+    assert (env.reset()[:, probes.START] == 2).all()

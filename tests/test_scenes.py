@@ -184,3 +184,16 @@ def test_the_official_client_sees_what_the_scene_holds(peer, served, closing, sc
         for ours, official in zip(decisions.observations, theirs[name], strict=True):
             ours = ours.transpose(0, 3, 1, 2) if ours.ndim == 4 else ours
             np.testing.assert_allclose(np.reshape(official, ours.shape), ours, atol=1e-6)
+
+
+def test_a_scene_may_name_its_attributes_freely(closing):
+    class Mine(probes.Echo):
+        def build(self):
+            self._agents = self._stats = self._ids = self._parameters = self._channels = "mine"
+            super().build()
+
+        def _set_up(self):
+            raise NotImplementedError
+
+    env = closing(mla_gym.UnityEnv(Mine, parameters={"start": 2}))
+    assert env.reset()[0][probes.START] == 2 and env.step([0, 0])[1] == 5

@@ -139,3 +139,37 @@ def test_channels_on_unity(rig, closing, tmp_path):
     with pytest.raises(mla_gym.GameQuitError):
         parameters.set_float_parameter("quit", 1)
         env.step([0, 0])
+
+
+def test_a_message_sent_before_reset_shapes_the_episode_that_it_begins(closing):
+    channel = channels.EnvironmentParametersChannel()
+    env = closing(mla_gym.UnityEnv(probes.Echo, side_channels=[channel]))
+    for level in (1, 2, 3):
+        channel.set_float_parameter("start", level)
+        assert env.reset()[0][probes.START] == level
+        while not env.step([0, 0])[2]:
+            pass
+
+
+def test_a_sum_stays_whole_however_long_it_is_left_unread():
+    stats = channels.StatsSideChannel()
+    message = channels.OutgoingMessage()
+    message.write_string("hits")
+    message.write_float32(2)
+    message.write_int32(channels.StatsAggregationMethod.SUM.value)
+    ChannelRouter([], [stats]).deliver(10_000 * frame(stats.channel_id, bytes(message.buffer)))
+    values = [value for value, _ in stats.get_and_reset_stats()["hits"]]
+    assert (len(values), sum(values)) == (4096, 20_000)
+
+
+@pytest.mark.parametrize("setting_key", [lambda payload: 1 / 0, lambda payload: ["unhashable"]])
+def test_a_setting_key_that_fails_warns_once_and_the_message_is_sent(closing, setting_key):
+    mirror = channels.RawBytesChannel(MIRROR)
+    mirror.setting_key = setting_key
+    env = closing(mla_gym.UnityEnv(probes.Mirror, side_channels=[mirror]))
+    env.reset()
+    with pytest.warns(mla_gym.MLAGymWarning, match="setting_key failed") as caught:
+        for word in (b"one", b"two"):
+            mirror.send_raw_data(word)
+            env.step([1, 0])
+    assert (len(caught), mirror.get_and_clear_received_messages()) == (1, [b"one", b"two"])

@@ -78,3 +78,35 @@ def test_a_relaunch_after_a_crash_gets_a_new_seed(closing):
                 env.step([0, 0])
         starts.append(env.reset()[0][probes.START])
     assert len(set(starts)) == 3
+
+
+def names_after_resets(*runs):
+    """Give each run of reports to one episode of a parallel env, and return the ids by name."""
+    player = ScriptedPlayer(runs[0][0], runs[0][0], *[report for run in runs for report in run])
+    with playing(lambda: player), mla_gym.parallel_env() as env:
+        for run in runs:
+            observations, _ = env.reset(options={"parameters": {"whole_scene": 1}})
+            for _ in run[1:]:
+                observations = env.step(dict.fromkeys(env.agents, (0,)))[0]
+    return {name[-1]: player.log[int(serial)].id for name, (serial,) in observations.items()}
+
+
+def test_an_id_that_is_slow_after_a_reset_keeps_its_name():
+    one_died = [asks(0, 1), ends(1) + asks(0)]
+    assert names_after_resets(one_died, [asks(7), asks(0, 7)]) == {"0": 0, "1": 7}
+    one_went_with_the_reset = [ends(1) + asks(7), asks(0, 7)]
+    assert names_after_resets([asks(0, 1)], one_went_with_the_reset) == {"0": 0, "1": 7}
+
+
+def test_a_spawn_does_not_take_the_name_of_an_id_that_outlasts_resets():
+    assert names_after_resets([asks(0)], [asks(7), asks(0, 7)]) == {"0": 0, "1": 7}
+
+
+def test_agents_that_a_reset_replaces_keep_their_order():
+    one_died = [asks(0, 1), ends(1) + asks(0)]
+    assert names_after_resets(one_died, [ends(0) + asks(7), asks(7, 8)]) == {"0": 7, "1": 8}
+
+
+def test_rows_of_two_teams_run_instance_by_instance(closing):
+    env = closing(mla_gym.UnityVectorEnv("Arena", num_instances=2, num_areas=1))
+    assert env.reset()[1]["team_id"].tolist() == [0, 0, 1, 1] * 2

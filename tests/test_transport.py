@@ -12,6 +12,7 @@ import pytest
 from h2 import events
 from h2.connection import H2Connection
 from h2.settings import SettingCodes
+from processes import free_port
 
 import mla_gym
 from mla_gym.protocol.trainer import GOODBYE, METHOD_PATH
@@ -28,8 +29,7 @@ def build(request):
 
 
 def test_the_contract(build):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     mirror = RawBytesChannel(probes.MIRROR)
     threads = threading.active_count()
     with contextlib.ExitStack() as stack:
@@ -139,6 +139,14 @@ def test_a_reply_waits_for_room_in_the_socket(listener, closing):
     listener.reply(message)
     client.run_until(lambda: client.seen(events.StreamEnded), acknowledge=False)
     assert client.reply() == framed(message)
+
+
+def test_headers_that_change_are_read_anew(listener, closing):
+    client = closing(Client(listener))
+    for number, path in enumerate([METHOD_PATH] * 3 + ["/a"] * 3 + ["/b", METHOD_PATH], 1):
+        client.call(framed(GOODBYE), path)
+        client.run_until(lambda: len(client.seen(events.StreamEnded)) == number)  # noqa: B023
+    assert len(client.requests) == 4
 
 
 def test_pings_and_settings_are_answered(listener, closing):

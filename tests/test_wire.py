@@ -181,7 +181,10 @@ def test_fast_encoder_equals_the_plain_one(size, branches, legacy):
             )
         else:
             plain.actions.add(continuous=struct.pack(f"<{size}f", *continuous), discrete=discrete)
-    assert wire.ActionList.FromString(ActionWriter(spec, legacy).write(actions)) == plain
+    writer = ActionWriter(NAME, spec, legacy)
+    writer.write(actions.take(slice(2)))
+    (entry,) = wire.Orders.FromString(bytes(writer.write(actions))).behaviors
+    assert (entry.name, wire.ActionList.FromString(entry.value)) == (NAME, plain)
 
 
 def test_replies_are_the_documented_bytes():

@@ -133,3 +133,10 @@ def test_flattening_keeps_wire_order_in_final_observations(closing):
     audit = probes.Audit(width=9)
     loops.vector(flat, audit, 20)
     assert len(audit.kinds_of_ending()) == 2
+
+
+@pytest.mark.parametrize("kind", [gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv])
+def test_a_buffer_is_not_stacked_under_gymnasiums_own_vector_envs(closing, kind):
+    inner = kind([lambda: gym.make("mla_gym:mla_gym/Arena-v0")])
+    env = closing(wrappers.VectorFrameStack(inner, 2))
+    assert [box.shape for box in env.single_observation_space.values()] == [(3, 4), (10,)]

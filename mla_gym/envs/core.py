@@ -140,11 +140,13 @@ class EnvCore:
             actions: For each behavior of which an agent is active, checked actions with one row
                 for each row of its last transitions. Rows that are not active are ignored.
         """
-        self.check_ready()
+        if self._state is not _State.READY or self._closed:
+            self.check_ready()
         self._state = _State.DECIDING
         try:
             self._give(actions)
-            self._run(self.instances, not self._selection.autoreset, self._deadline())
+            deadline = time.monotonic() + self.options["timeout_wait"]
+            self._run(self.instances, not self._selection.autoreset, deadline)
             transitions = self._collect()
         except Exception as error:
             if self._state is _State.DECIDING:
@@ -276,13 +278,14 @@ class EnvCore:
         self._run(_not_due(self.instances, may_finish=False), False, deadline)
 
     def _give(self, actions: Mapping[str, Actions]) -> None:
-        next_rows = dict.fromkeys(actions, 0)
+        next_rows: dict[str, int] = {}
         for instance in self.instances:
             for table in instance.shown:
                 name = table.behavior
                 if name in actions:
-                    table.give(actions[name], next_rows[name])
-                    next_rows[name] += table.shown
+                    first_row = next_rows.get(name, 0)
+                    table.give(actions[name], first_row)
+                    next_rows[name] = first_row + table.shown
                 elif table.waiting:
                     raise ActionError(f"Agents of {name!r} wait for actions, and none were given.")
 
@@ -299,7 +302,11 @@ class EnvCore:
                 deadline = self._deadline()
 
     def _send(self, instances: Sequence[Instance]) -> None:
-        unanswered = [t for each in instances for t in each.tables.values() if t.needs_policy]
+        unanswered = []
+        for instance in instances:
+            for table in instance.tables.values():
+                if table.needs_policy:
+                    unanswered.append(table)
         if unanswered:
             self._warn_of_surplus()
             for table, slots, actions in ask_policies(self.assignments, unanswered, False):

@@ -72,7 +72,8 @@ def outcomes(
 def _with_presence(columns: Mapping[str, Any], present: Array) -> dict[str, Any]:
     """Add Gymnasium's `_key` beside each key, which tells the rows that have a value."""
     infos = {}
-    for key, flags in zip(columns, present[None].repeat(len(columns), axis=0), strict=True):
+    copies = present[None].repeat(len(columns), axis=0)
+    for place, key in enumerate(columns):
         infos[key] = columns[key]
-        infos["_" + key] = flags
+        infos["_" + key] = copies[place]
     return infos

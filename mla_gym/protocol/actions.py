@@ -79,24 +79,28 @@ def read_actions(spec: ActionSpec, messages: Sequence[wire.Action]) -> Actions:
 
 
 class ActionWriter:
-    """Writes a batch of actions as an `ActionList`, with no message object for each agent.
+    """Writes one behavior's entry in the orders, with no message object for each agent.
 
     Every agent's message has the same length, so the list is one NumPy record array. Indices keep
     a fixed width because protobuf allows a varint to be padded.
 
     Args:
+        behavior: The behavior's name.
         spec: The behavior's actions.
         legacy: Write the one field that packages before 1.7 read, in place of the newer two.
     """
 
-    def __init__(self, spec: ActionSpec, legacy: bool) -> None:
+    def __init__(self, behavior: str, spec: ActionSpec, legacy: bool) -> None:
+        self._name = wire.BehaviorActions(name=behavior).SerializeToString()
+        self._count = -1
         self._legacy = legacy
         self._floats = spec.continuous_size + (spec.discrete_size if legacy else 0)
         self._indices = 0 if legacy else spec.discrete_size
         digits = max(1, -(-(max(spec.discrete_branches, default=1) - 1).bit_length() // 7))
         self._shifts = 7 * np.arange(digits)
         self._more = np.where(np.arange(digits) < digits - 1, 0x80, 0)
-        float_bytes, index_bytes = 4 * self._floats, digits * self._indices
+        float_bytes = 4 * self._floats
+        index_bytes = digits * self._indices
         first = field_head(1 if legacy else 6, float_bytes) if float_bytes else b""
         second = field_head(7, index_bytes) if index_bytes else b""
         head = field_head(1, len(first) + float_bytes + len(second) + index_bytes) + first
@@ -109,15 +113,29 @@ class ActionWriter:
         ]
         self._layout = np.dtype(fields)
 
-    def write(self, actions: Actions) -> bytes:
-        """Return the serialized list. The actions must have been checked against the spec."""
-        buffer = bytearray(self._blank * len(actions.continuous))
-        rows = np.frombuffer(buffer, self._layout)
+    def write(self, actions: Actions) -> bytearray:
+        """Return the serialized entry, which the next call overwrites.
+
+        The actions must have been checked against the spec.
+        """
+        if actions.continuous.shape[0] != self._count:
+            self._lay_out(actions.continuous.shape[0])
         if self._floats:
-            rows["floats"] = np.hstack(actions) if self._legacy else actions.continuous
+            self._float_slots[:] = np.hstack(actions) if self._legacy else actions.continuous
         if self._indices:
-            rows["indices"] = (actions.discrete[..., None] >> self._shifts) & 0x7F | self._more
-        return bytes(buffer)
+            self._index_slots[:] = (actions.discrete[..., None] >> self._shifts) & 0x7F | self._more
+        return self._entry
+
+    def _lay_out(self, count: int) -> None:
+        """Make the entry for so many agents, and views of the places where their values go."""
+        body = self._blank * count
+        head = self._name + field_head(2, len(body))
+        head = field_head(1, len(head) + len(body)) + head
+        self._entry = bytearray(head + body)
+        rows = np.frombuffer(self._entry, self._layout, offset=len(head))
+        self._float_slots = rows["floats"]
+        self._index_slots = rows["indices"]
+        self._count = count
 
 
 def varint(value: int) -> bytes:

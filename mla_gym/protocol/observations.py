@@ -22,6 +22,7 @@ from mla_gym.specs import (
 from mla_gym.steps import Array
 
 PNG = 1
+PARSE_ERRORS = (DecodeError, UnicodeDecodeError)
 _CHANNELS_FIRST, _CHANNELS_LAST = (1, 2, 2), (2, 2, 1)
 _LAST_RELEASE_WRITING_HWC = (4, 0, 0)
 
@@ -90,13 +91,15 @@ class SensorReader:
             raise ProtocolError(f"the shape {shape} is past {images.MAX_IMAGE_VALUES} values")
         self._pool = rules.pool
         self._size = 4 * math.prod(shape)
-        self._template = None if compressed else _Template.of(message, first, self._size)
+        self._float_shape = self._wire_shape if self._floats_first else shape
+        self._template = None if compressed else _Template.of(message, first, self._float_shape)
 
     def read(self, column: Sequence[bytes]) -> tuple[Array, Array]:
         """Return a new array with one row a message, and its unrounded twin (often itself)."""
-        floats = self._template.payloads(column) if self._template else None
-        if floats is not None:
-            values = self._arrange(floats)
+        values = self._template.read(column) if self._template else None
+        if values is not None:
+            if self._floats_first:
+                values = values.transpose(0, 2, 3, 1).copy()
             return values, values
         values = self._read_slowly([parse(wire.Observation, raw) for raw in column])
         if self.spec.dtype == "uint8":
@@ -129,12 +132,8 @@ class SensorReader:
                     f"needs {self._size // 4}"
                 )
         floats = np.frombuffer(b"".join(payloads), "<f4")
-        return self._arrange(floats.reshape(len(messages), self._size // 4))
-
-    def _arrange(self, floats: Array) -> Array:
-        if self._floats_first:
-            return floats.reshape(len(floats), *self._wire_shape).transpose(0, 2, 3, 1).copy()
-        return floats.copy().reshape(len(floats), *self.spec.shape)
+        floats = floats.reshape(len(messages), *self._float_shape)
+        return (floats.transpose(0, 2, 3, 1) if self._floats_first else floats).copy()
 
 
 @dataclass(frozen=True)
@@ -150,26 +149,31 @@ class _Template:
     layout: np.dtype[Any]
 
     @classmethod
-    def of(cls, message: wire.Observation, raw: bytes, size: int) -> "_Template | None":
+    def of(
+        cls, message: wire.Observation, raw: bytes, shape: tuple[int, ...]
+    ) -> "_Template | None":
+        size = 4 * math.prod(shape)
         if not size or len(message.floats.data) != size or message.SerializeToString() != raw:
             return None
         before = wire.Observation(shape=message.shape, png=message.png, floats=message.floats)
         end = before.ByteSize()
         if message.compression or raw[end - size : end] != message.floats.data:
             return None
-        head, tail = raw[: end - size], raw[end:]
-        fields = [("head", f"V{len(head)}"), ("floats", "<f4", (size // 4,))]
+        head = raw[: end - size]
+        tail = raw[end:]
+        fields = [("head", f"V{len(head)}"), ("floats", "<f4", shape)]
         return cls(head, tail, len(raw), np.dtype([*fields, ("tail", f"V{len(tail)}")]))
 
-    def payloads(self, column: Sequence[bytes]) -> Array | None:
-        """Return a view of every message's floats, or None if any message departs from the form."""
-        count = len(column)
-        if list(map(len, column)).count(self.length) != count:
+    def read(self, column: Sequence[bytes]) -> Array | None:
+        """Return a copy of every message's floats, or None if any message departs from the form."""
+        if {*map(len, column)} != {self.length}:
             return None
         rows = np.frombuffer(b"".join(column), self.layout)
-        if rows["head"].tobytes() != self.head * count:
+        if rows["head"].tobytes() != self.head * rows.size:
             return None
-        return rows["floats"] if rows["tail"].tobytes() == self.tail * count else None
+        if self.tail and rows["tail"].tobytes() != self.tail * rows.size:
+            return None
+        return rows["floats"].copy()
 
 
 def write_observation(spec: ObservationSpec, value: Array, mapping: Sequence[int] | None) -> bytes:
@@ -201,7 +205,10 @@ def parse(kind: Any, data: bytes) -> Any:
     """Parse `data` as a message of the given class, or raise `ProtocolError`."""
     try:
         return kind.FromString(data)
-    except (DecodeError, UnicodeDecodeError):
-        raise ProtocolError(
-            f"{len(data)} bytes starting {data[:12].hex(' ')} are not a valid protobuf message"
-        ) from None
+    except PARSE_ERRORS:
+        raise ProtocolError(unparsable(data)) from None
+
+
+def unparsable(data: bytes) -> str:
+    """Say that some bytes could not be parsed."""
+    return f"{len(data)} bytes starting {data[:12].hex(' ')} are not a valid protobuf message"

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from mla_gym.errors import ProtocolError
 from mla_gym.protocol import wire_pb2 as wire
@@ -33,6 +32,7 @@ class RecordReader:
                 raise self._fault(first.id, f"sensor {position}: {error}") from None
         self.spec = BehaviorSpec([sensor.spec for sensor in self.sensors], actions)
         self._nobody = AgentBatch.empty(self.spec)
+        self._mask_size = actions.mask_size
 
     def read_steps(self, records: Sequence[wire.Record]) -> Steps:
         """Read a live exchange: refuse values that are not finite, and set the endings apart."""
@@ -40,10 +40,9 @@ class RecordReader:
             return Steps(self._nobody, self._nobody)
         batch, done = self.read(records)
         batch.check_finite(self.behavior, self.spec)
-        ended = done.count(True)
-        if not ended:
+        if True not in done:
             return Steps(batch, self._nobody)
-        if ended == len(done):
+        if False not in done:
             return Steps(self._nobody, batch)
         is_done = np.array(done)
         return Steps(batch.take(~is_done), batch.take(is_done))
@@ -63,49 +62,50 @@ class RecordReader:
             )
             for r in records
         ]
-        self._check_sensor_counts(rows)
-        ids, groups, rewards, group_rewards, done, truncated, forbidden, *columns = zip(
-            *rows, strict=True
-        )
-        observations, unrounded = self._read_sensors(ids, columns)
+        try:
+            ids, groups, rewards, group_rewards, done, truncated, forbidden, *columns = zip(
+                *rows, strict=True
+            )
+            pairs = [*zip(self.sensors, columns, strict=True)]
+        except ValueError:
+            raise self._wrong_sensor_count(rows) from None
+        observations: tuple[Array, ...] = ()
+        unrounded: tuple[Array, ...] = ()
+        is_rounded = False
+        for sensor, column in pairs:
+            try:
+                values, exact = sensor.read(column)
+            except ProtocolError:
+                self._blame(self.sensors.index(sensor), ids, column)
+                raise
+            observations += (values,)
+            unrounded += (exact,)
+            is_rounded |= exact is not values
+        count = len(ids)
+        numbers = np.array((ids, groups, range(count)), np.int32)
+        earnings = np.array((rewards, group_rewards), np.float32)
         batch = AgentBatch(
-            np.array(ids, np.int32),
-            observations,
-            unrounded,
-            np.array(rewards, np.float32),
-            _mostly_zero(groups, np.int32),
-            _mostly_zero(group_rewards, np.float32),
-            self._read_masks(ids, forbidden),
-            _mostly_zero(truncated, np.bool_),
-            np.arange(len(ids)),
+            agent_ids=numbers[0],
+            observations=observations,
+            unrounded=unrounded if is_rounded else observations,
+            rewards=earnings[0],
+            group_ids=numbers[1],
+            group_rewards=earnings[1],
+            masks=self._read_masks(ids, forbidden)
+            if self._mask_size
+            else np.empty((count, 0), bool),
+            truncated=np.array(truncated, bool),
+            order=numbers[2],
         )
         return batch, done
 
-    def _check_sensor_counts(self, rows: Sequence[tuple[Any, ...]]) -> None:
-        width = _SCALARS + len(self.sensors)
-        if list(map(len, rows)).count(width) != len(rows):
-            odd = next(row for row in rows if len(row) != width)
-            raise self._fault(
-                odd[0],
-                f"it sent {len(odd) - _SCALARS} observations, but the behavior has the sensors "
-                f"{list(self.spec.observation_keys)}. All its agents need the same sensors",
-            )
-
-    def _read_sensors(
-        self, ids: Sequence[int], columns: Sequence[Sequence[bytes]]
-    ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
-        observations, unrounded, rounded = [], [], False
-        for position, column in enumerate(columns):
-            try:
-                values, exact = self.sensors[position].read(column)
-            except ProtocolError:
-                self._blame(position, ids, column)
-                raise
-            observations.append(values)
-            unrounded.append(exact)
-            rounded = rounded or exact is not values
-        shown = tuple(observations)
-        return shown, tuple(unrounded) if rounded else shown
+    def _wrong_sensor_count(self, rows: Sequence[tuple[Any, ...]]) -> ProtocolError:
+        odd = next(row for row in rows if len(row) != _SCALARS + len(self.sensors))
+        return self._fault(
+            odd[0],
+            f"it sent {len(odd) - _SCALARS} observations, but the behavior has the sensors "
+            f"{list(self.spec.observation_keys)}. All its agents need the same sensors",
+        )
 
     def _blame(self, position: int, ids: Sequence[int], column: Sequence[bytes]) -> None:
         """Read a failed batch again, agent by agent, to name the one at fault."""
@@ -117,9 +117,9 @@ class RecordReader:
                 raise self._fault(agent, f"sensor {key!r}: {error}") from None
 
     def _read_masks(self, ids: Sequence[int], forbidden: Sequence[bytes]) -> Array:
-        size = self.spec.action_spec.mask_size
-        if not size or not any(forbidden):
-            return np.ones((len(ids), size), bool) if size else np.empty((len(ids), 0), bool)
+        size = self._mask_size
+        if not any(forbidden):
+            return np.ones((len(ids), size), bool)
         rows = [mask or bytes(size) for mask in forbidden]  # empty until an agent first masks
         if set(map(len, rows)) != {size}:
             row = next(row for row, mask in enumerate(rows) if len(mask) != size)
@@ -131,7 +131,3 @@ class RecordReader:
 
     def _fault(self, agent: int, problem: str) -> ProtocolError:
         return ProtocolError(f"Behavior {self.behavior!r}, agent {agent}: {problem}.")
-
-
-def _mostly_zero(values: Sequence[float], dtype: DTypeLike) -> Array:
-    return np.array(values, dtype) if any(values) else np.zeros(len(values), dtype)

@@ -10,7 +10,7 @@ from mla_gym.errors import GameQuitError, ProtocolError, UsageError
 from mla_gym.protocol import wire_pb2 as wire
 from mla_gym.protocol.actions import ActionWriter, field_head, read_action_spec
 from mla_gym.protocol.channel import MAX_REPLY_BYTES
-from mla_gym.protocol.observations import ImageRules, parse
+from mla_gym.protocol.observations import PARSE_ERRORS, ImageRules, unparsable
 from mla_gym.protocol.records import RecordReader
 from mla_gym.specs import ActionSpec, BehaviorSpec, ImageDtype, ImageOrder
 from mla_gym.steps import Actions, Steps
@@ -24,6 +24,7 @@ STEP, RESET, QUIT = range(3)
 GOODBYE = wire.Envelope(header=wire.Header(status=CLOSING)).SerializeToString()
 
 
+_LONGEST_HEAD = 15  # of a reply within the limit
 _RESET_ORDER = wire.Orders(command=RESET).SerializeToString()
 _FIRST_WITH_SPLIT_ACTIONS = (1, 3)
 
@@ -97,9 +98,11 @@ class TrainerCodec:
     def open(self, request: bytes) -> wire.Output:
         """Parse a request. The player's goodbye raises `GameQuitError`."""
         try:
-            envelope: wire.Envelope = parse(wire.Envelope, request)
-        except ProtocolError as error:
-            raise ProtocolError(f"The player does not speak ML-Agents: {error}.") from None
+            envelope: wire.Envelope = wire.Envelope.FromString(request)
+        except PARSE_ERRORS:
+            raise ProtocolError(
+                f"The player does not speak ML-Agents: {unparsable(request)}."
+            ) from None
         status = envelope.header.status
         if not status:
             raise ProtocolError("The player does not speak ML-Agents: its request has no status.")
@@ -112,17 +115,20 @@ class TrainerCodec:
         output = self.open(request)
         if output.HasField("hello"):
             self._announced |= {b.name: read_action_spec(b) for b in output.hello.brains}
-        report, steps = output.report, {}
+        report = output.report
+        steps = {}
         for entry in report.behaviors[:]:
-            name, records = entry.name, entry.value.records[:]
+            name = entry.name
+            records = entry.value.records[:]
             if name in steps:
                 raise ProtocolError(f"The player reported the behavior {name!r} twice at once.")
             if records and name not in self._readers:
                 self._meet(name, records[0])
             if name in self._readers:
                 steps[name] = self._readers[name].read_steps(records)
-        if len(steps) < len(self._readers):
-            steps |= {n: r.read_steps([]) for n, r in self._readers.items() if n not in steps}
+        for name in self._readers:
+            if name not in steps:
+                steps[name] = self._readers[name].read_steps([])
         return steps, report.side_channel
 
     def _meet(self, name: str, first: wire.Record) -> None:
@@ -131,35 +137,29 @@ class TrainerCodec:
         actions = self._announced[name]
         legacy = parse_version(self.communication_version) < _FIRST_WITH_SPLIT_ACTIONS
         self._readers[name] = RecordReader(name, actions, first, self._rules)
-        self._writers[name] = ActionWriter(actions, legacy)
+        self._writers[name] = ActionWriter(name, actions, legacy)
         self.specs[name] = self._readers[name].spec
 
     def write(self, actions: Mapping[str, Actions] | None, side_channel: bytes) -> bytes:
         """Return the reply that steps with `actions`, or that resets the scene if they are None."""
         orders = _RESET_ORDER if actions is None else b""
-        for name, batch in (actions or {}).items():
-            data = self._writers[name].write(batch)
-            orders += _behavior_head(name, len(data)) + data
+        if actions:
+            for name in actions:
+                orders += self._writers[name].write(actions[name])
         if side_channel:
             orders += wire.Orders(side_channel=side_channel).SerializeToString()
-        reply = _reply_head(len(orders)) + orders
-        if len(reply) > MAX_REPLY_BYTES:
+        size = len(orders)
+        if size > MAX_REPLY_BYTES - _LONGEST_HEAD:
             raise UsageError(
-                f"Unity takes at most 4 MiB in one step, and this one has {len(reply)} bytes, "
+                f"Unity takes at most 4 MiB in one step, and this one has {size} bytes, "
                 f"{len(side_channel)} of them side-channel messages. Nothing was sent, and those "
                 "messages were dropped. Spread large messages over several steps, and very many "
                 "agents over several instances."
             )
-        return reply
+        return _reply_head(size) + orders
 
 
 # Serialized fields can be joined as bytes, and what precedes the actions depends only on lengths.
-
-
-@functools.lru_cache(maxsize=256)
-def _behavior_head(name: str, size: int) -> bytes:
-    head = wire.BehaviorActions(name=name).SerializeToString() + field_head(2, size)
-    return field_head(1, len(head) + size) + head
 
 
 @functools.lru_cache(maxsize=256)

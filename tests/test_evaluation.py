@@ -1,0 +1,84 @@
+"""`evaluate` and `survey`, on scenes whose answers are known."""
+
+import models
+import numpy as np
+import probes
+import pytest
+
+import mla_gym
+from mla_gym.evaluation.scores import ScoreKeeper
+from mla_gym.side_channels import StatsAggregationMethod
+from mla_gym.stats import StatTotals
+
+
+def test_each_agent_plays_its_share_of_the_episodes():
+    result = mla_gym.evaluate(probes.Echo, episodes=6)
+    # On zero actions an episode earns its number of ticks. The first two agents get one more.
+    assert sorted(result.behaviors["Echo?team=0"].returns) == [12, 12, 17, 23, 23, 31]
+    assert result.behaviors["Echo?team=0"].lengths[0] == 3
+    assert result.stats == {"Probe/Acts": 4}
+
+
+def test_a_behavior_that_appears_late_is_scored():
+    result = mla_gym.evaluate(probes.Late, episodes=40)
+    assert {name: len(each.returns) for name, each in result.behaviors.items()} == {
+        "Boss?team=0": 40,
+        "Late?team=0": 40,
+    }
+
+
+def test_a_named_behavior_is_waited_for_and_only_named_ones_are_scored(rig):
+    result = mla_gym.evaluate(rig("Late"), policies={"Boss": lambda seen: seen}, episodes=2)
+    assert list(result.behaviors) == ["Boss?team=0"]
+    assert result.behaviors["Boss?team=0"].mean_return > 0.9
+
+
+def test_an_agent_that_appears_late_gets_its_share():
+    returns = mla_gym.evaluate(probes.Spawning, episodes=40).behaviors["Spawning?team=0"].returns
+    assert [returns.count(ticks) for ticks in (12, 23, 17, 31)] == [10] * 4
+
+
+def test_an_agent_that_stays_away_gives_up_its_share():
+    keeper = ScoreKeeper(4)
+    keeper.add(np.zeros(2), np.array([False, False]), np.array([True, True]))
+    keeper.add(np.array([1, 5]), np.array([True, True]), np.array([True, False]))
+    for _ in range(510):
+        keeper.add(np.array([1, 0]), np.array([True, False]), np.array([True, False]))
+    assert keeper.scores.returns == [1, 5, 1, 1]
+
+
+def test_a_fallback_plays_what_it_fits_and_is_refused_if_that_is_nothing(tmp_path):
+    model = models.noisy(tmp_path / "a.onnx")
+    assert list(mla_gym.evaluate(probes.Late, fallback=model, episodes=40).behaviors) == [
+        "Late?team=0"
+    ]
+    with pytest.raises(mla_gym.ModelError, match="does not fit"):
+        mla_gym.evaluate("Corridor", fallback=model)
+
+
+def test_running_out_of_steps_is_told():
+    with pytest.warns(mla_gym.MLAGymWarning, match="Only 1 of 4 episodes") as caught:
+        result = mla_gym.evaluate(probes.Echo, episodes=4, max_steps=3)
+    assert (result.steps, caught[0].message.options) == (3, ("max_steps",))
+    with pytest.raises(mla_gym.UsageError, match="names 'Nobody'"):
+        mla_gym.evaluate(probes.Echo, policies={"Nobody": print}, max_steps=3)
+
+
+def test_stats_are_combined_as_the_game_asks():
+    totals = StatTotals()
+    for value in (1, 2, float("nan"), 6):
+        totals.add({method.name: [(value, method)] for method in StatsAggregationMethod})
+    assert totals.values() == {"AVERAGE": 3, "HISTOGRAM": 3, "MOST_RECENT": 6, "SUM": 9}
+
+
+@pytest.mark.parametrize(
+    ("scene", "agents", "aligned", "masks"),
+    [
+        (probes.Echo, 4, True, False),
+        (probes.Desync, 4, False, False),
+        (probes.Masked, 2, True, True),
+    ],
+)
+def test_a_survey_tells_what_only_playing_can(scene, agents, aligned, masks):
+    (seen,) = mla_gym.survey(scene).behaviors.values()
+    assert (seen.agents, seen.aligned, seen.masks_seen) == (agents, aligned, masks)
