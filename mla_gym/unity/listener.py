@@ -169,7 +169,8 @@ class _HeaderDecoder(Decoder):
     def decode(self, data: Any, raw: bool = False) -> Iterable[Any]:
         if data != self._block:
             self._headers = super().decode(data, raw)
-            self._block = bytes(data) if all(0x80 <= byte < 0xFF for byte in data) else None
+            only_refers = data and min(data) >= 0x80 and max(data) < 0xFF
+            self._block = bytes(data) if only_refers else None
         return self._headers
 
 
