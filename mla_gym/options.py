@@ -12,9 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypedDict, cast
 
-import numpy as np
-
 from mla_gym.errors import Mention, OptionError, suggestion
+from mla_gym.parameters import Parameter, is_float32, is_parameter
 from mla_gym.policy import Policy, PolicyLike
 from mla_gym.protocol.builtin_channels import EngineConfig
 from mla_gym.protocol.channel import SideChannel
@@ -24,8 +23,6 @@ SceneLike = str | os.PathLike[str] | Callable[[], Any] | None
 """A build's path, a built-in scene's name, a `Scene` class or factory, or None for the Editor."""
 
 Test = Callable[[Any], bool]
-
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -67,10 +64,6 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
-def _is_float32(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and abs(float(value)) <= _FLOAT32_MAX
-
-
 def _is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike) and os.fspath(value) != ""
 
@@ -107,7 +100,7 @@ def _is_engine(value: Any) -> bool:
 
 _BOOL = _one_of(True, False)
 _COUNT = Rule(_whole(1, 2**31 - 1), "a whole number, 1 or more")
-_POSITIVE = Rule(lambda v: _is_float32(v) and v > 0, "a number above 0")
+_POSITIVE = Rule(lambda v: is_float32(v) and v > 0, "a number above 0")
 _POLICY = Rule(_is_policy, "the path of an ONNX model, a Policy (not its class) or a callable")
 _SCENE = Rule(
     lambda v: _is_path(v) or callable(v),
@@ -151,11 +144,11 @@ class Options(TypedDict, total=False):
         Flag("--engine", dict, "One of Unity's engine settings, such as width=640."),
     ]
     parameters: Annotated[
-        Mapping[str, float],
+        Mapping[str, Parameter],
         Rule(
-            _dict_of(lambda key: isinstance(key, str) and key.isascii(), _is_float32),
-            "a dict from ASCII names to finite numbers (samplers go through an "
-            "EnvironmentParametersChannel)",
+            _dict_of(lambda key: isinstance(key, str) and key.isascii(), is_parameter),
+            "a dict from ASCII names to finite numbers, or to samplers such as {'sampler_type': "
+            "'uniform', 'sampler_parameters': {'min_value': 0, 'max_value': 1}}",
         ),
         Default({}),
         Flag("--parameter", dict, "An environment parameter."),

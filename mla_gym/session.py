@@ -5,6 +5,7 @@ enters `BROKEN`, and it leaves that state only once the work is done. Whatever i
 next reset relaunches the player and does not trust a line on which the two sides may disagree.
 """
 
+import copy
 import enum
 import logging
 import secrets
@@ -26,6 +27,7 @@ from mla_gym.errors import (
     warn,
 )
 from mla_gym.options import ParsedOptions, check_option
+from mla_gym.parameters import Parameter, queue_parameter
 from mla_gym.player import Player
 from mla_gym.protocol.builtin_channels import EnvironmentParametersChannel, Stats, StatsSideChannel
 from mla_gym.protocol.router import ChannelRouter
@@ -68,6 +70,7 @@ class Session:
         self._warned_of_seed = False
         self._watches_cameras = options["no_graphics"] and index == 0
         self._parameters = EnvironmentParametersChannel()
+        self._samplers: dict[str, Parameter] = {}
         self._stats = StatsSideChannel()
         self._finalizer = weakref.finalize(self, _abandon, player)
         try:
@@ -77,9 +80,9 @@ class Session:
                 check_option("side_channels", channels)
             engine = engine_channel(options, player.is_build, channels)
             self.router = ChannelRouter([engine, self._parameters, self._stats], channels)
-            self.set_parameters(options["parameters"])
             seed = options["seed"]
             self._start(secrets.randbits(31) if seed is None else seed + index)
+            self.set_parameters(options["parameters"])
         except BaseException:
             self.close()
             raise
@@ -105,7 +108,7 @@ class Session:
         return self._player.render_fps
 
     def reset(
-        self, *, seed: int | None = None, parameters: Mapping[str, float] | None = None
+        self, *, seed: int | None = None, parameters: Mapping[str, Parameter] | None = None
     ) -> dict[str, Steps]:
         """Reset the whole scene and return its first report. Cut episodes get no ending.
 
@@ -140,11 +143,14 @@ class Session:
         self.send_actions(checked)
         return self.receive(time.monotonic() + self._timeout)
 
-    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+    def set_parameters(self, parameters: Mapping[str, Parameter]) -> None:
         """Send environment parameters with the next step or reset. They outlast relaunches."""
         check_option("parameters", parameters)
         for key, value in parameters.items():
-            self._parameters.set_float_parameter(key, value)
+            queue_parameter(self._parameters, key, value, self.seed)
+            self._samplers.pop(key, None)
+            if isinstance(value, Mapping):
+                self._samplers[key] = copy.deepcopy(value)
 
     def take_stats(self) -> Stats:
         """Return the game's stats since the last call, as `StatsSideChannel` does."""
@@ -258,6 +264,7 @@ class Session:
 
     def _start(self, seed: int) -> None:
         self.seed = fold_seed(seed)
+        self.set_parameters(dict(self._samplers))  # so that they follow the new seed
         self._steps = {}
         self._started = time.monotonic()
         self._failure = "an interrupt."

@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     "version errors files specs steps spaces stacking cameras policy player",
     "protocol side_channels analytics stats",
-    "options engine session",
+    "parameters options engine session",
     "unity scenes",
     "launch",
     "policies demos",

@@ -1,6 +1,7 @@
 import uuid
 
 import gymnasium as gym
+import loops
 import numpy as np
 import probes
 import pytest
@@ -173,3 +174,57 @@ def test_a_setting_key_that_fails_warns_once_and_the_message_is_sent(closing, se
             mirror.send_raw_data(word)
             env.step([1, 0])
     assert (len(caught), mirror.get_and_clear_received_messages()) == (1, [b"one", b"two"])
+
+
+def sampler(kind, **arguments):
+    return {"sampler_type": kind, "sampler_parameters": arguments}
+
+
+@pytest.mark.parametrize("api", loops.APIS)
+def test_set_parameters_reaches_a_running_scene_without_resetting_it(closing, api):
+    starts = []
+
+    class Noting(probes.Echo):
+        def update(self):
+            starts.append((self.tick, self.parameter("level", -1)))
+
+    env = closing(loops.make(api, Noting))
+    inner = env.unity if api == "sb3" else env.unwrapped
+
+    class Setting(probes.Audit):
+        def outcome(self, *outcome):
+            inner.set_parameters({"level": 3})
+            super().outcome(*outcome)
+
+    getattr(loops, api)(env, Setting(), 2 if api != "aec" else 8)
+    assert starts[-10:] == [(tick, -1 if tick < 5 else 3) for tick in range(10)]
+
+
+@pytest.mark.parametrize(
+    "level",
+    [
+        sampler("uniform", min_value=5, max_value=6),
+        sampler("gaussian", mean=5.5, st_dev=0.05),
+        sampler("multirangeuniform", intervals=[[5, 5.2], [5.8, 6]]),
+    ],
+)
+def test_samplers_reach_unity_and_follow_the_seed(rig, closing, level):
+    env = closing(mla_gym.UnityEnv(rig("Solo")))
+    env.set_parameters({"level": level})
+    draws = [env.reset(seed=seed)[0][-1] for seed in (1, 2, 1)]
+    assert all(5 <= draw <= 6 for draw in draws) and draws[0] == draws[2] != draws[1]
+
+
+@pytest.mark.parametrize(
+    "level",
+    [
+        sampler("uniform", min=5, max=6),
+        sampler("normal", mean=0, st_dev=1),
+        sampler("gaussian", mean=0, st_dev="1"),
+        sampler("multirangeuniform", intervals=[]),
+        {"min_value": 5, "max_value": 6},
+    ],
+)
+def test_a_malformed_sampler_is_shown_the_right_form(closing, level):
+    with pytest.raises(mla_gym.OptionError, match="sampler_type"):
+        closing(mla_gym.UnityEnv(probes.Echo)).set_parameters({"level": level})

@@ -7,6 +7,7 @@ from mla_gym.envs.core import EnvCore
 from mla_gym.envs.metadata import METADATA_KEY, EnvMetadata
 from mla_gym.errors import Mention, UsageError, warn
 from mla_gym.options import check_count
+from mla_gym.parameters import Parameter
 from mla_gym.policy import PolicyLike
 from mla_gym.protocol.builtin_channels import Stats
 from mla_gym.specs import BehaviorSpec
@@ -66,6 +67,14 @@ class EnvBase:
     def set_fallback(self, fallback: PolicyLike | None) -> None:
         """Replace `fallback=`, as `set_policies` replaces an entry."""
         self._core.set_fallback(fallback)
+
+    def set_parameters(self, parameters: Mapping[str, Parameter]) -> None:
+        """Change environment parameters, as in `parameters=`, without resetting the scene.
+
+        They go to every instance with the next step or reset, and outlast relaunches. Most games
+        read a parameter when an episode begins.
+        """
+        self._core.set_parameters(parameters)
 
     def take_stats(self) -> Stats:
         """Return what the game has recorded since the last call, as `StatsSideChannel` does."""

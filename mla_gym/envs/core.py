@@ -24,6 +24,7 @@ from mla_gym.errors import (
     warn,
 )
 from mla_gym.options import ParsedOptions, check_option
+from mla_gym.parameters import Parameter
 from mla_gym.policies.assignments import Assignments
 from mla_gym.policy import PolicyLike
 from mla_gym.protocol.builtin_channels import Stats
@@ -113,9 +114,7 @@ class EnvCore:
         """
         parameters = (options or {}).get("parameters")
         check_option("seed", seed)
-        self._check_open()
-        for instance in self.instances:
-            instance.session.set_parameters(parameters or {})
+        self.set_parameters(parameters or {})
         before = self._state
         self._state = _State.RESETTING
         if before in _UNFINISHED:  # an interrupt may have struck in the middle of anything
@@ -207,6 +206,12 @@ class EnvCore:
         """Replace the fallback, unless the new one does not fit."""
         check_option("fallback", fallback)
         self.assignments.set_fallback(fallback, self.specs)
+
+    def set_parameters(self, parameters: Mapping[str, Parameter]) -> None:
+        """Send environment parameters to every instance, with the next step or reset."""
+        self._check_open()
+        for instance in self.instances:
+            instance.session.set_parameters(parameters)
 
     def take_stats(self) -> Stats:
         """Return the stats of all instances since the last call."""
