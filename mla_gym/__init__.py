@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from mla_gym import analytics, side_channels
 from mla_gym.envs.registration import register, register_built_ins
@@ -91,12 +91,20 @@ __all__ = [
 ]  # fmt: skip
 
 
-def parallel_env(scene: _SceneLike = None, **options: Unpack[_Options]) -> "UnityParallelEnv":
+def parallel_env(
+    scene: _SceneLike = None,
+    *,
+    population: Literal["changing", "fixed"] = "changing",
+    **options: Unpack[_Options],
+) -> "UnityParallelEnv":
     """Return a scene as a PettingZoo `ParallelEnv` over all agents that have no policy.
 
     Args:
         scene: A build's path, a built-in scene's name, a `Scene` class, or None for the Editor.
-        options: Those in `docs/connecting.md`, such as `policies`, `seed` and `no_graphics`.
+        population: With "changing", an agent joins `agents` with its first decision and leaves
+            with its ending. With "fixed", all are there from the reset until all have ended, as
+            SuperSuit, TorchRL and skrl need. `docs/multi-agent.md` tells how they are padded.
+        options: Those in `docs/connecting.md`, such as `policies`, `seed` and `max_cycles`.
 
     Example:
         >>> with parallel_env("Arena", num_areas=1) as env:
@@ -106,7 +114,7 @@ def parallel_env(scene: _SceneLike = None, **options: Unpack[_Options]) -> "Unit
     """
     from mla_gym.envs.multi import UnityParallelEnv
 
-    return UnityParallelEnv(scene, **options)
+    return UnityParallelEnv(scene, population=population, **options)
 
 
 def aec_env(scene: _SceneLike = None, **options: Unpack[_Options]) -> "UnityAECEnv":

@@ -189,6 +189,10 @@ class Options(TypedDict, total=False):
         Default(()),
     ]
     behavior: Annotated[str | None, Rule(lambda v: isinstance(v, str), "a behavior's name")]
+    sensors: Annotated[
+        Sequence[str] | None, Rule(lambda v: _list_of(str)(v) and len(v) > 0, "a list of names")
+    ]
+    max_cycles: Annotated[int | None, _COUNT]
     policies: Annotated[
         Mapping[str, PolicyLike],
         Rule(
@@ -247,7 +251,8 @@ def check_option(name: str, value: Any) -> None:
     """Raise `OptionError` unless `name` is an option and `value` is None or suits it."""
     if name not in _RULES:
         hint = suggestion(name, _RULES) or f" The options are {sorted(_RULES)}."
-        raise OptionError(f"Unknown option {name!r}.{hint}")
+        # These are Python's own words, which libraries look for when they try optional keywords.
+        raise OptionError(f"Got an unexpected keyword argument {name!r}.{hint}")
     rule = _RULES[name]
     if value is not None and not rule.accepts(value):
         raise OptionError(Mention.of(name), f" must be {rule.expected}; got {value!r:.200}.")

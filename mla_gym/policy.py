@@ -69,8 +69,8 @@ class Policy(abc.ABC):
     def act(self, decisions: Decisions) -> Any:
         """Return a batch of the action space, or `Actions`, with one row for each agent.
 
-        Each decision is put to a policy once. If this raises, the same decisions come again when
-        the step is retried.
+        Each decision is put to a policy once. If this raises before the step has sent anything,
+        the step can be tried again with the same decisions. Otherwise the env needs a reset.
         """
 
     def bind(self, behavior: str, spec: BehaviorSpec) -> "Policy":

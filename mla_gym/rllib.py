@@ -7,7 +7,8 @@ from typing import Any, TypeVar, Unpack
 import gymnasium
 import numpy as np
 
-from mla_gym.envs.named import ByAgent, NamedAgentsEnv
+from mla_gym.envs.named import EXCHANGES_FOR_A_FULL_LIST, ByAgent, NamedAgentsEnv
+from mla_gym.envs.selection import Selection
 from mla_gym.errors import MissingExtraError
 from mla_gym.files import safe_name, user_path
 from mla_gym.options import Options, ParsedOptions, SceneLike, parse_options
@@ -27,7 +28,6 @@ __all__ = ["UnityMultiAgentEnv", "configure", "policy_of"]
 Config = TypeVar("Config", bound=AlgorithmConfig)
 
 _ENVS_A_RUNNER = 16  # room in the numbering of ports and seeds
-_EXCHANGES_TO_WATCH = 100  # RLlib needs every agent's spaces at the start, spawns included
 _MAX_RESTARTS = 3
 
 
@@ -49,17 +49,18 @@ class UnityMultiAgentEnv(NamedAgentsEnv, MultiAgentEnv):  # type: ignore[misc]
         parsed = parse_options(options.pop("scene", None), options)
         index = getattr(config, "worker_index", 0) * _ENVS_A_RUNNER
         index += getattr(config, "vector_index", 0)
-        self._launch(_offset(parsed, index), _EXCHANGES_TO_WATCH)
+        selection = Selection(autoreset=False, least_exchanges=EXCHANGES_FOR_A_FULL_LIST)
+        self._launch(_offset(parsed, index), selection)
         self.agents = list(self.possible_agents)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         """Begin new episodes, and report the agents that ask first."""
-        result = self._present(self._reset(seed, options, pad=False))
+        result = self._present(self._reset(seed, options))
         return result.observations, result.infos
 
     def step(self, action_dict: Any) -> Any:
         """Act for the agents that asked, and run until one asks again or all have ended."""
-        result = self._present(self._step(action_dict, pad=False))
+        result = self._present(self._step(action_dict))
         is_over = not self._living()
         # RLlib applies "__all__" to every agent, so it must not turn a truncation into an end.
         is_cut = is_over and any(result.truncated.values())
@@ -133,4 +134,4 @@ def _offset(options: ParsedOptions, index: int) -> ParsedOptions:
 
 def _flatten(observation: Any) -> Any:
     sensors = observation.values() if isinstance(observation, dict) else [observation]
-    return np.concatenate([to_unit(values).ravel() for values in sensors])
+    return np.concatenate([to_unit(values).ravel() for values in sensors], dtype=np.float32)

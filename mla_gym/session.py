@@ -184,7 +184,9 @@ class Session:
         if self._state is _State.RUNNING:
             self._finish_abandoned_step()
         wanted = self.seed if seed is None else fold_seed(seed + self._index)
-        reseed = wanted != self.seed or (seed is not None and self._state is _State.WAITING)
+        has_run = self._state is _State.WAITING
+        # Even the seed that it has must be given anew, once the scene has drawn from it.
+        reseed = seed is not None and (has_run or wanted != self.seed)
         if self._state is _State.BROKEN or (reseed and self._player.reseedable):
             self._state = _State.BROKEN
             self._player.ask_to_quit()

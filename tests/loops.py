@@ -8,6 +8,7 @@ from probes import exact_sample
 import mla_gym
 
 APIS = ["single", "vector", "sb3", "parallel", "aec", "rllib"]
+ALL_FORMS = [*APIS, "next_step", "fixed"]
 
 
 def make(api, scene, **options):
@@ -15,6 +16,10 @@ def make(api, scene, **options):
         return gym.make("mla_gym/Unity-v0", scene=scene, **options)
     if api == "vector":
         return mla_gym.UnityVectorEnv(scene, **options)
+    if api == "next_step":
+        return mla_gym.UnityVectorEnv(scene, autoreset_mode="NextStep", **options)
+    if api == "fixed":
+        return mla_gym.parallel_env(scene, population="fixed", **options)
     if api == "sb3":
         sb3 = pytest.importorskip("mla_gym.sb3", exc_type=mla_gym.MissingExtraError)
         return sb3.make_vec_env(scene, **options)
@@ -41,7 +46,7 @@ def single(env, audit, steps):
     env.action_space.seed(1)
     for _ in range(steps):
         action = exact_sample(env.action_space, info.get("action_mask"))
-        audit.act(0, observation, action, info, env.unwrapped.action_masks())
+        audit.act(0, observation, action, info, env.get_wrapper_attr("action_masks")())
         observation, reward, terminated, truncated, info = env.step(action)
         assert observation in env.observation_space
         audit.outcome(0, observation, reward, terminated, truncated, info)
@@ -71,6 +76,55 @@ def vector(env, audit, steps):
                 audit.outcome(row, row_of(observations, row), rewards[row], *ends, info)
             else:
                 assert rewards[row] == 0
+
+
+def next_step(env, audit, steps):
+    observations, infos = env.reset(seed=1)
+    env.single_action_space.seed(1)
+    ended = np.zeros(env.num_envs, bool)
+    for _ in range(steps):
+        masks = infos.get("action_mask", [None] * env.num_envs)
+        actions = [exact_sample(env.single_action_space, mask) for mask in masks]
+        flat_masks = env.action_masks()
+        assert not infos["active"][ended].any()
+        for row in np.flatnonzero(infos["active"]):
+            observation = row_of(observations, row)
+            audit.act(row, observation, actions[row], row_of(infos, row), flat_masks[row])
+        observations, rewards, terminated, truncated, infos = env.step(batch_of(actions))
+        assert not (terminated | truncated)[ended].any()
+        ended = terminated | truncated
+        for row in range(env.num_envs):
+            if ended[row] or (infos["active"][row] and row in audit.open):
+                ends = (terminated[row], truncated[row])
+                audit.outcome(
+                    row, row_of(observations, row), rewards[row], *ends, row_of(infos, row)
+                )
+            else:
+                assert rewards[row] == 0
+
+
+def fixed(env, audit, steps):
+    observations, infos = env.reset(seed=1)
+    for _ in range(steps):
+        if not env.agents:
+            assert not audit.open
+            observations, infos = env.reset()
+        assert env.agents == env.possible_agents == list(observations)
+        actions = {agent: exact_sample(env.action_space(agent)) for agent in env.agents}
+        flat_masks = env.action_masks()
+        for agent in [agent for agent in env.agents if infos[agent]["active"]]:
+            audit.act(agent, observations[agent], actions[agent], infos[agent], flat_masks[agent])
+        before = observations
+        observations, rewards, terminated, truncated, infos = env.step(actions)
+        for agent, info in infos.items():
+            ends = (info["terminated"], info["truncated"])
+            assert terminated[agent] + truncated[agent] == (not env.agents)
+            if any(ends) or (info["active"] and agent in audit.open):
+                audit.outcome(agent, observations[agent], rewards[agent], *ends, info)
+            else:
+                assert rewards[agent] == 0
+                if not info["active"]:
+                    np.testing.assert_equal(observations[agent], before[agent])
 
 
 def sb3(env, audit, steps):

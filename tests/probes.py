@@ -175,6 +175,7 @@ class Audit:
     def __init__(self, width=0, leaks=False):
         self.width, self.leaks = width, leaks
         self.open, self.endings, self.transitions = {}, [], 0
+        self.under_way = set()
 
     def act(self, agent, observation, action, *_):
         assert agent not in self.open, "asked again before its last action had an outcome"
@@ -184,13 +185,15 @@ class Audit:
         (before, action), now = self.open.pop(agent), vector_of(observation, self.width)
         assert now[:3].tolist() == [before[INDEX], before[EPISODE], before[DECISIONS] + 1]
         assert now[ECHO : ECHO + len(action)].tolist() == action.tolist()
-        if before[DECISIONS]:
+        if agent in self.under_way:
             assert reward == now[TOTAL] - before[TOTAL]
         elif not self.leaks or before[EPISODE] == 1:
             assert reward == now[TOTAL]
         assert not (terminated and truncated)
+        self.under_way.add(agent)
         self.transitions += 1
         if terminated or truncated:
+            self.under_way.remove(agent)
             self.endings.append(
                 (int(now[INDEX]), int(now[EPISODE]), int(now[ACTS]), bool(truncated))
             )

@@ -63,6 +63,7 @@ def test_a_crash_truncates_the_episodes_and_play_goes_on(closing, api):
                 return super().outcome(agent, observation, reward, terminated, truncated)
             assert (reward, terminated, truncated) == (0, False, True)
             del self.open[agent]
+            self.under_way.discard(agent)
             self.cut += 1
 
     env = closing(loops.make(api, crashing(1), max_restarts=1))
@@ -117,3 +118,10 @@ def test_reset_revives_an_agent_that_only_a_scene_reset_brings_back(closing, age
         assert env.reset()[0][probes.ACTS] == 0
         while not env.step([0, 0])[2]:
             pass
+
+
+def test_a_scene_that_comes_back_with_other_sensors_is_refused(closing):
+    kinds = iter([probes.Echo.actions, mla_gym.ActionSpec(3)])
+    env = closing(mla_gym.UnityEnv(lambda: type("A", (probes.Echo,), {"actions": next(kinds)})()))
+    with pytest.raises(mla_gym.ProtocolError, match=r"3 continuous, where it had .* 2 continuous"):
+        env.reset(seed=1)

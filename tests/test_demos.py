@@ -258,3 +258,11 @@ def test_the_official_decoder_finds_each_action_beside_its_observation(peer, tmp
             np.testing.assert_allclose(
                 theirs, ours.transpose(2, 0, 1) if ours.ndim == 3 else ours, atol=1e-6
             )
+
+
+def test_a_recording_has_the_spaces_of_its_env(tmp_path):
+    with wrappers.RecordDemo(mla_gym.UnityEnv("Arena"), tmp_path / "a.demo") as env:
+        env.reset()
+        env.step(env.action_space.sample())
+    demo = mla_gym.read_demo(env.path)
+    assert (demo.observation_space, demo.action_space) == (env.observation_space, env.action_space)

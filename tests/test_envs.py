@@ -10,6 +10,7 @@ from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test
 from probes import ACTS, ECHO, EPISODE, START
 
 import mla_gym
+from mla_gym.envs.pitfalls import hint_at_the_vector_api
 from mla_gym.scenes.catalog import BUILT_IN
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:gymnasium|pettingzoo")
@@ -285,3 +286,20 @@ def test_a_reset_of_some_rows_is_refused(closing):
     with pytest.raises(mla_gym.UsageError, match="reset_mask"):
         env.reset(options={"reset_mask": np.arange(4) == 0})
     assert env.step(ZEROS)[0][:, ACTS].tolist() == [5] * 4
+
+
+def test_a_vector_env_renders_one_picture_for_each_row(rig, closing):
+    env = closing(mla_gym.UnityVectorEnv(rig("Pixels"), render_mode="rgb_array"))
+    observations, _ = env.reset()
+    np.testing.assert_array_equal(env.render(), observations["Color"])
+    scene = closing(mla_gym.UnityVectorEnv("Corridor", 32, render_mode="rgb_array"))
+    assert len(scene.render()) == 32
+
+
+def test_a_single_env_on_a_scene_of_many_hints_once_at_the_vector_api(closing, caplog):
+    hint_at_the_vector_api.cache_clear()
+    closing(mla_gym.UnityEnv(probes.Mirror))
+    assert not caplog.text
+    for _ in range(2):
+        closing(mla_gym.UnityEnv(probes.Echo))
+    assert caplog.text.count("make_vec or") == 1

@@ -82,3 +82,9 @@ def test_stats_are_combined_as_the_game_asks():
 def test_a_survey_tells_what_only_playing_can(scene, agents, aligned, masks):
     (seen,) = mla_gym.survey(scene).behaviors.values()
     assert (seen.agents, seen.aligned, seen.masks_seen) == (agents, aligned, masks)
+
+
+def test_behavior_narrows_what_is_scored():
+    policies = {f"TicTacToe?team={team}": mla_gym.RandomPolicy() for team in (0, 1)}
+    result = mla_gym.evaluate("TicTacToe", policies=policies, behavior="TicTacToe?team=0")
+    assert list(result.behaviors) == ["TicTacToe?team=0"] and result.steps <= 12 * 5

@@ -31,7 +31,7 @@ def assert_no_episode_skipped(audit):
         assert episodes == list(range(episodes[0], episodes[0] + len(episodes)))
 
 
-@pytest.mark.parametrize("api", loops.APIS)
+@pytest.mark.parametrize("api", loops.ALL_FORMS)
 def test_every_api_is_exact(api):
     audit = audited(api, probes.Echo)
     assert audit.kinds_of_ending() == ({(0, 12, False)} if api == "single" else ECHO_ENDINGS)
@@ -39,7 +39,7 @@ def test_every_api_is_exact(api):
         assert_no_episode_skipped(audit)
 
 
-@pytest.mark.parametrize("api", ["single", "vector", "parallel", "aec", "rllib"])
+@pytest.mark.parametrize("api", [api for api in loops.ALL_FORMS if api != "sb3"])
 @pytest.mark.parametrize("scene", [probes.Desync, probes.Masked, probes.Cameras])
 def test_exact_for_any_timing_and_kind_of_action(api, scene):
     expected = {(index, *limit) for index, limit in enumerate(scene.limits)}
@@ -58,7 +58,7 @@ def test_exact_over_several_instances():
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-@pytest.mark.parametrize("api", ["single", "vector", "sb3"])
+@pytest.mark.parametrize("api", ["single", "vector", "next_step", "sb3"])
 def test_exact_on_unity(rig, version, api):
     solo = audited(api, rig("Solo", version), 60, width=9)
     assert solo.kinds_of_ending() == {(0, 6, False), (0, 9, True)}
@@ -68,7 +68,7 @@ def test_exact_on_unity(rig, version, api):
     assert_no_episode_skipped(echo)
 
 
-@pytest.mark.parametrize("api", ["parallel", "aec", "rllib"])
+@pytest.mark.parametrize("api", ["parallel", "fixed", "aec", "rllib"])
 @pytest.mark.parametrize(
     ("scene", "agents"), [("Echo", 4), ("Teams", 6), ("Edge", 4), ("Desync", 4)]
 )

@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import json
 import pickle
 
@@ -294,3 +295,26 @@ def test_the_random_policy_is_uniform_over_what_is_allowed_and_follows_the_seed(
     counts = np.bincount(first_moves(0))
     assert counts[4] == 0 and np.delete(counts, 4).min() > 70
     assert (first_moves(0) == first_moves(0)).all() and (first_moves(0) != first_moves(1)).any()
+
+
+def test_an_equal_policy_that_is_another_object_takes_over(closing):
+    @dataclasses.dataclass
+    class Snapshot:
+        weights: np.ndarray
+        square: int = dataclasses.field(compare=False)
+
+        def __call__(self, observation):
+            return self.square
+
+    env = closing(mla_gym.UnityEnv("TicTacToe", fallback=Snapshot(np.zeros(2), 8)))
+    env.set_fallback(Snapshot(np.zeros(2), 3))
+    env.reset()
+    assert env.step(4)[0].nonzero()[0].tolist() == [4, 9 + 3]
+
+
+def test_a_subclass_of_the_random_policy_is_the_one_that_plays():
+    class Still(mla_gym.RandomPolicy):
+        def act(self, decisions):
+            return np.full((len(decisions), 2), 0.5)
+
+    assert {action for _, action in told_by(Still())} == {0.5}

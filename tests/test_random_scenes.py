@@ -26,6 +26,7 @@ class Plan:
     group_reward: bool
     blue_has_policy: bool
     other_has_policy: bool
+    max_cycles: int | None
 
 
 def characters(behavior, least):
@@ -52,13 +53,16 @@ plans = st.builds(
     group_reward=st.booleans(),
     blue_has_policy=st.booleans(),
     other_has_policy=st.booleans(),
+    max_cycles=st.sampled_from([None, None, 3, 7]),
 )
 
 
 class Truth:
     """Checks each transition, info and mask against the players' log."""
 
-    def __init__(self, log, group_reward):
+    def __init__(self, log, group_reward, has_limit, skips_first):
+        self.has_limit = has_limit
+        self.skips_first = skips_first
         self.log = log
         self.group_reward = group_reward
         self.open = {}
@@ -84,8 +88,14 @@ class Truth:
         self.delivered.add(serial)
         start, record = self.log[asked], self.log[serial]
         assert start.action == action
-        assert (terminated, truncated) == (record.done and not record.truncated, record.truncated)
-        paid = [record] if start.previous is not None else [start, record]
+        assert terminated == (record.done and not record.truncated)
+        assert truncated == record.truncated or (self.has_limit and not record.done)
+        paid = [record]
+        if asked not in self.delivered:  # the learner's first decision brings all earlier reward
+            paid.append(start)
+            if start.previous is not None:  # only under NextStep, and only one
+                paid.append(self.log[start.previous])
+                assert paid[-1].previous is None and self.skips_first
         if record.previous != asked:  # only a decision that its own ending overtook is hidden
             paid.append(self.log[record.previous])
             assert paid[-1].overtaken and paid[-1].previous == asked
@@ -112,8 +122,8 @@ class Witness:
 
 
 @pytest.mark.filterwarnings("ignore:The env has", "ignore:The key .* matches no behavior")
-@pytest.mark.parametrize("api", loops.APIS)
-@settings(max_examples=30)
+@pytest.mark.parametrize("api", loops.ALL_FORMS)
+@settings(max_examples=25)
 @given(plans)
 def test_every_api_is_exact_on_random_scenes(api, plan):
     log = []
@@ -127,13 +137,14 @@ def test_every_api_is_exact_on_random_scenes(api, plan):
     if plan.other_has_policy and OTHER in present:
         policies["Other"] = other
     options = {"policies": policies, "fallback": fallback, "group_reward": plan.group_reward}
-    if api in ("single", "vector", "sb3"):
+    options["max_cycles"] = plan.max_cycles
+    if api in ("single", "vector", "next_step", "sb3"):
         options["behavior"] = "Team"
-    if api in ("vector", "sb3"):
+    if api in ("vector", "next_step", "sb3"):
         options |= {"num_instances": plan.instances, "unaligned": "pad"}
     with playing(lambda: RandomPlayer(log, specs, plan.characters, plan.ask, plan.end)):
         env = loops.make(api, None, seed=plan.seed, **options)
-    truth = Truth(log, plan.group_reward)
+    truth = Truth(log, plan.group_reward, bool(plan.max_cycles), skips_first=api == "next_step")
     with contextlib.closing(env):
         getattr(loops, api)(env, truth, 80)
 

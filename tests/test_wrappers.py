@@ -5,7 +5,7 @@ import probes
 import pytest
 from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode
-from pettingzoo.test import parallel_api_test, parallel_seed_test
+from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test
 
 import mla_gym
 from mla_gym import wrappers
@@ -140,3 +140,90 @@ def test_a_buffer_is_not_stacked_under_gymnasiums_own_vector_envs(closing, kind)
     inner = kind([lambda: gym.make("mla_gym:mla_gym/Arena-v0")])
     env = closing(wrappers.VectorFrameStack(inner, 2))
     assert [box.shape for box in env.single_observation_space.values()] == [(3, 4), (10,)]
+
+
+class Combined(probes.Audit):
+    """Checks that a combination's number reaches the game as its two choices, and its mask."""
+
+    def act(self, agent, observation, action, info, flat_mask):
+        turn = observation[probes.DECISIONS]
+        allowed = [a != turn % 3 and not (b and turn % 2) for a in range(3) for b in range(2)]
+        assert info["action_mask"].tolist() == flat_mask.tolist() == allowed
+        super().act(agent, observation, np.array(divmod(action, 2)))
+
+
+@pytest.mark.parametrize(
+    ("api", "wrapper"),
+    [
+        ("single", wrappers.FlattenBranches),
+        ("vector", wrappers.VectorFlattenBranches),
+        ("parallel", wrappers.ParallelFlattenBranches),
+        ("fixed", wrappers.ParallelFlattenBranches),
+    ],
+)
+def test_branches_become_one_discrete_with_its_mask(closing, api, wrapper):
+    audit = Combined()
+    getattr(loops, api)(closing(wrapper(loops.make(api, probes.Masked))), audit, 40)
+    assert audit.endings
+
+
+def test_what_cannot_be_flattened_is_refused(closing):
+    for scene, words in ((probes.Echo, "needs discrete"), (probes.Cameras, "Use BoxActions")):
+        with pytest.raises(mla_gym.UsageError, match=words):
+            wrappers.FlattenBranches(closing(mla_gym.UnityEnv(scene)))
+    env = closing(mla_gym.UnityEnv(probes.Masked))
+    with pytest.raises(mla_gym.UsageError, match="FlattenBranches first"):
+        wrappers.FlattenBranches(wrappers.MaskInObservation(env))
+    with pytest.raises(mla_gym.ActionError, match="from 0 to 5"):
+        wrappers.FlattenBranches(env).step(-1)
+
+
+def test_the_mask_moves_into_the_observation_in_every_form(closing):
+    first, second = [0, 1, 1, 1, 1], [1, 0, 1, 1, 0]
+    single = closing(wrappers.MaskInObservation(mla_gym.UnityEnv(probes.Masked)))
+    assert single.reset()[0]["action_mask"].tolist() == first
+    observation = single.step([1, 0])[0]
+    assert observation in single.observation_space and observation["action_mask"].tolist() == second
+
+    vector = closing(wrappers.VectorMaskInObservation(mla_gym.UnityVectorEnv(probes.Masked)))
+    assert vector.reset()[0]["action_mask"].tolist() == [first] * 2
+    for _ in range(6):
+        observations, *_, infos = vector.step(np.zeros((2, 2), int))
+    assert observations in vector.observation_space
+    assert infos["final_obs"][0] in vector.single_observation_space
+
+    parallel = closing(wrappers.ParallelMaskInObservation(mla_gym.parallel_env(probes.Masked)))
+    parallel.reset()
+    agent = parallel.agents[0]
+    observation = parallel.step(dict.fromkeys(parallel.agents, (1, 0)))[0][agent]
+    assert observation in parallel.observation_space(agent)
+    assert observation["action_mask"].tolist() == second
+
+    turns = closing(wrappers.AECMaskInObservation(mla_gym.aec_env("TicTacToe")))
+    turns.reset()
+    turns.step(4)
+    assert turns.last()[0]["action_mask"].tolist() == [1, 1, 1, 1, 0, 1, 1, 1, 1]
+    api_test(turns, 50)
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP])
+def test_episode_statistics_equal_those_kept_inside_each_env(mode):
+    def counted():
+        return gym.wrappers.RecordEpisodeStatistics(gym.make("CartPole-v1"), stats_key="inside")
+
+    inner = gym.vector.SyncVectorEnv([counted] * 3, autoreset_mode=mode)
+    env = wrappers.VectorEpisodeStatistics(inner)
+    env.reset(seed=0)
+    for _ in range(150):
+        env.step(env.action_space.sample())
+    expected = [length for each in inner.envs for length in each.length_queue]
+    assert sorted(env.length_queue) == sorted(env.return_queue) == sorted(expected)
+    assert env.episode_count > 6
+
+
+def test_episode_statistics_leave_out_padded_steps(closing):
+    env = wrappers.VectorEpisodeStatistics(mla_gym.UnityVectorEnv(probes.Desync, unaligned="pad"))
+    closing(env).reset(seed=0)
+    for _ in range(70):
+        env.step(np.zeros((4, 1)))
+    assert set(env.length_queue) == set(env.return_queue) == {13, 20, 5, 4}

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import gymnasium
 from gymnasium.utils import RecordConstructorArgs
-from pettingzoo.utils import BaseParallelWrapper
+from pettingzoo.utils import BaseParallelWrapper, BaseWrapper
 
 
 class SingleWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
@@ -62,3 +62,22 @@ class ParallelWrapper(BaseParallelWrapper, RecordConstructorArgs):  # type: igno
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class AECWrapper(BaseWrapper, RecordConstructorArgs):  # type: ignore[misc]
+    """Base for wrappers of a PettingZoo `AECEnv`."""
+
+    def __init__(self, env: Any, **arguments: Any) -> None:
+        BaseWrapper.__init__(self, env)
+        RecordConstructorArgs.__init__(self, **arguments)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def follow_seed(space: gymnasium.Space[Any], inner: gymnasium.Space[Any]) -> None:
+    """Seed a wrapper's space from the one inside, since callers cannot seed a late agent's."""
+    space.seed(int(inner.np_random.integers(2**31)))

@@ -9,11 +9,12 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
+from mla_gym.envs.infos import mask_in
 from mla_gym.errors import ActionError, UsageError
 from mla_gym.spaces import Space, as_numbers, batched
 from mla_gym.steps import Array, all_finite
 
-from .base import ParallelWrapper, SingleWrapper, VectorWrapper
+from .base import ParallelWrapper, SingleWrapper, VectorWrapper, follow_seed
 
 
 class BoxLayout:
@@ -56,7 +57,9 @@ class BoxLayout:
             return scores.argmax(axis=1) + space.start, rest
         parts = {}
         for key, part in _parts(space):
-            parts[key], flat = self._decode(part, flat, [_mask_of(mask, key) for mask in masks])
+            parts[key], flat = self._decode(
+                part, flat, [_mask_of(mask, space, key) for mask in masks]
+            )
         if isinstance(space, spaces.MultiDiscrete):
             return np.stack(list(parts.values()), axis=1), flat
         return (parts if isinstance(space, spaces.Dict) else tuple(parts.values())), flat
@@ -82,10 +85,15 @@ def _bounds(space: Space) -> Iterator[tuple[Array, Array]]:
             yield from _bounds(part)
 
 
-def _mask_of(mask: Any, key: Any) -> Any:
+def _mask_of(mask: Any, space: Space, key: Any) -> Any:
+    """Return the part of a mask that belongs to the part `key` of `space`."""
     if isinstance(mask, Mapping):
         return mask.get(key)
-    return mask[key] if isinstance(mask, tuple) else None
+    if not isinstance(mask, np.ndarray):
+        return mask[key] if isinstance(mask, tuple) else None
+    if isinstance(space, spaces.MultiDiscrete):  # a flat mask holds all branches side by side
+        return np.split(mask, np.cumsum(space.nvec))[key]
+    return mask if key == "discrete" else None
 
 
 def _first_row(batch: Any) -> Any:
@@ -185,13 +193,10 @@ class ParallelBoxActions(ParallelWrapper):
     def _layout(self, agent: Any) -> BoxLayout:
         if agent not in self._layouts:
             self._layouts[agent] = BoxLayout(self.env.action_space(agent))
-            # Agents that join late cannot be seeded by the caller, so follow the inner space.
-            self._layouts[agent].space.seed(
-                int(self.env.action_space(agent).np_random.integers(2**31))
-            )
+            follow_seed(self._layouts[agent].space, self.env.action_space(agent))
         return self._layouts[agent]
 
     def _note(self, infos: dict[Any, Any]) -> dict[Any, Any]:
-        masks = {agent: infos.get(agent, {}).get("action_mask") for agent in self.env.agents}
+        masks = {agent: mask_in(infos.get(agent, {})) for agent in self.env.agents}
         self._masks = copy.deepcopy(masks)
         return {agent: _set_mask_aside(info) for agent, info in infos.items()}

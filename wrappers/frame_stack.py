@@ -228,7 +228,10 @@ class VectorFrameStack(VectorWrapper):
             for row in np.flatnonzero(self._ended).tolist():
                 finals[row] = self._stacker.finish(finals[row], row)
             infos = infos | {"final_obs": finals}
-        stacked = self._stacker.push(observations, infos["active"] if self._pads else ALL)
+        rows = ALL
+        if self._pads:  # a row that shows its final observation takes no action, but has advanced
+            rows = infos["active"] | (self._ended & (self._mode is AutoresetMode.NEXT_STEP))
+        stacked = self._stacker.push(observations, rows)
         return stacked, rewards, terminated, truncated, infos
 
 

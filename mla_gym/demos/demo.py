@@ -82,6 +82,16 @@ class Demo:
     def __len__(self) -> int:
         return len(self.dones)
 
+    @property
+    def observation_space(self) -> spaces.Space:
+        """The space of one row of an episode's observations, as an env of this behavior has it."""
+        return spaces.observation_space(self.spec)
+
+    @property
+    def action_space(self) -> spaces.Space:
+        """The space of one row of an episode's actions."""
+        return spaces.action_space(self.spec.action_spec)
+
 
 class Layout(NamedTuple):
     """How a file spreads transitions over its entries.

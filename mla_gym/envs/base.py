@@ -1,11 +1,12 @@
 """What every env offers besides the methods of its API."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
 from mla_gym.envs.core import EnvCore
 from mla_gym.envs.metadata import METADATA_KEY, EnvMetadata
-from mla_gym.errors import Mention, UsageError, warn
+from mla_gym.errors import Mention, MLAGymWarning, UsageError, warn
 from mla_gym.options import check_count
 from mla_gym.parameters import Parameter
 from mla_gym.policy import PolicyLike
@@ -91,7 +92,8 @@ class EnvBase:
         return _make_anew, (type(self), *self._arguments), state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["policies"] != self.policies:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", MLAGymWarning)  # the constructor has given them
             self.set_policies(state["policies"])
         self.set_fallback(state["fallback"])
         self.max_restarts = state["max_restarts"]
@@ -104,12 +106,12 @@ class EnvBase:
         render_fps = core.instances[0].session.render_fps
         self.metadata = self.metadata | {"render_fps": render_fps, METADATA_KEY: about}
 
-    def _picture(self, instance: int = 0) -> Array | None:
+    def _pictures(self) -> list[Array] | list[None]:
         if self.render_mode is None:
             wanted = Mention.of("render_mode", "rgb_array")
             warn("render() gives nothing unless the env is made with ", wanted, ".")
-            return None
-        return self._core.render(instance)
+            return [None for table in self._core.tables for _ in range(table.shown)]
+        return self._core.render()
 
     def _check_copyable(self) -> None:
         options = self._core.options

@@ -4,15 +4,18 @@ import contextlib
 import enum
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from mla_gym.envs.counting import launch_instances, warn_of_surplus
 from mla_gym.envs.instance import Instance
-from mla_gym.envs.questions import ask_policies, by_behavior
+from mla_gym.envs.questions import ask_policies, by_behavior, consult
 from mla_gym.envs.selection import Selection, is_wanted
+from mla_gym.envs.sensors import check_sensors
 from mla_gym.envs.slots import SlotTable
+from mla_gym.envs.time_limit import TimeLimit
 from mla_gym.envs.transitions import Transitions
+from mla_gym.envs.waiting import await_successors, not_due, wind_up
 from mla_gym.errors import (
     ActionError,
     Mention,
@@ -34,8 +37,7 @@ from mla_gym.steps import Actions, Array
 
 logger = logging.getLogger(__name__)
 
-_EXCHANGES_FOR_A_SUCCESSOR = 500
-_SECONDS_FOR_A_SUCCESSOR = 2.0
+_SILENCE_IN_PROCESS = 2.0  # seconds
 
 
 class _State(enum.Enum):
@@ -81,9 +83,13 @@ class EnvCore:
         self._closed = False  # no state, since another thread may set it at any moment
         self._failure = ""
         self._successors_come = True
-        self._watches_surplus = selection.fixed and selection.autoreset
+        self._watches_surplus = selection.fixed and (selection.autoreset or not selection.batch)
+        limit = options["max_cycles"]
+        self._time_limit = TimeLimit(limit, selection.autoreset) if limit else None
         try:
             self.instances = launch_instances(options, selection, self._sessions)
+            if options["sensors"]:
+                check_sensors(options["sensors"], [(t.behavior, t.spec) for t in self.tables])
             self.assignments.bind(self.specs)
             if not selection.with_played:
                 self.assignments.warn_of_unmatched_keys(self.specs)
@@ -102,6 +108,11 @@ class EnvCore:
         """Every behavior seen so far, shown or not."""
         known = {name: t.spec for each in self.instances for name, t in each.tables.items()}
         return {name: known[name] for name in in_order(known)}
+
+    @property
+    def shown_specs(self) -> dict[str, BehaviorSpec]:
+        """The shown behaviors, each with the sensors that its transitions hold."""
+        return {table.behavior: table.shown_spec for table in self.tables}
 
     def reset(
         self, seed: int | None = None, options: Mapping[str, Any] | None = None
@@ -124,7 +135,9 @@ class EnvCore:
             if seed is not None:
                 self.assignments.seed(seed)
             if not (before in (_State.NEW, _State.READY) and self._take_up(seed)):
-                self._reset_scenes(seed)
+                self._reset_scenes(self.instances, seed)
+            if self._time_limit:
+                self._time_limit.restart()
             transitions = self._collect()
         except Exception as error:
             self._fail(error)
@@ -146,6 +159,8 @@ class EnvCore:
             self._give(actions)
             deadline = time.monotonic() + self.options["timeout_wait"]
             self._run(self.instances, not self._selection.autoreset, deadline)
+            if self._time_limit and (overdue := self._time_limit.count_step(self.instances)):
+                self._cut_short(overdue)
             transitions = self._collect()
         except Exception as error:
             if self._state is _State.DECIDING:
@@ -175,16 +190,15 @@ class EnvCore:
         if self._state is _State.READY:
             self._fail(cause)
 
-    def consult_policies(self) -> dict[str, Actions]:
-        """Return the actions with which the policies would answer in the learner's place."""
+    def consult_policies(self, rows: Mapping[str, Array] | None = None) -> dict[str, Actions]:
+        """Return the actions with which the policies would answer in the learner's place.
+
+        Args:
+            rows: For each behavior, True for the rows to ask about. The others get zeros. Left
+                out, all active rows are asked about.
+        """
         self.check_ready()
-        answers = {
-            table: Actions.zeros(table.spec.action_spec, table.shown) for table in self.tables
-        }
-        for table, slots, actions in ask_policies(self.assignments, self.tables, True):
-            answers[table].put(slots, actions)
-        grouped = by_behavior(self.tables).items()
-        return {name: Actions.join([answers[t] for t in tables]) for name, tables in grouped}
+        return consult(self.assignments, self.tables, rows)
 
     def set_policies(self, policies: Mapping[str, PolicyLike]) -> None:
         """Replace the policies: all at once, or not at all if one does not fit."""
@@ -221,10 +235,10 @@ class EnvCore:
                 merged.setdefault(key, []).extend(values)
         return merged
 
-    def render(self, index: int = 0) -> Array:
-        """Return an instance's own picture, or else what a shown agent's first camera sees."""
+    def render(self) -> list[Array]:
+        """Return a picture for each shown slot that has one, instance after instance."""
         self._check_open()
-        return self.instances[index].render()
+        return [picture for instance in self.instances for picture in instance.render()]
 
     def close(self) -> None:
         """End all instances. Safe to repeat."""
@@ -248,39 +262,58 @@ class EnvCore:
             return False
         for instance in self.instances:
             instance.take_up()
-        # A scene that reloads between episodes takes about as long as it took to start.
-        start_up = max(instance.start_up_seconds for instance in self.instances)
-        timeout = self.options["timeout_wait"]
-        patience = min(max(_SECONDS_FOR_A_SUCCESSOR, 3 * start_up), timeout)
-        give_up_at = time.monotonic() + patience
-        # Silence ends in a relaunch, which the Editor must be spared for as long as possible.
-        silence = patience if self.instances[0].can_relaunch else timeout
-        with contextlib.suppress(StepTimeoutError):
-            for _ in range(_EXCHANGES_FOR_A_SUCCESSOR if self._successors_come else 0):
-                pending = _not_due(self.instances, may_finish=False)
-                if not pending or time.monotonic() > give_up_at:
-                    break
-                self._send(pending)
-                self._receive(pending, time.monotonic() + silence, unless=StepTimeoutError)
-        if _not_due(self.instances, may_finish=False):
-            logger.info("An agent did not return by itself, so the whole scene is reset.")
+        if self._successors_come:
+            with contextlib.suppress(StepTimeoutError):
+                seconds = self.options["timeout_wait"] / 2
+                await_successors(self.instances, self._exchange_for_successors, seconds)
+        if not not_due(self.instances):
+            return True
+        if self._successors_come:
             self._successors_come = False
-            return False
-        return True
+            logger.warning(
+                "An agent did not return after its ending. From now on, reset() does not wait for "
+                "one, and resets the whole scene."
+            )
+        return False
 
-    def _reset_scenes(self, seed: int | None) -> None:
-        for instance in self.instances:
+    def _exchange_for_successors(self, instances: list[Instance]) -> None:
+        """Exchange, but raise if a scene falls silent. Unity may be loading, and gets longer."""
+        self._send(instances)
+        for instance in instances:
+            seconds = self.options["timeout_wait"]
+            seconds = seconds if instance.is_unity else min(seconds, _SILENCE_IN_PROCESS)
+            try:
+                instance.receive(time.monotonic() + seconds)
+            except StepTimeoutError:
+                raise
+            except PlayerError as error:
+                self._restart(instance, error)
+
+    def _cut_short(self, instances: list[Instance]) -> None:
+        """End the episodes of the instances that have reached the time limit."""
+
+        def exchange(pending: list[Instance]) -> None:
+            self._send(pending)
+            self._receive(pending, self._deadline())
+
+        wind_up(instances, exchange, self.options["timeout_wait"])
+        if self._selection.autoreset:
+            self._reset_scenes(instances, None)
+
+    def _reset_scenes(self, instances: list[Instance], seed: int | None) -> None:
+        for instance in instances:
             instance.prepare_reset(seed)
-            instance.take_up()
+            for table in instance.shown:
+                table.resume(keep_endings=self._state is not _State.RESETTING)
         running = []
-        for instance in self.instances:
+        for instance in instances:
             try:
                 instance.session.send_reset()
                 running.append(instance)
             except PlayerError as error:
                 self._restart(instance, error)
         deadline = self._receive(running, self._deadline())
-        self._run(_not_due(self.instances, may_finish=False), False, deadline)
+        self._run(not_due(instances), False, deadline)
 
     def _give(self, actions: Mapping[str, Actions]) -> None:
         next_rows: dict[str, int] = {}
@@ -294,49 +327,38 @@ class EnvCore:
                 elif table.waiting:
                     raise ActionError(f"Agents of {name!r} wait for actions, and none were given.")
 
-    def _run(self, instances: Sequence[Instance], may_finish: bool, deadline: float) -> None:
+    def _run(self, instances: list[Instance], may_finish: bool, deadline: float) -> None:
         """Exchange with each instance until the learner is due in it."""
         while instances:
             self._send(instances)
             deadline = self._receive(instances, deadline)
-            instances = _not_due(instances, may_finish)
+            instances = not_due(instances, may_finish)
             if instances and time.monotonic() > deadline:
                 for instance in instances:
                     self._restart(instance, instance.overdue_error())
-                instances = _not_due(instances, may_finish)
+                instances = not_due(instances, may_finish)
                 deadline = self._deadline()
 
-    def _send(self, instances: Sequence[Instance]) -> None:
-        unanswered = []
+    def _send(self, instances: list[Instance]) -> None:
+        unanswered: dict[SlotTable, Array | None] = {}
         for instance in instances:
             for table in instance.tables.values():
                 if table.needs_policy:
-                    unanswered.append(table)
+                    unanswered[table] = None
         if unanswered:
             self._warn_of_surplus()
-            for table, slots, actions in ask_policies(self.assignments, unanswered, False):
+            for table, slots, actions in ask_policies(self.assignments, unanswered):
                 table.answer(slots, actions)
         for instance in instances:
             instance.send()
             if self._state is _State.DECIDING:
                 self._state = _State.STEPPING
 
-    def _receive(
-        self,
-        instances: Sequence[Instance],
-        deadline: float,
-        unless: type[PlayerError] | tuple[()] = (),
-    ) -> float:
-        """Take in a report from each instance, and restart those that fail, `unless` with that.
-
-        Returns:
-            The deadline, which a restart renews.
-        """
+    def _receive(self, instances: list[Instance], deadline: float) -> float:
+        """Take in a report from each instance, and return the deadline, which a restart renews."""
         for instance in instances:
             try:
                 instance.receive(deadline)
-            except unless:
-                raise
             except PlayerError as error:
                 self._restart(instance, error)
                 deadline = self._deadline()
@@ -375,8 +397,4 @@ class EnvCore:
     def _warn_of_surplus(self) -> None:
         if self._watches_surplus:
             self._watches_surplus = False  # first, in case warnings are raised as errors
-            self._watches_surplus = not warn_of_surplus(self.instances)
-
-
-def _not_due(instances: Sequence[Instance], may_finish: bool) -> list[Instance]:
-    return [instance for instance in instances if not instance.is_due(may_finish)]
+            self._watches_surplus = not warn_of_surplus(self.instances, self._selection.batch)

@@ -10,12 +10,12 @@ import numpy as np
 from mla_gym import launch, spaces
 from mla_gym.envs.instance import Instance
 from mla_gym.envs.selection import Selection, check_same_spaces, choose_behaviors, deal
+from mla_gym.envs.waiting import MOST_EXCHANGES
 from mla_gym.errors import Mention, NoAgentsError, OptionError, warn
 from mla_gym.options import ParsedOptions
 from mla_gym.session import Session, close_all
 from mla_gym.specs import bare_name, in_order, team_of, unmatched_keys
 
-_MOST_EXCHANGES = 500
 _MOST_SECONDS = 10.0
 
 
@@ -37,13 +37,14 @@ def launch_instances(
             sessions.append(new[-1].session)
         _play_until_counted(new, options, selection)
         counts |= {instance: _wanted_agents(instance, options, selection) for instance in new}
-    if selection.fixed:
+    if selection.batch:
         return _deal_rows(counts, selection.rows)
     for instance, available in counts.items():
         for name, count in available.items():
             instance.tables[name].reserve(count)
         wanted = [name for name in in_order(instance.tables) if instance.wants(name)]
-        instance.show(dict.fromkeys(wanted))
+        sizes = {name: instance.tables[name].size for name in wanted}
+        instance.show(sizes if selection.fixed else dict.fromkeys(wanted))
     return list(counts)
 
 
@@ -110,7 +111,7 @@ class _AgentCount:
         self._exchanges += 1
         for table in self._instance.tables.values():
             self._asks.update(table.agent_ids[table.asking()].tolist())
-        if self._exchanges >= _MOST_EXCHANGES or time.monotonic() > self._give_up_at:
+        if self._exchanges >= MOST_EXCHANGES or time.monotonic() > self._give_up_at:
             return True
         if unmatched_keys(self._options["policies"], self._instance.tables):
             return False
@@ -139,11 +140,11 @@ def _wanted_agents(
 ) -> dict[str, int]:
     """Return how many slots each behavior to show has; in all `agents_per_instance`, if given."""
     chosen = choose_behaviors(
-        instance.tables, options["behavior"], instance.played, only_one=selection.fixed
+        instance.tables, options["behavior"], instance.played, only_one=selection.batch
     )
     counts = {name: instance.tables[name].size for name in chosen}
     stated = options["agents_per_instance"]
-    if selection.fixed and not (stated or any(counts.values())):
+    if selection.batch and not (stated or any(counts.values())):
         raise NoAgentsError(
             f"The agents of {chosen} only end their episodes, and none has asked for a decision. "
             "Give them a Decision Requester, or call RequestDecision."
@@ -164,21 +165,21 @@ def _deal_rows(counts: dict[Instance, dict[str, int]], rows: int | None) -> list
     return instances
 
 
-def warn_of_surplus(instances: list[Instance]) -> bool:
-    """Warn if fixed rows leave agents of their own behavior to the fallback. Tell if they do."""
+def warn_of_surplus(instances: list[Instance], batch: bool) -> bool:
+    """Warn if fixed slots leave agents that the learner wants to the fallback. Tell if they do."""
     name = bare_name(instances[0].shown[0].behavior)
-    kin = [
+    wanted = [
         table
         for instance in instances
         for table in instance.tables.values()
-        if bare_name(table.behavior) == name and instance.wants(table.behavior)
+        if instance.wants(table.behavior) and (bare_name(table.behavior) == name or not batch)
     ]
-    surplus = sum(table.size - table.shown for table in kin)
+    surplus = sum(table.size - table.shown for table in wanted)
     if surplus:
         warn(
-            f"The env has {sum(table.shown for table in kin)} rows, so {surplus} more agents of "
-            "its behavior are answered by the fallback and not learned from. To use them, ask for "
-            "more rows, and for agents that appear late also raise ",
+            f"The env has {sum(table.shown for table in wanted)} rows, so {surplus} more agents "
+            "are answered by the fallback and not learned from. To use them, ask for more rows, "
+            "and for agents that appear late also raise ",
             Mention.of("agents_per_instance"),
             ".",
         )

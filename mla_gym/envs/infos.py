@@ -11,8 +11,20 @@ from mla_gym.envs.transitions import Transitions
 from mla_gym.specs import ActionSpec, BehaviorSpec
 from mla_gym.steps import Array
 
+_KEYS = (
+    "own_reward",
+    "group_reward",
+    "team_id",
+    "group_id",
+    "active",
+    "action_mask",
+    "discrete_action_mask",  # where the mask lies if the action space could not sample with it
+)
 
-def info_columns(step: Transitions, actions: ActionSpec) -> dict[str, Array]:
+
+def info_columns(
+    step: Transitions, actions: ActionSpec, flat_masks: bool = False
+) -> dict[str, Array]:
     """Return each info key's values. `docs/semantics.md` describes the keys."""
     columns = {
         "own_reward": step.own_rewards,
@@ -21,9 +33,20 @@ def info_columns(step: Transitions, actions: ActionSpec) -> dict[str, Array]:
         "group_id": step.group_ids,
         "active": step.active,
     }
-    if actions.discrete_size:
+    if actions.discrete_size and flat_masks:
+        # Only a `Discrete` samples with a flat mask, and PettingZoo's tests pass "action_mask" on.
+        is_one_branch = actions.discrete_size == 1 and not actions.continuous_size
+        key = "action_mask" if is_one_branch else "discrete_action_mask"
+        columns[key] = step.masks.astype(np.int8)
+    elif actions.discrete_size:
         columns["action_mask"] = spaces.pack_masks(actions, step.masks)
     return columns
+
+
+def mask_in(info: Mapping[str, Any]) -> Any:
+    """Return the action mask in one agent's info, under either of its keys, or None."""
+    mask = info.get("action_mask")
+    return info.get("discrete_action_mask") if mask is None else mask
 
 
 def info_rows(columns: Mapping[str, Array]) -> list[dict[str, Any]]:
@@ -47,16 +70,13 @@ def vector_infos(step: Transitions, spec: BehaviorSpec) -> dict[str, Any]:
     return infos
 
 
-def without_presence(infos: Mapping[str, Any]) -> dict[str, Array]:
-    """Return the columns of a vector env's infos that hold a value for every row."""
-    keys = [key for key in infos if key != "final_obs" and not key.startswith("_")]
-    # A wrapper may add a key for some rows only, as `RecordEpisodeStatistics` does.
-    whole = [key for key in keys if np.all(infos.get("_" + key, True))]
-    return {key: infos[key] for key in whole if isinstance(infos[key], np.ndarray)}
+def agent_columns(infos: Mapping[str, Any]) -> dict[str, Array]:
+    """Return the columns of a vector env's infos that are ours and have a value in every row."""
+    return {key: infos[key] for key in _KEYS if key in infos}
 
 
 def outcomes(
-    step: Transitions, spec: BehaviorSpec
+    step: Transitions, spec: BehaviorSpec, flat_masks: bool = False
 ) -> Iterator[tuple[Any, float, bool, bool, dict[str, Any]]]:
     """Return, for each agent in turn, the five results of a step in Gymnasium's order."""
     return zip(
@@ -64,7 +84,7 @@ def outcomes(
         step.rewards.tolist(),
         step.terminated.tolist(),
         step.truncated.tolist(),
-        info_rows(info_columns(step, spec.action_spec)),
+        info_rows(info_columns(step, spec.action_spec, flat_masks)),
         strict=True,
     )
 

@@ -1,15 +1,21 @@
 """One session with the slots of its behaviors, and the question whether the learner is due."""
 
-import time
 from collections.abc import Collection, Iterator, Mapping
 
 from mla_gym.envs.selection import Selection, is_wanted
 from mla_gym.envs.slots import SlotTable
-from mla_gym.errors import Mention, StepTimeoutError, UnalignedAgentsError, UsageError
+from mla_gym.errors import (
+    Mention,
+    ProtocolError,
+    StepTimeoutError,
+    UnalignedAgentsError,
+    UsageError,
+)
 from mla_gym.options import ParsedOptions
 from mla_gym.player import Player
 from mla_gym.protocol.images import to_rgb
 from mla_gym.session import Session, fold_seed
+from mla_gym.specs import BehaviorSpec
 from mla_gym.steps import Array
 
 _MOST_NAMES = 8
@@ -31,11 +37,10 @@ class Instance:
     Attributes:
         session: The line to the scene.
         is_build: Whether the scene is a Unity build.
-        can_relaunch: False for the Editor, where only the user can press Play.
+        is_unity: Whether it is a build or the Editor.
         tables: The slots of each behavior seen so far.
         shown: The tables of which the env shows slots, in the env's order.
         played: The keys of the behaviors that are not to be shown when they appear.
-        start_up_seconds: How long its first launch took, up to the first report.
     """
 
     def __init__(
@@ -47,22 +52,26 @@ class Instance:
         new_agent_ids: Iterator[int],
     ) -> None:
         self.is_build = player.is_build
-        self.can_relaunch = player.reseedable
+        self.is_unity = player.is_build or not player.reseedable
         self.tables: dict[str, SlotTable] = {}
         self.shown: list[SlotTable] = []
         self.played: Collection[str] = () if selection.with_played else options["policies"].keys()
-        self.start_up_seconds = 0.0
         self._index = index
         self._options = options
         self._selection = selection
         self._new_agent_ids = new_agent_ids
-        self._launched_at = time.monotonic()
+        self._unchecked: set[str] = set()  # behaviors that a relaunch has yet to describe again
         self._shows_new_behaviors = False
         self._has_stepped = False
         self._failures = 0
         self._episodes_at_failure = 0
         self.session = Session(player, options, index)
         self.session.router.hold()
+
+    @property
+    def is_unplayed(self) -> bool:
+        """Whether the env has not been reset yet, so that only the count has touched the scene."""
+        return self.session.router.is_held
 
     def wants(self, behavior: str) -> bool:
         """Tell whether the user's options leave a behavior to the learner."""
@@ -95,6 +104,8 @@ class Instance:
         for name, steps in reports.items():
             if name not in self.tables:
                 self._add_table(name)
+            elif name in self._unchecked:
+                self._check_unchanged(name)
             self.tables[name].absorb(steps)
 
     def is_due(self, may_finish: bool) -> bool:
@@ -133,14 +144,14 @@ class Instance:
         """
         if self.session.router.has_unsent:
             return False
-        if self.session.router.is_held:
+        if self.is_unplayed:
             same_seed = seed is None or fold_seed(seed + self._index) == self.session.seed
             return same_seed and not self._has_stepped
         return seed is None and all(table.is_between_episodes() for table in self.shown)
 
     def take_up(self) -> None:
         """Give the learner the episodes that the scene has begun."""
-        if self.session.router.is_held:
+        if self.is_unplayed:
             self.session.router.release(with_stats=True)
         for table in self.shown:
             table.resume()
@@ -148,13 +159,15 @@ class Instance:
     def prepare_reset(self, seed: int | None) -> None:
         """Drop all episodes, and relaunch the scene if it failed or `seed` needs that."""
         router = self.session.router
-        if router.is_held and seed is None and self._counting_left_traces():
+        if self.is_unplayed and seed is None and self._counting_left_traces():
             seed = self.session.seed - self._index
         relaunched = self.session.prepare_reset(seed)
-        if router.is_held and relaunched:
+        if self.is_unplayed and relaunched:
             router.rewind()
-        elif router.is_held:
+        elif self.is_unplayed:
             router.release(with_stats=False)
+        if relaunched:
+            self._unchecked = set(self.tables)
         for table in self.tables.values():
             table.restart(relaunched)
 
@@ -165,18 +178,20 @@ class Instance:
         self._episodes_at_failure = episodes
         return self._failures
 
-    def render(self) -> Array:
-        """Return the scene's own picture, or else what a shown agent's first camera sees."""
+    def render(self) -> list[Array]:
+        """Return a picture for each shown slot: the scene's own, or else its first camera's."""
         if (picture := self.session.render()) is not None:
-            return picture
+            return [picture for table in self.shown for _ in range(table.shown)]
+        pictures = []
         for table in self.shown:
-            for images in table.latest().observations:
-                if images.ndim == 4 and len(images):
-                    return to_rgb(images[0])
-        raise UsageError(
-            "This scene has no picture to give: Unity sends none apart from camera sensors, and "
-            "these agents have none. Watch the build's own window, or add a Camera Sensor."
-        )
+            cameras = [images for images in table.latest().observations if images.ndim == 4]
+            pictures += [to_rgb(image) for images in cameras[:1] for image in images]
+        if not pictures:
+            raise UsageError(
+                "This scene has no picture to give: Unity sends none apart from camera sensors, "
+                "and these agents have none. Watch the build's own window, or add a Camera Sensor."
+            )
+        return pictures
 
     def _counting_left_traces(self) -> bool:
         """Tell whether the user would notice the count after a reset that is no relaunch.
@@ -184,7 +199,7 @@ class Instance:
         Unity carries its stacked frames over a reset, and the reward that running agents have not
         sent. What the game said to the user's channels can neither be shown nor withheld.
         """
-        if not self.can_relaunch:
+        if self.is_unity and not self.is_build:  # only the user can restart the Editor
             return False
         tables = self.tables.values()
         sensors = [sensor for table in tables for sensor in table.spec.observation_specs]
@@ -193,16 +208,26 @@ class Instance:
         return (self.is_build and carries_over) or self.session.router.keeps_user_messages
 
     def _add_table(self, name: str) -> None:
-        self.start_up_seconds = self.start_up_seconds or time.monotonic() - self._launched_at
         self.tables[name] = SlotTable(
             name,
             self.session.specs[name],
             autoreset=self._selection.autoreset,
-            group_reward=self._options["group_reward"],
+            options=self._options,
             new_agent_ids=self._new_agent_ids,
         )
         if self._shows_new_behaviors and self.wants(name):
             self.show({name: None})
+
+    def _check_unchanged(self, name: str) -> None:
+        before = self.tables[name].spec
+        now = self.session.specs[name]
+        if now != before:
+            raise ProtocolError(
+                f"The behavior {name!r} came back from a relaunch with other sensors or actions: "
+                f"{_outline(now)}, where it had {_outline(before)}. If you changed the scene, "
+                "create the env again."
+            )
+        self._unchecked.remove(name)
 
     def _timeout_error(self, *cause: object) -> StepTimeoutError:
         silent = self._name_silent()
@@ -212,3 +237,8 @@ class Instance:
         names = [f"{table.behavior}_{slot}" for table in self.shown for slot in table.silent()]
         more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
         return ", ".join(names[:_MOST_NAMES]) + more
+
+
+def _outline(spec: BehaviorSpec) -> str:
+    sensors = {sensor.name: sensor.shape for sensor in spec.observation_specs}
+    return f"the sensors {sensors} and {spec.action_spec}"

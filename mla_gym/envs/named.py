@@ -19,6 +19,9 @@ from mla_gym.options import ParsedOptions
 from mla_gym.specs import BehaviorSpec
 from mla_gym.steps import Actions, Array
 
+EXCHANGES_FOR_A_FULL_LIST = 100
+"""How long to watch for spawns, where all agents' names are needed from the start."""
+
 
 class ByAgent(NamedTuple):
     """What a multi-agent step returns: five dicts, each keyed by agent."""
@@ -57,7 +60,7 @@ class NamedAgentsEnv(EnvBase):
 
     def render(self) -> Any:
         """Return a built-in scene's picture, or for Unity what the first camera sees."""
-        return self._picture()
+        return self._pictures()[0]
 
     def close(self) -> None:
         """End the scene. Safe to repeat."""
@@ -69,7 +72,7 @@ class NamedAgentsEnv(EnvBase):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _launch(self, options: ParsedOptions, least_exchanges: int = 0) -> None:
+    def _launch(self, options: ParsedOptions, selection: Selection) -> None:
         self.possible_agents: list[str] = []
         self.observation_spaces: dict[str, spaces.Space] = {}
         self.action_spaces: dict[str, spaces.Space] = {}
@@ -77,7 +80,7 @@ class NamedAgentsEnv(EnvBase):
         self._slots: dict[str, tuple[SlotTable, int]] = {}
         self._names: dict[SlotTable, Array] = {}
         self._seed: int | None = None
-        core = EnvCore(options, Selection(autoreset=False, least_exchanges=least_exchanges))
+        core = EnvCore(options, selection)
         self._attach(core, EnvMetadata(agent_specs=self._agent_specs, pads=True))
         self._name_newcomers()
 
@@ -92,8 +95,12 @@ class NamedAgentsEnv(EnvBase):
             living += names[table.living()].tolist()
         return living
 
-    def _reset(self, seed: int | None, options: Mapping[str, Any] | None, pad: bool) -> ByAgent:
-        result = self._by_agent(self._core.reset(seed, options), pad)
+    def _may_act(self) -> list[str]:
+        """Return the agents for which a step accepts an action."""
+        return self._living()
+
+    def _reset(self, seed: int | None, options: Mapping[str, Any] | None) -> ByAgent:
+        result = self._by_agent(self._core.reset(seed, options), is_reset=True)
         if seed is not None:
             # Callers seed the spaces of the agents they can see; those who join later are ours to.
             self._seed = seed
@@ -101,9 +108,9 @@ class NamedAgentsEnv(EnvBase):
                 self._seed_space(agent)
         return result
 
-    def _step(self, actions: Mapping[str, Any], pad: bool) -> ByAgent:
+    def _step(self, actions: Mapping[str, Any]) -> ByAgent:
         self._check_running()
-        return self._by_agent(self._core.step(self._by_behavior(actions)), pad)
+        return self._by_agent(self._core.step(self._by_behavior(actions)), is_reset=False)
 
     def _check_running(self) -> None:
         self._core.check_ready()
@@ -135,7 +142,7 @@ class NamedAgentsEnv(EnvBase):
         return batches
 
     def _check_strangers(self, actions: Mapping[str, Any]) -> None:
-        for agent in actions.keys() - set(self._living()):
+        for agent in actions.keys() - set(self._may_act()):
             if agent not in self._slots:
                 hint = suggestion(str(agent), self._slots)
                 raise ActionError(f"There is an action for the unknown agent {agent!r}.{hint}")
@@ -144,35 +151,35 @@ class NamedAgentsEnv(EnvBase):
                 "Give actions only for the names in `agents`."
             )
 
-    def _by_agent(self, steps: Mapping[str, Transitions], pad: bool) -> ByAgent:
-        """Report endings, then decisions, in Unity's order; with `pad`, all living agents too."""
+    def _by_agent(self, steps: Mapping[str, Transitions], is_reset: bool) -> ByAgent:
         self._name_newcomers()
         result = ByAgent({}, {}, {}, {}, {})
         for table, names in self._names.items():
             step = steps[table.behavior]
-            if pad:
-                slots = np.flatnonzero(table.living() | step.terminated | step.truncated)
-            else:
-                slots = np.concatenate([step.ended_rows, table.deciding()])
+            slots = self._slots_to_report(table, step)
             agents = names[slots].tolist()
-            columns = zip(*outcomes(step.take(slots), table.spec), strict=True)
+            columns = zip(*outcomes(step.take(slots), table.shown_spec), strict=True)
             for by_agent, values in zip(result, columns, strict=False):
                 by_agent.update(zip(agents, values, strict=True))
         return result
 
+    def _slots_to_report(self, table: SlotTable, step: Transitions) -> Array:
+        """Return the slots that ended and then those that ask, each in Unity's order."""
+        return np.concatenate([step.ended_rows, table.deciding()])
+
     def _name_newcomers(self) -> None:
         for table in self._core.tables:
-            if table in self._names and len(self._names[table]) == table.size:
+            if table in self._names and len(self._names[table]) == table.shown:
                 continue
-            names = [f"{table.behavior}_{slot}" for slot in range(table.size)]
+            names = [f"{table.behavior}_{slot}" for slot in range(table.shown)]
             # Teammates share an observation space, which for a camera is large; action spaces are
             # apart, so that each agent samples from its own generator.
-            observed = self._observation_space_for(spaces.observation_space(table.spec))
+            observed = self._observation_space_for(spaces.observation_space(table.shown_spec))
             known = set(self.possible_agents)
             for slot, agent in enumerate(names):
                 if agent not in known:
                     self._slots[agent] = (table, slot)
-                    self._agent_specs[agent] = table.spec
+                    self._agent_specs[agent] = table.shown_spec
                     self.observation_spaces[agent] = observed
                     self.action_spaces[agent] = spaces.action_space(table.spec.action_spec)
                     self._seed_space(agent)

@@ -19,19 +19,19 @@ def by_behavior(tables: Iterable[SlotTable]) -> dict[str, list[SlotTable]]:
 
 
 def ask_policies(
-    assignments: Assignments, tables: Iterable[SlotTable], for_learner: bool
+    assignments: Assignments, tables: Mapping[SlotTable, Array | None]
 ) -> Iterator[tuple[SlotTable, Array, Actions]]:
     """Yield each table with the slots that waited and their actions, as soon as they are known.
 
     Args:
         assignments: The policies.
-        tables: The tables whose agents may wait.
-        for_learner: Ask about the learner's slots, and not about the policies' own.
+        tables: For each table, True for the shown slots to ask about. None stands for the slots
+            that policies answer for anyway.
     """
     for same_behavior in by_behavior(tables).values():
         questions = {}
         for table in same_behavior:
-            if question := table.question(for_learner):
+            if question := table.question(tables[table]):
                 questions[table] = question
         if not questions:
             continue
@@ -41,6 +41,22 @@ def ask_policies(
             rows = slice(first, first + len(question.slots))
             first = rows.stop
             yield table, question.slots, actions.take(rows)
+
+
+def consult(
+    assignments: Assignments, tables: list[SlotTable], rows: Mapping[str, Array] | None
+) -> dict[str, Actions]:
+    """Return the policies' actions for some `rows` of each behavior's shown slots, or for all."""
+    grouped = by_behavior(tables)
+    among: dict[SlotTable, Array | None] = {}
+    for name, same_behavior in grouped.items():
+        edges = np.cumsum([table.shown for table in same_behavior])
+        wanted = np.ones(edges[-1], bool) if rows is None else rows[name]
+        among |= zip(same_behavior, np.split(wanted, edges[:-1]), strict=True)
+    answers = {table: Actions.zeros(table.spec.action_spec, table.shown) for table in tables}
+    for table, slots, actions in ask_policies(assignments, among):
+        answers[table].put(slots, actions)
+    return {name: Actions.join([answers[t] for t in each]) for name, each in grouped.items()}
 
 
 def _as_decisions(questions: Mapping[SlotTable, Question]) -> Decisions:

@@ -13,9 +13,10 @@ class Selection:
 
     Attributes:
         autoreset: The learner keeps a slot from one episode to the next.
-        fixed: The shown slots are settled at construction, and are all of one bare behavior with
-            one pair of spaces. Otherwise every agent is shown, however late it appears.
-        rows: For fixed slots, how many. None takes all that `instances` instances have.
+        fixed: The shown slots are settled at construction. Otherwise every agent is shown, however
+            late it appears.
+        batch: They are fixed, and all of one bare behavior with one pair of spaces.
+        rows: For a batch, how many. None takes all that `instances` instances have.
         instances: How many instances to launch, unless `rows` decides that.
         lockstep: It is an error if some shown agents ask for a decision and others do not.
         with_played: Behaviors are shown even if `policies` has an entry for them.
@@ -24,6 +25,7 @@ class Selection:
 
     autoreset: bool
     fixed: bool = False
+    batch: bool = False
     rows: int | None = None
     instances: int = 1
     lockstep: bool = False

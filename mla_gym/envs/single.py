@@ -9,6 +9,7 @@ from mla_gym.envs.base import EnvBase
 from mla_gym.envs.core import EnvCore
 from mla_gym.envs.infos import outcomes
 from mla_gym.envs.metadata import EnvMetadata
+from mla_gym.envs.pitfalls import hint_at_the_vector_api
 from mla_gym.envs.selection import Selection
 from mla_gym.errors import ResetNeededError
 from mla_gym.options import Options, SceneLike, parse_options
@@ -26,18 +27,20 @@ class UnityEnv(EnvBase, gymnasium.Env[Any, Any]):
 
     Attributes:
         behavior: The agent's behavior, with its team.
-        behavior_spec: Its sensors and actions.
+        behavior_spec: Its actions, and the sensors that the env shows.
     """
 
     def __init__(self, scene: SceneLike = None, **options: Unpack[Options]) -> None:
-        selection = Selection(autoreset=False, fixed=True, rows=1)
+        selection = Selection(autoreset=False, fixed=True, batch=True, rows=1)
         core = EnvCore(parse_options(scene, options), selection)
         (self._table,) = core.tables
         self.behavior = self._table.behavior
-        self.behavior_spec = self._table.spec
+        self.behavior_spec = self._table.shown_spec
         self.observation_space = spaces.observation_space(self.behavior_spec)
         self.action_space = spaces.action_space(self.behavior_spec.action_spec)
-        self._attach(core, EnvMetadata(behavior=self.behavior, spec=self.behavior_spec))
+        self._attach(core, EnvMetadata.of(self._table, pads=False))
+        if self._table.size > 1 and core.options["fallback"] is None:
+            hint_at_the_vector_api()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -70,7 +73,7 @@ class UnityEnv(EnvBase, gymnasium.Env[Any, Any]):
 
     def render(self) -> Any:
         """Return a built-in scene's picture, or for Unity what the agent's first camera sees."""
-        return self._picture()
+        return self._pictures()[0]
 
     def close(self) -> None:
         """End the scene. Safe to repeat."""

@@ -21,9 +21,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mla_gym.envs.endings import Endings, split_overtaking
+from mla_gym.envs.sensors import narrowed, positions_of
 from mla_gym.envs.succession import Succession
 from mla_gym.envs.transitions import Transitions
 from mla_gym.errors import ProtocolError
+from mla_gym.options import ParsedOptions
 from mla_gym.specs import BehaviorSpec, team_of
 from mla_gym.steps import ALL, Actions, AgentBatch, Array, Rows, Steps, blank_batch, with_rows
 
@@ -46,13 +49,6 @@ class Question(NamedTuple):
     episode_starts: Array
 
 
-class _Endings(NamedTuple):
-    slots: Array
-    records: AgentBatch
-    own_rewards: Array
-    group_rewards: Array
-
-
 class SlotTable:
     """The slots of one behavior. It does no I/O: reports go in, and actions come out.
 
@@ -60,10 +56,12 @@ class SlotTable:
         behavior: Its name, with the team.
         spec: Its sensors and actions.
         autoreset: Whether the learner keeps a slot from one episode to the next.
-        group_reward: Whether the learner's reward includes the group's.
+        options: The user's options, of which `group_reward` and `sensors` bear on transitions.
         new_agent_ids: Gives each new slot the number by which policies know it.
 
     Attributes:
+        shown_sensors: The positions of the sensors that the learner sees.
+        shown_spec: The spec of those.
         size: The number of slots.
         shown: How many of them, from the first, the env shows.
         agent_ids: Each slot's number for policies.
@@ -77,22 +75,25 @@ class SlotTable:
         behavior: str,
         spec: BehaviorSpec,
         autoreset: bool,
-        group_reward: bool,
+        options: ParsedOptions,
         new_agent_ids: Iterator[int],
     ) -> None:
         self.behavior = behavior
         self.spec = spec
+        self.shown_sensors = positions_of(spec, options["sensors"])
+        self.shown_spec = narrowed(spec, self.shown_sensors)
         self.size = 0
         self.shown = 0
         self.agent_ids = _NO_SLOTS
         self.episodes_ended = 0
         self._autoreset = autoreset
-        self._group_reward = group_reward
+        self._group_reward = options["group_reward"]
         self._new_agent_ids = new_agent_ids
         self._shows_spawns = False
         self._succession = Succession()
         self._nobody = AgentBatch.empty(spec)
-        self._endings: list[_Endings] = []
+        self._no_finals = [self._nobody.observations[position] for position in self.shown_sensors]
+        self._endings: list[Endings] = []
 
         # One row a slot.
         self._states = _NO_SLOTS
@@ -105,9 +106,9 @@ class SlotTable:
         self._shared: Array = np.zeros(0)  # the same of its group
 
         # The usual step, in which every slot is the learner's and goes from RUNNING to WAITING,
-        # needs none of the bookkeeping by slot. These tell it from the others.
-        self._all_learners = False
-        self._all_running = False
+        # needs none of the bookkeeping by slot. `mark_sent` notes whether the next report can be
+        # such a step, anything that changes a single slot rules that out, and the report decides.
+        self._may_be_in_step = False
         self._in_step = False
         self.restart(relaunched=True)
 
@@ -167,6 +168,11 @@ class SlotTable:
         running: Array = self._states == _RUNNING
         return running
 
+    def has_acted(self) -> Array:
+        """Return True for each shown slot in whose present episode an action has been taken."""
+        has_acted: Array = _HAS_ACTED[self._states[: self.shown]]
+        return has_acted
+
     def latest(self) -> AgentBatch:
         """Return the record of each shown slot's last decision. Its arrays are not copies."""
         return self._latest.take(slice(self.shown))
@@ -192,7 +198,7 @@ class SlotTable:
         self._overtaken = _NO_SLOTS  # those of them whose own ending followed in the same report
         self._last_ids = b""
         self._last_slots: Rows = _NO_SLOTS
-        self._all_running = False
+        self._may_be_in_step = False
         self._count_waiting()
 
     def is_between_episodes(self) -> bool:
@@ -200,21 +206,30 @@ class SlotTable:
         not_begun = self._learners & (self._states == _VACANT)
         return bool((self._just_ended | not_begun)[: self.shown].all())
 
-    def resume(self) -> None:
+    def resume(self, keep_endings: bool = False) -> None:
         """Hand the shown slots to the learner, with whatever episodes they have begun."""
         self._learners[: self.shown] = True
         self._just_ended[:] = False
-        self._endings = []
-        self._all_running = False
+        if not keep_endings:
+            self._endings = []
+        self._may_be_in_step = False
         self._count_waiting()
 
     def truncate(self) -> None:
         """End the learner's episodes where they stand, because the scene cannot go on."""
-        slots = np.flatnonzero(self._learners & _HAS_ACTED[self._states])
-        records = self._latest.take(slots)
-        records.truncated = np.ones(len(slots), bool)
-        self._endings.append(_Endings(slots, records, self._own[slots], self._shared[slots]))
+        self._cut(self._learners & _HAS_ACTED[self._states])
         self._retire(np.arange(self.shown))
+
+    def wind_up(self, wait: bool) -> None:
+        """Truncate the learner's episodes, and pass their slots to the policy until `resume`.
+
+        If `wait` is set, a running slot is left alone, since its last action has no outcome yet.
+        """
+        leaving = self._learners & ~(self.running() & wait)
+        self._cut(leaving & _HAS_ACTED[self._states])
+        self._learners &= ~leaving
+        self._may_be_in_step = False
+        self._count_waiting()
 
     # One exchange, in the order in which it happens.
 
@@ -228,10 +243,11 @@ class SlotTable:
             slots = np.flatnonzero(self._learners)
             self._actions.put(slots, actions.take(first_row + slots))
 
-    def question(self, for_learner: bool = False) -> Question | None:
-        """Return the waiting agents that a policy answers for, or else those of the learner."""
+    def question(self, among: Array | None = None) -> Question | None:
+        """Return the waiting agents that a policy answers for, or those `among` the shown slots."""
         slots = np.arange(self.size)[self._slots]
-        wanted = (_ASKS[self._states] & (self._learners == for_learner))[slots]
+        chosen = ~self._learners if among is None else np.pad(among, (0, self.size - self.shown))
+        wanted = (_ASKS[self._states] & chosen)[slots]
         if not wanted.any():
             return None
         records = self._decisions
@@ -257,8 +273,8 @@ class SlotTable:
         """Note that the `outgoing` actions have left."""
         if not self._in_step:
             self._just_ended &= ~_ASKS[self._states]
+            self._may_be_in_step = bool(self._active().all())
         self._states = _ON_ACTION[self._states]
-        self._all_running = self._slots is ALL and self._overtaken is _NO_SLOTS
         self._decisions = self._nobody
         self._slots = _NO_SLOTS
         self._overtaken = _NO_SLOTS
@@ -269,10 +285,7 @@ class SlotTable:
         decisions, terminals = steps
         overtaking = None
         if terminals.agent_ids.size:
-            is_late = _follows_own_decision(terminals, decisions)
-            if is_late is not None:
-                overtaking = terminals.take(is_late)
-                terminals = terminals.take(~is_late)
+            terminals, overtaking = split_overtaking(terminals, decisions)
             self._end(terminals)
         if decisions.agent_ids.size:
             self._decide(decisions)
@@ -299,17 +312,19 @@ class SlotTable:
             active = self._active()[:shown]
         terminated, truncated = np.zeros((2, shown), bool)
         ended_rows = _NO_SLOTS
-        finals = self._nobody
+        final_observations = self._no_finals
         if self._endings:
-            ended_rows, finals, own_parts, shared_parts = self._take_endings()
+            ended_rows, finals, own_parts, shared_parts = Endings.join(self._endings)
+            self._endings = []
             own[ended_rows] = own_parts
             shared[ended_rows] = shared_parts
             terminated[ended_rows] = ~finals.truncated
             truncated[ended_rows] = finals.truncated
+            final_observations = [finals.observations[position] for position in self.shown_sensors]
             if not self._autoreset:
                 latest = with_rows(latest, ended_rows, finals)
         return Transitions(
-            observations=[values.copy() for values in latest.observations],
+            observations=[latest.observations[position].copy() for position in self.shown_sensors],
             masks=latest.masks.copy(),
             team_ids=self._teams[:shown].copy(),
             group_ids=latest.group_ids.copy(),
@@ -320,7 +335,7 @@ class SlotTable:
             terminated=terminated,
             truncated=truncated,
             ended_rows=ended_rows,
-            final_observations=finals.observations,
+            final_observations=final_observations,
         )
 
     def _active(self) -> Array:
@@ -328,12 +343,11 @@ class SlotTable:
         return active
 
     def _count_waiting(self) -> None:
-        self._in_step = self._all_running and self._slots is ALL and self._all_learners
+        self._in_step = self._may_be_in_step and self._slots is ALL
         if self._in_step:
             self.waiting = self.size
             self.needs_policy = False
         else:
-            self._all_learners = bool(self._learners.all())
             self.waiting = int(np.count_nonzero(self._active()))
             asking = self._decisions.agent_ids.size - self._overtaken.size
             self.needs_policy = asking > self.waiting
@@ -371,7 +385,7 @@ class SlotTable:
             may_grow=self._shows_spawns,
         )
         if self._succession.size > self.size:
-            self._all_running = False
+            self._may_be_in_step = False
             self.reserve(self._succession.size)
         return ALL if np.array_equal(slots, np.arange(self.size)) else slots
 
@@ -387,37 +401,22 @@ class SlotTable:
             records = terminals if delivered.all() else terminals.take(delivered)
             own = self._own[ended] + records.rewards
             shared = self._shared[ended] + records.group_rewards
-            self._endings.append(_Endings(ended, records, own, shared))
+            self._endings.append(Endings(ended, records, own, shared))
             self.episodes_ended += len(ended)
             self._retire(ended)
         self._succession.note_endings(slots, had_begun=states != _VACANT)
         self._states[slots] = _VACANT
         self._own[slots] = 0
         self._shared[slots] = 0
-        self._all_running = False
+        self._may_be_in_step = False
+
+    def _cut(self, where: Array) -> None:
+        slots = np.flatnonzero(where)
+        records = self._latest.take(slots)
+        records.truncated = np.ones(len(slots), bool)
+        self._endings.append(Endings(slots, records, self._own[slots], self._shared[slots]))
 
     def _retire(self, slots: Array) -> None:
         self._just_ended[slots] = True
         if not self._autoreset:
             self._learners[slots] = False
-
-    def _take_endings(self) -> _Endings:
-        parts = self._endings
-        self._endings = []
-        if len(parts) == 1:
-            return parts[0]
-        return _Endings(
-            slots=np.concatenate([part.slots for part in parts]),
-            records=AgentBatch.join([part.records for part in parts]),
-            own_rewards=np.concatenate([part.own_rewards for part in parts]),
-            group_rewards=np.concatenate([part.group_rewards for part in parts]),
-        )
-
-
-def _follows_own_decision(terminals: AgentBatch, decisions: AgentBatch) -> Array | None:
-    """Flag the endings that Unity queued after a decision of the same agent, if any can be."""
-    if not len(decisions) or decisions.order[0] > terminals.order[-1]:
-        return None
-    asked_at = dict(zip(decisions.agent_ids.tolist(), decisions.order.tolist(), strict=True))
-    ends = zip(terminals.agent_ids.tolist(), terminals.order.tolist(), strict=True)
-    return np.array([asked_at.get(agent, place) < place for agent, place in ends])

@@ -95,7 +95,7 @@ def evaluate(
         while True:
             stats.add(core.take_stats())
             if film and not film.is_full:
-                film.add(core.render())
+                film.add(core.render()[0])
             if progress:
                 progress(board.ended, board.wanted)
             if board.is_complete or steps == max_steps:
@@ -161,7 +161,7 @@ class _Scoreboard:
 
     @property
     def is_complete(self) -> bool:
-        awaited = unmatched_keys(self._keys, self._known) or not self.keepers
+        awaited = not self.keepers or unmatched_keys(self._keys, self._core.specs)
         return not awaited and self.ended == self.wanted
 
     def check_policies(self, is_final: bool) -> None:
@@ -195,12 +195,13 @@ class _Scoreboard:
 
     def _welcome(self, names: list[str]) -> None:
         specs = self._core.specs
+        shown = self._core.shown_specs
         self._known.update(names)
         self._core.assignments.bind(specs)
         scored = list(filter(self._is_scored, names))
         self.keepers |= {name: ScoreKeeper(self._episodes) for name in scored}
         for name in scored if self._record else ():
-            self.recorders[name] = Recorder(DemoWriter(self._path_for(name), name, specs[name]))
+            self.recorders[name] = Recorder(DemoWriter(self._path_for(name), name, shown[name]))
 
     def _is_scored(self, name: str) -> bool:
         if self._fallback:

@@ -106,7 +106,7 @@ def _watch(
 ) -> None:
     for name, step in steps.items():
         if name not in behaviors:
-            behaviors[name] = BehaviorSurvey(spec=core.specs[name])
+            behaviors[name] = BehaviorSurvey(spec=core.shown_specs[name])
         seen = behaviors[name]
         seen.agents = len(step.active)
         if not step.active.any():

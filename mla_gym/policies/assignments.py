@@ -1,6 +1,7 @@
 """Which policy answers for which behavior of an env."""
 
 import dataclasses
+import inspect
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -31,7 +32,8 @@ class _Loaded:
     def stands_for(self, given: PolicyLike | None) -> bool:
         """Tell whether `given` is the same object, or the same file and not written since."""
         if not isinstance(given, str | os.PathLike):
-            return given == self.given
+            # Each access to a method gives a new object, so methods alone are compared by value.
+            return given is self.given or (inspect.ismethod(given) and given == self.given)
         if not isinstance(self.given, str | os.PathLike):
             return False
         same_file = user_path(given) == user_path(self.given)

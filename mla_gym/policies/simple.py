@@ -1,5 +1,6 @@
 """Policies that need no model: the default action, random play, and a user's function."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -43,7 +44,7 @@ class RandomPolicy(Policy):
         self._rng = generator(seed)
 
     def bind(self, behavior: str, spec: BehaviorSpec) -> Policy:
-        bound = RandomPolicy(self._seed)
+        bound = copy.copy(self)
         bound._rng = generator(behavior, self._seed)
         return bound
 

@@ -38,6 +38,7 @@ _HARMLESS = (
     vec_env.VecMonitor,
     vec_env.VecVideoRecorder,
     wrappers.RecordDemo,
+    wrappers.VectorEpisodeStatistics,
 )
 _FLATTENERS = (
     gym.wrappers.FlattenObservation,

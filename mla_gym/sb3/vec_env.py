@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from mla_gym import wrappers
-from mla_gym.envs.infos import info_rows, without_presence
+from mla_gym.envs.infos import agent_columns, info_rows
 from mla_gym.envs.vector import UnityVectorEnv
 from mla_gym.errors import UsageError
 from mla_gym.options import Options, SceneLike, check_count
@@ -72,14 +72,15 @@ class UnityVecEnv(VecEnv):
     def __init__(self, env: VectorEnv, max_restarts: int = 0) -> None:
         if not isinstance(env.unwrapped, UnityVectorEnv):
             raise UsageError(f"UnityVecEnv takes one of mla_gym's vector envs, not {env!r}.")
+        if env.unwrapped.autoreset_mode is not gymnasium.vector.AutoresetMode.SAME_STEP:
+            raise UsageError("SB3 resets within the step, so leave out autoreset_mode=.")
         self.env = env
         self.unity = env.unwrapped
         self.behavior_spec = self.unity.behavior_spec
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
         if max_restarts:
             self.unity.max_restarts = max_restarts
-        self._returns = np.zeros(self.num_envs)
-        self._lengths = np.zeros(self.num_envs, int)
+        self._counted = wrappers.VectorEpisodeStatistics(env)
         self._began = time.monotonic()
 
     @property
@@ -89,11 +90,9 @@ class UnityVecEnv(VecEnv):
 
     def reset(self) -> Any:
         """Reset every instance. After `seed(s)`, instance i is relaunched with s + i."""
-        observations, infos = self.env.reset(seed=self._seeds[0], options=self._options[0])
+        observations, infos = self._counted.reset(seed=self._seeds[0], options=self._options[0])
         self._reset_seeds()
         self._reset_options()
-        self._returns[:] = 0
-        self._lengths[:] = 0
         self.reset_infos = self._rows_of(infos)
         return observations
 
@@ -112,13 +111,11 @@ class UnityVecEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, terminated, truncated, infos = self.env.step(self._actions)
-        self._returns += rewards
-        self._lengths += self._active
+        observations, rewards, terminated, truncated, infos = self._counted.step(self._actions)
         dones = terminated | truncated
         rows = self._rows_of(infos)
         for row in dones.nonzero()[0].tolist():
-            rows[row] |= self._ending(row, infos["final_obs"][row], not terminated[row])
+            rows[row] |= self._ending(infos, row, not terminated[row])
         return observations, rewards.astype(np.float32), dones, rows
 
     def close(self) -> None:
@@ -132,11 +129,12 @@ class UnityVecEnv(VecEnv):
 
     def action_masks(self) -> Array:
         """Return True for each allowed action: one row an agent, all branches side by side."""
-        return self.unity.action_masks()
+        masks: Array = self.get_attr("action_masks", 0)[0]()
+        return masks
 
     def get_images(self) -> Sequence[Array | None]:
-        """Return one picture for each instance."""
-        return list(self.unity.render())
+        """Return each row's picture, but one that several rows share only once."""
+        return list({id(picture): picture for picture in self.unity.render()}.values())
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         if attr_name in ("observation_space", "action_space"):
@@ -169,13 +167,14 @@ class UnityVecEnv(VecEnv):
             )
 
     def _rows_of(self, infos: dict[str, Any]) -> list[dict[str, Any]]:
-        self._active = infos["active"].copy()
         not_cut = {"TimeLimit.truncated": np.zeros(self.num_envs, bool)}
-        return info_rows(without_presence(infos) | not_cut)
+        return info_rows(agent_columns(infos) | not_cut)
 
-    def _ending(self, row: int, final: Any, truncated: bool) -> dict[str, Any]:
-        seconds = round(time.monotonic() - self._began, 6)
-        episode = {"r": float(self._returns[row]), "l": int(self._lengths[row]), "t": seconds}
-        self._returns[row] = 0
-        self._lengths[row] = 0
+    def _ending(self, infos: dict[str, Any], row: int, truncated: bool) -> dict[str, Any]:
+        episode = {
+            "r": float(infos["episode"]["r"][row]),
+            "l": int(infos["episode"]["l"][row]),
+            "t": round(time.monotonic() - self._began, 6),  # since the start, as `Monitor` has it
+        }
+        final = infos["final_obs"][row]
         return {"terminal_observation": final, "TimeLimit.truncated": truncated, "episode": episode}

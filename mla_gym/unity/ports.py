@@ -49,7 +49,7 @@ def listen(host: str | None, port: int) -> list[socket.socket]:
         + "The port may be in use by another env or trainer: close that one, or change ",
         Mention.of("base_port"),
         ". A build that is given no port and no worker id gets a free port.",
-    )
+    ) from cause
 
 
 def _listen_on_all(addresses: list[str], port: int) -> list[socket.socket]:

@@ -1,0 +1,50 @@
+"""Letting scenes run on, for a while, for agents that may never ask again."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from mla_gym.envs.instance import Instance
+
+Exchange = Callable[[list[Instance]], object]
+"""Answers the last report of each given instance, and takes in its next."""
+
+MOST_EXCHANGES = 500
+
+
+def patience(seconds: float) -> Iterator[None]:
+    """Yield once for each exchange that such a wait may take: 500, within so many seconds."""
+    give_up_at = time.monotonic() + seconds
+    for _ in range(MOST_EXCHANGES):
+        if time.monotonic() > give_up_at:
+            return
+        yield
+
+
+def not_due(instances: list[Instance], may_finish: bool = False) -> list[Instance]:
+    """Return the instances that must run on before the learner can act."""
+    return [instance for instance in instances if not instance.is_due(may_finish)]
+
+
+def await_successors(instances: list[Instance], exchange: Exchange, seconds: float) -> None:
+    """Exchange until the learner is due in every instance, or patience runs out."""
+    for _ in patience(seconds):
+        if not (pending := not_due(instances)):
+            return
+        exchange(pending)
+
+
+def wind_up(instances: list[Instance], exchange: Exchange, seconds: float) -> None:
+    """Truncate the learner's episodes, each agent's at the observation that its last action led to.
+
+    An agent that does not ask again in time is truncated at the observation before.
+    """
+    tables = [table for instance in instances for table in instance.shown]
+    for _ in patience(seconds):
+        for table in tables:
+            table.wind_up(wait=True)
+        pending = [each for each in instances if any(t.living().any() for t in each.shown)]
+        if not pending:
+            return
+        exchange(pending)
+    for table in tables:
+        table.wind_up(wait=False)
