@@ -6,6 +6,7 @@ import inspect
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,7 @@ LAYERS = [
     "parameters options engine session",
     "unity scenes",
     "launch",
-    "policies demos",
+    "policies demos compat",
     "envs references",
     "evaluation inspection",
     "wrappers rllib",
@@ -28,7 +29,7 @@ LAYERS = [
     "cli",
     "__init__ __main__",
 ]
-OF_OTHER_LIBRARIES = {"_replace", "_fields", "_last_original_obs"}
+OF_OTHER_LIBRARIES = {"_replace", "_fields", "_make", "_last_original_obs"}
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer.split()}
 
 
@@ -47,7 +48,7 @@ def test_imports_point_one_way():
             .parts[0]
         )
         for package, *rest in imports_of(path):
-            assert package not in ("gym", "mlagents_envs")
+            assert package != "mlagents_envs" and (package != "gym" or home == "compat")
             assert package not in ("torch", "ray") or home in ("sb3", "training", "rllib"), path
             if package == "mla_gym":
                 assert RANK[rest[0]] <= RANK[home], f"{path} imports {rest}"
@@ -135,7 +136,8 @@ def own_docstring(value):
 
 
 @pytest.mark.parametrize(
-    "name", ["", ".wrappers", ".scenes", ".side_channels", ".analytics", ".sb3", ".rllib"]
+    "name",
+    ["", ".wrappers", ".scenes", ".side_channels", ".analytics", ".compat", ".sb3", ".rllib"],
 )
 def test_public_names_have_docstrings_of_their_own(name):
     module = pytest.importorskip(f"mla_gym{name}", exc_type=mla_gym.MissingExtraError)
@@ -147,3 +149,10 @@ def test_every_error_has_its_cure_in_the_manual():
     troubleshooting = (ROOT / "docs/troubleshooting.md").read_text("utf-8")
     errors = [name for name in mla_gym.__all__ if name.endswith("Error")]
     assert [name for name in errors if f"`{name}`" not in troubleshooting] == []
+
+
+def test_a_wheel_holds_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
+    folders = [path.parent.relative_to(ROOT) for path in ROOT.glob("mla_gym/**/__init__.py")]
+    found = {".".join(folder.parts) for folder in folders} | {"mla_gym.wrappers"}
+    assert set(listed["packages"]) == found
