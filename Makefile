@@ -1,10 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CLIENTS := $(VENV)-clients
+OLDEST_GYMNASIUM := 1.1.1
+NEWEST_GYMNASIUM := 1.4.0
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint proto
+.PHONY: demo test clients lint proto
 
 demo: $(VENV)/.demo-ready
 	$(BIN)/mla-gym train BalanceBall --out $(DEMO)
@@ -12,6 +15,14 @@ demo: $(VENV)/.demo-ready
 
 test: $(VENV)/.test-ready
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal --quiet
+
+# Other libraries as our clients, and then Gymnasium's wrappers on its oldest and newest release.
+clients: $(CLIENTS)/.ready
+	$(CLIENTS)/bin/python -m pytest --numprocesses 2 --quiet tests/clients
+	for version in $(OLDEST_GYMNASIUM) $(NEWEST_GYMNASIUM); do \
+	  PYTHONPATH=$(CLIENTS)/gymnasium-$$version EXPECTED_GYMNASIUM=$$version \
+	    $(CLIENTS)/bin/python -m pytest --quiet tests/clients/test_gymnasium.py || exit 1; \
+	done
 
 # mypy cannot follow the mapping of wrappers/ into the package, so it checks an assembled copy.
 lint: $(VENV)/.test-ready
@@ -37,4 +48,17 @@ $(VENV)/.demo-ready: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.test-ready: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable ".[sb3,rllib,dev]"
+	touch $@
+
+# The clients pin other versions of some packages, so they get an environment of their own. It sees
+# the main one, which keeps pip from fetching a second torch.
+$(CLIENTS)/.ready: $(VENV)/.test-ready
+	$(PYTHON) -m venv $(CLIENTS)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+	  > "$$($(CLIENTS)/bin/python -c 'import site; print(site.getsitepackages()[0])')/main.pth"
+	$(CLIENTS)/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[clients]"
+	for version in $(OLDEST_GYMNASIUM) $(NEWEST_GYMNASIUM); do \
+	  $(BIN)/python -m pip install --quiet --no-deps --upgrade \
+	    --target $(CLIENTS)/gymnasium-$$version gymnasium==$$version || exit 1; \
+	done
 	touch $@

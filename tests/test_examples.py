@@ -15,6 +15,7 @@ import mla_gym
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {
+    "cleanrl_ppo": (["--steps", "1"], "torch", "episodes earned"),
     "clone_behavior": (["--episodes", "1"], None, "Its clone, fitted to 1000 steps"),
     "custom_scene": ([], None, "arrived"),
     "frame_stacking": (["--steps", "1"], "stable_baselines3", "Stack of 3"),
@@ -30,7 +31,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_every_example_is_listed():
-    assert {path.stem for path in ROOT.glob("examples/*.py")} == {*EXAMPLES, "local_ray"}
+    run_elsewhere = {"local_ray", "supersuit_ppo"}
+    assert {path.stem for path in ROOT.glob("examples/*.py")} == {*EXAMPLES, *run_elsewhere}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -18,6 +18,15 @@ jobs:
           python-version: "3.11"
       - run: make lint
 
+  clients:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make clients
+
   test:
     strategy:
       fail-fast: false
