@@ -33,6 +33,9 @@ class VectorWrapper(gymnasium.vector.VectorWrapper, RecordConstructorArgs):
         inner: Any = self.env if hasattr(self.env, "action_masks") else self.unwrapped
         return inner.action_masks
 
+    def __del__(self) -> None:
+        """Leave the env open for its other users. Some Gymnasium releases would close it here."""
+
     def __enter__(self) -> Self:
         return self
 
