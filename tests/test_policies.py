@@ -318,3 +318,15 @@ def test_a_subclass_of_the_random_policy_is_the_one_that_plays():
             return np.full((len(decisions), 2), 0.5)
 
     assert {action for _, action in told_by(Still())} == {0.5}
+
+
+def test_a_device_has_the_meaning_of_its_package():
+    devices = mla_gym.InferenceDevice
+    meanings = [devices.from_unity(3, package) for package in ("2.0.1", "3.0.0-exp.1", "4.0.0")]
+    assert meanings == [devices.CPU, devices.PIXEL_SHADER, devices.PIXEL_SHADER]
+    assert devices.from_unity(0, "1.9.1") is devices.CPU
+    assert devices.parse("ComputeShader") is devices.from_unity(1, "4.0.0") is devices.GPU
+    with pytest.raises(mla_gym.DeviceError):
+        devices.parse("pixel_shader").provider(["CPUExecutionProvider"])
+    with pytest.raises(mla_gym.OptionError, match="no inference device 3"):
+        devices.from_unity(3, "1.9.1")
