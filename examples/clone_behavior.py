@@ -1,12 +1,13 @@
-"""Record a script that balances the ball, clone it from the recording, and run the clone."""
+"""Record a script that balances the ball, clone it with torch, and export the clone for Unity."""
 
 import argparse
 
 import gymnasium as gym
 import numpy as np
+import torch
 
 import mla_gym
-from mla_gym import wrappers
+from mla_gym import export, wrappers
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--demo", help="a recording of BalanceBall or Unity's 3DBall to clone instead")
@@ -41,12 +42,19 @@ if args.demo is None:
         print(f"The expert averages {play(env, expert):.1f}, recorded in {env.path.name}.")
     args.demo = env.path
 
-episodes = mla_gym.read_demo(args.demo).episodes
-observations = np.concatenate([episode.observations for episode in episodes])
-actions = np.concatenate([episode.actions for episode in episodes])
-# Least squares is the simplest cloning there is. Any supervised learner fits here.
-weights, *_ = np.linalg.lstsq(np.c_[observations, np.ones(len(actions))], actions, rcond=None)
+demo = mla_gym.read_demo(args.demo)
+observations = torch.tensor(np.concatenate([episode.observations for episode in demo.episodes]))
+actions = torch.tensor(np.concatenate([episode.actions for episode in demo.episodes]))
 
+torch.manual_seed(0)
+clone = torch.nn.Sequential(torch.nn.Linear(8, 2), torch.nn.Hardtanh())
+optimizer = torch.optim.Adam(clone.parameters(), lr=0.05)
+for _ in range(1000):
+    optimizer.zero_grad()
+    torch.nn.functional.mse_loss(clone(observations), actions).backward()
+    optimizer.step()
+
+path = export.from_torch(clone, demo.spec, "Clone.onnx")
 with make_env() as env:
-    score = play(env, lambda observation: np.clip(np.r_[observation, 1] @ weights, -1, 1))
-print(f"Its clone, fitted to {len(actions)} steps, averages {score:.1f}.")
+    score = play(env, mla_gym.OnnxPolicy(path))
+print(f"Its clone, fitted to {len(actions)} steps and saved as {path.name}, averages {score:.1f}.")

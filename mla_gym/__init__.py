@@ -76,6 +76,7 @@ _LAZY = {
     "read_demo": "demos.reader",
     "survey": "inspection.scene",
 }
+_SUBPACKAGES = ("compat", "export")
 
 __all__ = [
     "ActionError", "ActionSpec", "Actions", "AgentBatch", "BehaviorSpec", "BrainParameters",
@@ -137,6 +138,8 @@ def aec_env(scene: _SceneLike = None, **options: Unpack[_Options]) -> "UnityAECE
 
 
 def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"mla_gym.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'mla_gym' has no attribute {name!r}")
     return getattr(importlib.import_module(f"mla_gym.{_LAZY[name]}"), name)

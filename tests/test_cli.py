@@ -14,8 +14,10 @@ from PIL import Image
 from test_demos import BRAIN, PAIRS, unity_file
 
 import mla_gym
+from mla_gym import wrappers
 from mla_gym.cli import main
 from mla_gym.cli.arguments import split_policy
+from mla_gym.inspection.fit import recording_differences
 
 pytestmark = pytest.mark.filterwarnings("default::mla_gym.MLAGymWarning")
 PROBES = Path(probes.__file__)
@@ -216,3 +218,30 @@ def test_options_in_messages_become_flags_and_paths_stay_as_they_are(cli):
     assert str(path) in cli("inspect", path, code=1)
     assert "--num-areas must be" in cli("run", "Corridor", "--num-areas", 0, code=1)
     assert "--engine must be" in cli("run", "Corridor", "--engine", "width=6.5", code=1)
+
+
+def test_inspect_applies_unitys_rules_to_a_model(cli):
+    models.noisy(Path("bare.onnx"))
+    assert "Warning: Unity needs the constant memory_size" in cli("inspect", "bare.onnx")
+    report = cli("inspect", "bare.onnx", "--scene", "BalanceBall", code=1)
+    assert "Does not fit" in report and "memory_size" in report
+
+
+def test_inspect_says_whether_a_recording_fits(cli):
+    with wrappers.RecordDemo(mla_gym.UnityEnv("BalanceBall", num_areas=1), "a.demo") as env:
+        env.reset()
+        env.step([0, 0])
+    assert "Fits BalanceBall" in cli("inspect", "a.demo", "--scene", "BalanceBall")
+    report = cli("inspect", "a.demo", "--scene", "Corridor", code=1)
+    assert "recorded (8,), found (6,)" in report and "recorded 2 continuous" in report
+
+
+def test_sensors_that_changed_places_do_not_fit_a_recording():
+    def spec(*names):
+        sensors = [mla_gym.ObservationSpec.vector(3, name=name) for name in names]
+        return mla_gym.BehaviorSpec(sensors, mla_gym.ActionSpec(1))
+
+    assert recording_differences(spec("a", "b"), spec("a", "c")) == []
+    assert len(recording_differences(spec("a", "b"), spec("b", "a"))) == 2
+    assert "found none" in recording_differences(spec("a", "b"), spec("a"))[0]
+    assert "recorded none" in recording_differences(spec("a"), spec("a", "b"))[0]

@@ -139,6 +139,8 @@ def test_a_model_acts_as_raw_onnxruntime_does(corpus, name, facts):
             if key in sensors and value.ndim == 3 and "tf2" not in name
             else value
         )
+        if key == "obs_0" and "v2_sorter" in name:  # Barracuda fills a buffer column by column
+            value = value.reshape(value.shape[::-1]).T
         feeds[each["name"]] = value.reshape(shape).astype(each["dtype"])
     names = [output.name for output in session.get_outputs()]
     raw = {

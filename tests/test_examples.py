@@ -16,7 +16,7 @@ import mla_gym
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {
     "cleanrl_ppo": (["--steps", "1"], "torch", "episodes earned"),
-    "clone_behavior": (["--episodes", "1"], None, "Its clone, fitted to 1000 steps"),
+    "clone_behavior": (["--episodes", "1"], "torch", "Its clone, fitted to 1000 steps"),
     "custom_scene": ([], None, "arrived"),
     "frame_stacking": (["--steps", "1"], "stable_baselines3", "Stack of 3"),
     "maskable_ppo": (["--steps", "1"], "stable_baselines3", "right target"),

@@ -1,24 +1,24 @@
 """Exports against `model.predict`, and the callbacks."""
 
+import gc
+
 import gymnasium as gym
 import numpy as np
-import onnx
 import onnxruntime
 import probes
 import pytest
 
 import mla_gym
 from mla_gym import wrappers
-from mla_gym.policies.onnx import unity_rules
 
 sb3 = pytest.importorskip("mla_gym.sb3", exc_type=ImportError)
-import torch  # noqa: E402
-from sb3_contrib import MaskablePPO, RecurrentPPO  # noqa: E402
+from exports import untrained  # noqa: E402
+from sb3_contrib import MaskablePPO  # noqa: E402
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3  # noqa: E402
 from stable_baselines3.common import vec_env  # noqa: E402
 from stable_baselines3.common.logger import Logger  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*expects stacked frames")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(expects stacked frames|reads its buffer sensor)")
 
 
 class Camera(probes.Masked):
@@ -28,24 +28,6 @@ class Camera(probes.Masked):
                 36, 40, 3, lambda rows: self.rng.integers(0, 256, (len(rows), 36, 40, 3), np.uint8)
             )
         ]
-
-
-def untrained(algorithm, env, **settings):
-    """Return a model with weights large enough for its actions to vary and to be clipped."""
-    space = env.observation_space
-    policy = (
-        "MultiInput"
-        if isinstance(space, gym.spaces.Dict)
-        else "Cnn"
-        if len(space.shape) == 3
-        else "Mlp"
-    )
-    settings |= {"buffer_size": 10} if algorithm in (SAC, TD3, DQN) else {}
-    model = algorithm(f"{policy}Policy", env, seed=0, device="cpu", **settings)
-    if hasattr(model.policy, "action_net"):
-        with torch.no_grad():
-            model.policy.action_net.weight *= 150
-    return model
 
 
 def assert_export_matches(path, model, env, steps=8, size=1):
@@ -209,10 +191,8 @@ def test_what_unity_cannot_do_is_refused(tmp_path, closing, make, words):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_recurrent_policy_the_wrong_env_or_a_lost_normaliser_is_refused(tmp_path, closing):
+def test_the_wrong_env_or_a_lost_normaliser_is_refused(tmp_path, closing):
     env, path = closing(sb3.make_vec_env("Corridor")), tmp_path / "a.onnx"
-    with pytest.raises(mla_gym.ExportError, match="recurrent"):
-        sb3.export_onnx(RecurrentPPO("MlpLstmPolicy", env), path)
     with pytest.raises(mla_gym.ExportError, match="trained on"):
         sb3.export_onnx(untrained(PPO, env), path, closing(sb3.make_vec_env("Corridor", stack=2)))
     untrained(A2C, vec_env.VecNormalize(env)).learn(1).save(tmp_path / "a.zip")
@@ -224,15 +204,6 @@ def test_a_loaded_off_policy_model_exports(tmp_path, closing):
     env = closing(sb3.make_vec_env("Corridor", seed=0))
     untrained(DQN, env).learn(32).save(tmp_path / "a.zip")
     assert_export_matches(tmp_path / "a.onnx", DQN.load(tmp_path / "a.zip"), env)
-
-
-def test_unitys_rules_catch_a_broken_export(tmp_path, closing):
-    env = closing(sb3.make_vec_env("Corridor"))
-    model = onnx.load(sb3.export_onnx(untrained(PPO, env), tmp_path / "a.onnx"))
-    assert unity_rules.broken_rules(model, env.behavior_spec) == []
-    model.graph.input[1].name, model.opset_import[0].version = "masks", 17
-    del model.graph.output[-1]
-    assert len(unity_rules.broken_rules(model, env.behavior_spec)) == 4
 
 
 def test_game_stats_reach_the_logger(closing):
@@ -270,3 +241,10 @@ def test_a_change_for_some_rows_is_refused(closing):
             change()
     env.set_options([second] * 8)
     assert (env.reset()[:, probes.START] == 2).all()
+
+
+def test_a_dropped_wrapper_leaves_its_env_open(closing):
+    inner = closing(mla_gym.UnityVectorEnv("Corridor"))
+    sb3.UnityVecEnv(wrappers.VectorFrameStack(inner, 2))
+    gc.collect()
+    assert inner.reset()[0] in inner.observation_space

@@ -79,6 +79,12 @@ class Combinations:
         """Turn flat masks into masks of combinations: those whose every choice is allowed."""
         return np.asarray(np.asarray(flat)[..., self._mask_columns].all(axis=-1))
 
+    def members(self) -> Array:
+        """Return a flat mask for each combination, with 1 for each of its choices."""
+        rows = np.zeros((len(self._choices), sum(self.branches)), np.float32)
+        np.put_along_axis(rows, self._mask_columns, 1, axis=1)
+        return rows
+
     def with_mask(self, info: dict[str, Any]) -> dict[str, Any]:
         """Return one agent's info with its mask, if it has one, turned into that of `space`."""
         mask = mask_in(info)

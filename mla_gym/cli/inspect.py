@@ -21,7 +21,7 @@ from mla_gym.scenes.catalog import BUILT_IN
 def inspect(
     target: Annotated[str, typer.Argument(help=f"{args.SCENE_HELP} Or a model, or a recording.")],
     scene: Annotated[
-        str | None, typer.Option(help="Check whether a model fits this scene.")
+        str | None, typer.Option(help="Check whether a model or a recording fits this scene.")
     ] = None,
     frames: Annotated[Path | None, typer.Option(help="Save what the cameras see here.")] = None,
     json: args.Json = False,
@@ -30,21 +30,20 @@ def inspect(
 ) -> None:
     """Show the behaviors, sensors and actions of a scene, a model or a recording.
 
-    With --scene, the exit code is 1 if the model fits none of its behaviors.
+    With --scene, the exit code is 1 if the model or recording fits none of its behaviors.
     """
     kind = _kind(target)
-    if scene and kind != "model":
-        raise UsageError(f"--scene goes with a model, and '{target}' is taken for a {kind}.")
+    if scene and kind == "scene":
+        raise UsageError(f"--scene goes with a model or a recording, and '{target}' is neither.")
     if frames and kind == "model":
         raise UsageError("--frames goes with a scene or a recording; a model has no pictures.")
+    seen = survey(scene_from(scene), **options) if scene else None
     if kind == "model":
-        behaviors = survey(scene_from(scene), **options).behaviors if scene else {}
-        specs = {name: each.spec for name, each in behaviors.items()} if scene else None
-        report = facts.of_model(model_file(user_path(target)), specs)
+        report = facts.of_model(model_file(user_path(target)), seen)
     elif kind == "recording":
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", MLAGymWarning)  # the report lists them
-            report = facts.of_recording(user_path(target), options.get("image_order"), frames)
+            report = facts.of_recording(user_path(target), options.get("image_order"), frames, seen)
     else:
         seen = survey(scene_from(target), **options)
         report = scene_report(target, seen, options.get("no_graphics", False), frames)

@@ -1,5 +1,6 @@
 """What every env offers besides the methods of its API."""
 
+import dataclasses
 import warnings
 from collections.abc import Mapping
 from typing import Any, Self
@@ -11,6 +12,7 @@ from mla_gym.options import check_count
 from mla_gym.parameters import Parameter
 from mla_gym.policy import PolicyLike
 from mla_gym.protocol.builtin_channels import Stats
+from mla_gym.protocol.trainer import unity_package
 from mla_gym.specs import BehaviorSpec
 from mla_gym.steps import Array
 
@@ -103,8 +105,9 @@ class EnvBase:
     def _attach(self, core: EnvCore, about: EnvMetadata) -> None:
         self._core = core
         self.render_mode = core.options["render_mode"]
-        render_fps = core.instances[0].session.render_fps
-        self.metadata = self.metadata | {"render_fps": render_fps, METADATA_KEY: about}
+        session = core.instances[0].session
+        about = dataclasses.replace(about, package=unity_package(session.package_version))
+        self.metadata = self.metadata | {"render_fps": session.render_fps, METADATA_KEY: about}
 
     def _pictures(self) -> list[Array] | list[None]:
         if self.render_mode is None:

@@ -19,29 +19,21 @@ class EnvMetadata:
     Attributes:
         behavior: The name of the behavior, if the env shows only one.
         spec: Its actions, and the sensors that the env shows.
-        unity_spec: The same with all sensors that Unity has.
-        shown_sensors: Where the former lie among the latter.
         agent_specs: For a multi-agent env, those of each agent. Spawns are added as they come.
+        package: The ML-Agents package of the game, or None for a scene written in Python.
         pads: Whether an agent with `info["active"]` False repeats its last observation.
     """
 
     behavior: str | None = None
     spec: BehaviorSpec | None = None
-    unity_spec: BehaviorSpec | None = None
-    shown_sensors: tuple[int, ...] = ()
     agent_specs: dict[str, BehaviorSpec] = field(default_factory=dict)
+    package: str | None = None
     pads: bool = False
 
     @classmethod
     def of(cls, table: SlotTable, pads: bool) -> Self:
         """Describe an env that shows one behavior."""
-        return cls(
-            behavior=table.behavior,
-            spec=table.shown_spec,
-            unity_spec=table.spec,
-            shown_sensors=table.shown_sensors,
-            pads=pads,
-        )
+        return cls(behavior=table.behavior, spec=table.shown_spec, pads=pads)
 
     def spec_of(self, agent: Any = None) -> BehaviorSpec | None:
         """Return the spec of the env, or of one of its agents."""

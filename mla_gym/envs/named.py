@@ -159,7 +159,8 @@ class NamedAgentsEnv(EnvBase):
             slots = self._slots_to_report(table, step)
             agents = names[slots].tolist()
             columns = zip(*outcomes(step.take(slots), table.shown_spec), strict=True)
-            for by_agent, values in zip(result, columns, strict=False):
+            parts: tuple[dict[str, Any], ...] = result
+            for by_agent, values in zip(parts, columns, strict=False):
                 by_agent.update(zip(agents, values, strict=True))
         return result
 

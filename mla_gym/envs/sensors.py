@@ -7,6 +7,22 @@ from mla_gym.errors import Mention, OptionError, suggestion
 from mla_gym.specs import BehaviorSpec
 
 
+class _NarrowedSpec(BehaviorSpec):
+    """The spec of some sensors. It knows the whole, so that an export can have all of Unity's."""
+
+    whole: BehaviorSpec
+    positions: tuple[int, ...]
+
+    __hash__ = BehaviorSpec.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, BehaviorSpec)
+            and self.observation_specs == other.observation_specs
+            and self.action_spec == other.action_spec
+        )
+
+
 def positions_of(spec: BehaviorSpec, names: Sequence[str] | None) -> tuple[int, ...]:
     """Return where the sensors with the given names or keys lie, in wire order. None takes all."""
     sensors = zip(spec.observation_keys, spec.observation_specs, strict=True)
@@ -25,7 +41,17 @@ def narrowed(spec: BehaviorSpec, positions: Sequence[int]) -> BehaviorSpec:
         dataclasses.replace(spec.observation_specs[position], name=spec.observation_keys[position])
         for position in positions
     ]
-    return BehaviorSpec(sensors, spec.action_spec)
+    part = _NarrowedSpec(sensors, spec.action_spec)
+    part.whole = spec
+    part.positions = tuple(positions)
+    return part
+
+
+def whole_of(spec: BehaviorSpec) -> tuple[BehaviorSpec, tuple[int, ...]]:
+    """Return the behavior with all its sensors, and where those of `spec` lie among them."""
+    if isinstance(spec, _NarrowedSpec):
+        return spec.whole, spec.positions
+    return spec, tuple(range(len(spec.observation_specs)))
 
 
 def check_sensors(names: Sequence[str], behaviors: Iterable[tuple[str, BehaviorSpec]]) -> None:

@@ -1,7 +1,6 @@
 """Specs, models and recordings as plain values, for `mla-gym inspect` to print."""
 
 import math
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,10 @@ import numpy as np
 
 from mla_gym import spaces
 from mla_gym.files import claim, safe_name, user_path
+from mla_gym.inspection import fit
+from mla_gym.inspection.scene import Survey
 from mla_gym.policies.devices import InferenceDevice
+from mla_gym.protocol.trainer import unity_package
 from mla_gym.specs import BehaviorSpec, ImageOrder, ObservationType
 from mla_gym.steps import Array
 
@@ -41,11 +43,15 @@ def of_spec(spec: BehaviorSpec) -> dict[str, Any]:
     }
 
 
-def of_model(path: Path, specs: Mapping[str, BehaviorSpec] | None) -> dict[str, Any]:
-    """Describe a model, and how it fits each of `specs`."""
+def of_model(path: Path, scene: Survey | None) -> dict[str, Any]:
+    """Describe a model, what Unity would object to, and how it fits each behavior of a scene."""
+    from mla_gym.policies.onnx import model_file, unity_rules
     from mla_gym.policies.onnx.runner import load_model
 
     runner, contract = load_model(path, InferenceDevice.CPU)
+    model, _ = model_file.read_model(path)
+    package = unity_package(scene.package_version) if scene else None
+    objections = unity_rules.objections(model, package)
     branches = contract.branches
     report: dict[str, Any] = {
         "producer": runner.producer,
@@ -60,17 +66,19 @@ def of_model(path: Path, specs: Mapping[str, BehaviorSpec] | None) -> dict[str, 
         "sha256": runner.sha256,
         "inputs": [{"name": n, "shape": list(s)} for n, s in contract.sensor_shapes.items()],
     }
-    if specs is not None:
-        report["fit"] = {}
-        for name, spec in specs.items():
-            problems = contract.differences(spec)
-            if contract.stacked(spec):
-                problems.append("stack these sensors in Unity; mla_gym does so by itself")
-            report["fit"][name] = {"fits": not problems, "differences": problems}
-    return report
+    if scene is None:
+        return report | {"warnings": [f"{objection}." for objection in objections]}
+    differences = {}
+    for name, behavior in scene.behaviors.items():
+        differences[name] = contract.differences(behavior.spec) + objections
+        if contract.stacked(behavior.spec):
+            differences[name].append("stack these sensors in Unity; mla_gym does so by itself")
+    return report | {"fit": fit.verdicts(differences)}
 
 
-def of_recording(path: Path, order: ImageOrder | None, frames: Path | None) -> dict[str, Any]:
+def of_recording(
+    path: Path, order: ImageOrder | None, frames: Path | None, scene: Survey | None
+) -> dict[str, Any]:
     """Describe a recording or a folder of them, and save a few pictures from each camera."""
     from mla_gym.demos.reader import read_demo
 
@@ -82,7 +90,7 @@ def of_recording(path: Path, order: ImageOrder | None, frames: Path | None) -> d
         if frames and images.ndim == 4 and len(images):
             for entry in range(0, len(images), math.ceil(len(images) / _FRAMES_OF_A_RECORDING)):
                 saved.append(save_frame(frames, images[entry], demo.behavior, key, str(entry)))
-    return {
+    report = {
         "entries": len(demo),
         "episodes": len(demo.episodes),
         "finished_episodes": len(whole),
@@ -92,6 +100,13 @@ def of_recording(path: Path, order: ImageOrder | None, frames: Path | None) -> d
         "frames": saved,
         "warnings": list(demo.problems),
     }
+    if scene is None:
+        return report
+    differences = {
+        name: fit.recording_differences(demo.spec, behavior.spec)
+        for name, behavior in scene.behaviors.items()
+    }
+    return report | {"fit": fit.verdicts(differences)}
 
 
 def save_frame(folder: Path, image: Array, *names: str) -> str:

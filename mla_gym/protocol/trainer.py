@@ -47,6 +47,11 @@ def parse_version(text: str) -> tuple[int, ...]:
     return tuple(map(int, match[0].split("."))) if match else ()
 
 
+def unity_package(reported: str) -> str | None:
+    """Return the package that a scene reported, or None if the scene is written in Python."""
+    return reported if parse_version(reported) and not reported.endswith("mla-gym") else None
+
+
 class TrainerCodec:
     """Reads the requests of one player and writes our replies, from its handshake on.
 

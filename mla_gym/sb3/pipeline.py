@@ -12,10 +12,15 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.preprocessing import is_image_space
 
 from mla_gym import spaces, wrappers
+from mla_gym.envs.metadata import metadata_of
+from mla_gym.envs.sensors import whole_of
 from mla_gym.errors import ExportError
+from mla_gym.export.sensor_order import sort_key
 from mla_gym.sb3.vec_env import UnityVecEnv
 from mla_gym.specs import BehaviorSpec
 from mla_gym.stacking import stacked_shape
+from mla_gym.wrappers.box_actions import BoxLayout
+from mla_gym.wrappers.branches import Combinations
 
 Parts = dict[str, torch.Tensor]
 """A batch of observations by key. A lone `Box` has the key ""."""
@@ -51,10 +56,12 @@ class Pipeline:
     """The way from a behavior's sensors to the observations of the outermost wrapper of `env`.
 
     Attributes:
-        spec: The behavior as Python sees it.
+        scene_spec: The behavior as the scene has it, with the sensors that the env does not show.
         unity_spec: The behavior as Unity must have it, with the frame stacks that Python added.
-        sources: For each of Unity's sensors then, its position in `spec` and its stack size.
-        box_actions: Whether the policy's actions pass through `BoxActions`.
+        sources: For each of Unity's sensors then, its position in `scene_spec` and its stack size.
+        package: The ML-Agents package that the scene reported, if it is Unity's.
+        action_space: The space that the policy acts in.
+        combines_branches: Whether that numbers the combinations of several branches.
         normalizes: Whether a `VecNormalize` is among the wrappers.
     """
 
@@ -65,23 +72,28 @@ class Pipeline:
                 f"Cannot see an ML-Agents behavior behind {type(base).__name__}. Pass as env= one "
                 "made by mla_gym and wrapped as in training, outside any SubprocVecEnv."
             )
-        self.spec, self.box_actions, self.normalizes = spec, False, False
-        self._keys = list(spec.observation_keys) if len(spec.observation_keys) != 1 else [""]
+        self.scene_spec, shown = whole_of(spec)
+        self.package = metadata_of(base).package
+        self.action_space = spaces.action_space(spec.action_spec)
+        self.combines_branches = False
+        self.normalizes = False
+        keys = spec.observation_keys if len(shown) != 1 else [""]
+        self._positions = dict(zip(keys, shown, strict=True))
+        # For each part of the observation so far, the positions of the sensors that it is made of.
+        self._origins = {key: {position} for key, position in self._positions.items()}
         self._before: list[Transform] = []  # what is done to each frame, ahead of any stack
         self._after: list[Transform] = []
-        self._size, self._axes, self._stacked = 1, dict[str, int](), set[str]()
-        self._flattened = False
+        self._size = 1
+        self._axes: dict[str, int] = {}
+        self._stacked: set[int] = set()
         for layer in layers:
             self._follow(layer)
         self.sources, self.unity_spec = self._as_unity_has_it()
 
     def apply(self, sensors: Sequence[torch.Tensor]) -> Parts:
-        """Turn Unity's inputs, with images as NCHW from 0 to 1, into the policy's observations."""
-        parts = dict.fromkeys(self._keys, sensors[0])
-        for values, (position, _) in zip(sensors, self.sources, strict=True):
-            sensor = self.spec.observation_specs[position]
-            values = values.permute(0, 2, 3, 1) if len(sensor.shape) == 3 else values
-            parts[self._keys[position]] = values * 255 if sensor.dtype == "uint8" else values
+        """Turn the sensors of `unity_spec` into the policy's observations."""
+        by_position = dict(zip((position for position, _ in self.sources), sensors, strict=True))
+        parts = {key: by_position[position] for key, position in self._positions.items()}
         if not self._before and set(self._axes.values()) <= {-1}:
             return _run(self._after, parts)  # Unity's stack is already the one that Python made
         frames = [_run(self._before, self._frame(parts, index)) for index in range(self._size)]
@@ -94,19 +106,25 @@ class Pipeline:
 
     def _frame(self, parts: Parts, index: int) -> Parts:
         frame = dict(parts)
-        for key, sensor in zip(self._keys, self.spec.observation_specs, strict=True):
-            if key in self._stacked:
-                width = sensor.shape[-1]
+        for key, position in self._positions.items():
+            if position in self._stacked:
+                width = self.scene_spec.observation_specs[position].shape[-1]
                 frame[key] = parts[key][..., index * width : (index + 1) * width]
         return frame
 
     def _follow(self, layer: Any) -> None:
         steps = self._after if self._axes else self._before
         if isinstance(layer, wrappers.BoxActions | wrappers.VectorBoxActions):
-            self.box_actions = True
+            self.action_space = BoxLayout(self.action_space).space
+        elif isinstance(layer, wrappers.FlattenBranches | wrappers.VectorFlattenBranches):
+            self.action_space = Combinations(self.action_space).space
+            self.combines_branches = True
         elif isinstance(layer, _FLATTENERS):
-            self._flattened = True
+            self._origins = {"": set().union(*self._origins.values())}
             steps.append(_flatten)
+        elif isinstance(layer, vec_env.VecExtractDictObs):
+            self._origins = {"": self._origins[layer.key]}
+            steps.append(lambda parts: {"": parts[layer.key]})
         elif isinstance(layer, vec_env.VecTransposeImage):
             boxes = boxes_of(layer.venv.observation_space).items()
             images = [key for key, box in boxes if is_image_space(box) and not layer.skip]
@@ -139,13 +157,14 @@ class Pipeline:
                 "Frames are stacked after VecNormalize, so empty ones are zeros of the normalised "
                 "values, and Unity's are zeros of the raw ones. Stack first, then normalise."
             )
-        self._size, self._axes = size, dict(axes)
-        self._stacked = set(self._keys if self._flattened else axes)
+        self._size = size
+        self._axes = dict(axes)
+        self._stacked = {position for key in axes for position in self._origins[key]}
 
     def _as_unity_has_it(self) -> tuple[list[tuple[int, int]], BehaviorSpec]:
-        sensors = list(self.spec.observation_specs)
-        sizes = [self._size if key in self._stacked else 1 for key in self._keys]
-        was_sorted = [s.name for s in sensors] == sorted((s.name for s in sensors), key=str.lower)
+        sensors = list(self.scene_spec.observation_specs)
+        sizes = [self._size if position in self._stacked else 1 for position in range(len(sensors))]
+        was_sorted = sensors == sorted(sensors, key=lambda sensor: sort_key(sensor.name))
         for position, (sensor, size) in enumerate(zip(sensors, sizes, strict=True)):
             if size == 1:
                 continue
@@ -160,8 +179,8 @@ class Pipeline:
             sensors[position] = dataclasses.replace(sensor, name=name, shape=shape)
         order = list(range(len(sensors)))
         if was_sorted:  # Unity sorts sensors by name, and stacking renames them
-            order.sort(key=lambda position: sensors[position].name.lower())
-        spec = BehaviorSpec([sensors[position] for position in order], self.spec.action_spec)
+            order.sort(key=lambda position: sort_key(sensors[position].name))
+        spec = BehaviorSpec([sensors[position] for position in order], self.scene_spec.action_spec)
         return [(position, sizes[position]) for position in order], spec
 
 

@@ -9,10 +9,11 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from mla_gym.errors import UsageError
+from mla_gym.export.model import build_model
 from mla_gym.files import claim, replacing, user_path
 from mla_gym.options import check_count
 from mla_gym.policies.onnx_policy import OnnxPolicy
-from mla_gym.sb3.export import serialize
+from mla_gym.sb3.actor import PolicyActor
 from mla_gym.sb3.pipeline import Pipeline
 from mla_gym.sb3.vec_env import UnityVecEnv
 from mla_gym.specs import bare_name
@@ -103,7 +104,9 @@ class SelfPlayCallback(BaseCallback):
         self._save()
 
     def _snapshot(self) -> None:
-        data = serialize(self.model, Pipeline(self.training_env), stochastic=True)
+        pipeline = Pipeline(self.training_env)
+        actor = PolicyActor(self.model.policy, pipeline, stochastic=True)
+        data = build_model(actor, pipeline.package, stochastic=True).SerializeToString()
         wanted = self._folder / f"{self.num_timesteps}.onnx"
         path, _ = claim(wanted, lambda free: Path.touch(free, exist_ok=False))
         path.write_bytes(data)

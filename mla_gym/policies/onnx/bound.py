@@ -6,6 +6,7 @@ import numpy as np
 
 from mla_gym.errors import ModelError
 from mla_gym.policies.onnx.contract import Contract
+from mla_gym.policies.onnx.layouts import as_input
 from mla_gym.policies.onnx.runner import Runner
 from mla_gym.policies.simple import generator
 from mla_gym.policy import Decisions, Policy
@@ -112,13 +113,13 @@ class BoundModel(Policy):
         return feeds
 
     def _as_input(self, sensors: list[Array]) -> Array:
-        """Join vectors that share an input, or give an image the model's scale and layout."""
+        """Join vectors that share an input, or give a sensor the model's scale and layout."""
         if len(sensors) > 1:
             return np.hstack(sensors)
-        (values,) = sensors
-        if values.ndim != 4:
-            return values
-        return to_unit(values if self._contract.channels_last else values.transpose(0, 3, 1, 2))
+        contract = self._contract
+        return as_input(
+            sensors[0], for_barracuda=contract.for_barracuda, channels_last=contract.channels_last
+        )
 
     def _take_noise(self, count: int) -> dict[str, Array]:
         """Return noise for `count` agents. It is drawn in bulk, which is several times cheaper."""

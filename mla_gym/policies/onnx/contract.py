@@ -49,6 +49,7 @@ class Contract:
         version: Its `version_number`: 1 or 2 before ML-Agents 2.0, then 3.
         inputs: By their conventional names.
         channels_last: Whether images go in as NHWC, as for TensorFlow, rather than NCHW.
+        for_barracuda: Whether buffer sensors go in as Barracuda fills them.
         sampled: Where the sampled actions come out.
         greedy: Where the most likely ones do, given no noise.
         memory_output: Where the next memory does, if the model has one.
@@ -63,6 +64,7 @@ class Contract:
     version: int
     inputs: Mapping[str, Input]
     channels_last: bool
+    for_barracuda: bool
     sampled: Outputs
     greedy: Outputs
     memory_output: str | None

@@ -67,6 +67,11 @@ def outputs_of(graph: onnx.GraphProto) -> dict[str, str]:
     return {plain(value.name): value.name for value in graph.output if value.name in made}
 
 
+def metadata_of(model: onnx.ModelProto) -> dict[str, str]:
+    """Return the texts that an exporter stored beside the graph."""
+    return {entry.key: entry.value for entry in model.metadata_props}
+
+
 def shape_of(value: onnx.ValueInfoProto) -> tuple[int | None, ...]:
     """Return a declared shape, with None for each size that is left open."""
     dims = value.type.tensor_type.shape.dim

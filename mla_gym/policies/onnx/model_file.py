@@ -1,26 +1,51 @@
 """Reading a model file, and naming what else users pick by mistake."""
 
+import hashlib
 import os
-from pathlib import Path
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
 
 import onnx
 from google.protobuf.message import DecodeError
+from onnx.external_data_helper import (
+    ExternalDataInfo,
+    load_external_data_for_tensor,
+    uses_external_data,
+)
 
 from mla_gym.errors import ModelError
 from mla_gym.files import impostor
 
 MAX_MODEL_BYTES = 2**31 - 1  # protobuf's own limit
+_PAST_THE_LIMIT = "is past the limit of 2 GiB for an ONNX model."
 _BARRACUDA_VERSIONS = range(10, 32)
 
 
-def read_model_bytes(path: str | os.PathLike[str]) -> bytes:
-    """Return a file's content, unless its start shows that it is no ONNX model."""
+def read_model(path: str | os.PathLike[str]) -> tuple[onnx.ModelProto, str]:
+    """Return a model with all its weights inside, and its SHA-256."""
     file = Path(path)
+    data = _read_bytes(file)
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.graph.node:
+        raise ModelError(
+            f"'{file}' is not an ONNX model, or is cut short. Export or copy it again."
+        )
+    if outside := [tensor for tensor in _tensors(model.graph) if uses_external_data(tensor)]:
+        _take_in(outside, file, MAX_MODEL_BYTES - len(data))
+        data = model.SerializeToString()
+    return model, hashlib.sha256(data).hexdigest()
+
+
+def _read_bytes(file: Path) -> bytes:
+    """Return a file's content, unless its start shows that it is no ONNX model."""
     try:
         with file.open("rb") as stream:
             problem = _diagnose(file, stream.read(256))
         if not problem and file.stat().st_size > MAX_MODEL_BYTES:
-            problem = "is past the limit of 2 GiB for an ONNX model."
+            problem = _PAST_THE_LIMIT
         if not problem:
             return file.read_bytes()
     except OSError as error:
@@ -30,20 +55,48 @@ def read_model_bytes(path: str | os.PathLike[str]) -> bytes:
     raise ModelError(f"'{file}' {problem}")
 
 
-def parse_model(data: bytes, name: str) -> onnx.ModelProto:
-    """Parse a model whose weights are all inside the file, as Unity needs them."""
+def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    yield from (sparse.values for sparse in graph.sparse_initializer)
+    for node in graph.node:
+        for attribute in node.attribute:
+            yield from (attribute.t, *attribute.tensors)
+            yield from _tensors(attribute.g)
+
+
+def _take_in(tensors: list[onnx.TensorProto], file: Path, room: int) -> None:
+    """Read weights that lie in other files, which must be in the model's own folder."""
     try:
-        model = onnx.ModelProto.FromString(data)
-    except DecodeError:
-        model = onnx.ModelProto()
-    if not model.graph.node:
+        places = list(map(ExternalDataInfo, tensors))
+        sizes = {name: _size_beside(file, name) for name in {place.location for place in places}}
+        if sum(place.length or sizes[place.location] for place in places) > room:
+            raise ModelError(f"'{file}' with its weights {_PAST_THE_LIMIT}")
+        for tensor in tensors:
+            load_external_data_for_tensor(tensor, str(file.parent))
+            tensor.data_location = onnx.TensorProto.DEFAULT
+            del tensor.external_data[:]
+    except ModelError:
+        raise
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
         raise ModelError(
-            f"'{name}' is not an ONNX model, or is cut short. Export or copy it again."
+            f"Cannot read the weights of '{file}'. Copy them again, as a plain file beside it. "
+            f"{error}"
+        ) from None
+
+
+def _size_beside(file: Path, name: str) -> int:
+    if PureWindowsPath(name).name != name:  # which knows the separators of every system
+        raise ModelError(
+            f"'{file}' keeps its weights in {name!r}, and only files in the model's own folder are "
+            "read. Save it again as a single file."
         )
-    if any(tensor.external_data for tensor in model.graph.initializer):
-        raise ModelError(f"'{name}' keeps its weights in another file. Export it as a single file.")
-    result: onnx.ModelProto = model
-    return result
+    weights = file.parent / name
+    if not weights.is_file():
+        raise ModelError(
+            f"'{file}' keeps its weights in {name!r}, which is not in its folder. Copy that file "
+            "there. mlagents-learn leaves it with the checkpoints, in the behavior's folder."
+        )
+    return weights.stat().st_size
 
 
 def _diagnose(file: Path, start: bytes) -> str | None:

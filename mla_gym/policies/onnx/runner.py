@@ -1,7 +1,6 @@
 """One onnxruntime session for each model and device, shared by every policy that uses it."""
 
 import dataclasses
-import hashlib
 import json
 import math
 import os
@@ -15,7 +14,7 @@ import onnxruntime
 
 from mla_gym.errors import DeviceError, MLAGymError, ModelError
 from mla_gym.policies.devices import CPU_PROVIDER, InferenceDevice
-from mla_gym.policies.onnx import graph
+from mla_gym.policies.onnx import graph, layouts
 from mla_gym.policies.onnx.contract import (
     OTHER_INPUTS,
     SENSOR_INPUT,
@@ -25,7 +24,7 @@ from mla_gym.policies.onnx.contract import (
     Outputs,
     settle_branches,
 )
-from mla_gym.policies.onnx.model_file import parse_model, read_model_bytes
+from mla_gym.policies.onnx.model_file import read_model
 from mla_gym.steps import Array
 
 _SMALL_MODEL_BYTES = 16 * 2**20
@@ -41,13 +40,13 @@ def load_model(path: str | os.PathLike[str], device: InferenceDevice) -> tuple["
     Files with the same bytes share a runner, which lives as long as some policy uses it.
     """
     provider = device.provider(onnxruntime.get_available_providers())
-    data = read_model_bytes(path)
+    model, sha256 = read_model(path)
     name = os.fspath(path)
-    key = hashlib.sha256(data).hexdigest(), provider
+    key = sha256, provider
     with _lock:
         if (runner := _runners.get(key)) is None:
             try:
-                runner = _runners[key] = Runner(parse_model(data, name), name, *key)
+                runner = _runners[key] = Runner(model, name, *key)
             except MLAGymError:
                 raise
             except Exception as error:  # onnxruntime's errors share no narrower base
@@ -73,18 +72,20 @@ class Runner:
         self.producer = f"{model.producer_name} {model.producer_version}".strip()
         weights = model.graph.initializer
         self.weight_bytes = sum(onnx.numpy_helper.to_array(tensor).nbytes for tensor in weights)
-        self._inputs = _read_inputs(model.graph, name)
+        inputs = _read_inputs(model.graph, name)
+        # Current releases of torch keep a mask and a memory of width 0, where older ones had none.
+        self._fillers = {k: v for k, v in inputs.items() if k in _COUNT_INPUTS or _is_empty(k, v)}
+        self._inputs = {k: v for k, v in inputs.items() if not _is_empty(k, v)}
         outputs = graph.outputs_of(model.graph)
         candidates = {k: v for k, v in outputs.items() if k in _ACTION_OUTPUTS}
         if not candidates.keys() - {"recurrent_out"}:
             raise _foreign(name, f"its outputs are {list(outputs)}, and none holds actions")
-        self._counts = {k: v for k, v in self._inputs.items() if k in _COUNT_INPUTS}
 
         # A first run, on the graph as it is, measures the true sizes.
         probed = graph.noise_shaped_tensors(model.graph)
         names = list(dict.fromkeys([*candidates.values(), *probed]))
         probe = self._open(graph.trimmed(model, names), CPU_PROVIDER)
-        feeds = self._sample_feeds(1) | self._count_feeds(1)
+        feeds = self._sample_feeds(1) | self._filler_feeds(1)
         values = dict(zip(names, probe.run(names, feeds), strict=True))
         self.contract = _read_contract(model, name, self._inputs, candidates, values)
 
@@ -100,8 +101,8 @@ class Runner:
         return (self._run_each if self._one_at_a_time else self._run_all)(feeds, count)
 
     def _run_all(self, feeds: dict[str, Array], count: int) -> dict[str, Array]:
-        if self._counts:
-            feeds = feeds | self._count_feeds(count)
+        if self._fillers:
+            feeds = feeds | self._filler_feeds(count)
         values = self._session.run(self._outputs, feeds)
         return {n: v.reshape(count, -1) for n, v in zip(self._outputs, values, strict=True)}
 
@@ -132,11 +133,13 @@ class Runner:
                 feeds[name] = (np.floor(values) if key in OTHER_INPUTS else values).astype(dtype)
         return feeds
 
-    def _count_feeds(self, count: int) -> dict[str, Array]:
-        return {
-            name: np.full(shape, count if key == "batch_size" else 1, dtype)
-            for key, (name, shape, dtype) in self._counts.items()
-        }
+    def _filler_feeds(self, count: int) -> dict[str, Array]:
+        """Return the inputs that depend on the number of agents alone."""
+        feeds = {}
+        for key, (name, shape, dtype) in self._fillers.items():
+            full_shape = shape if key in _COUNT_INPUTS else (count, *shape)
+            feeds[name] = np.full(full_shape, count if key == "batch_size" else 1, dtype)
+        return feeds
 
     def _open(self, model: onnx.ModelProto, provider: str) -> onnxruntime.InferenceSession:
         options = onnxruntime.SessionOptions()
@@ -166,10 +169,14 @@ _ACTION_OUTPUTS = (
 )
 
 
+def _is_empty(key: str, value: Input) -> bool:
+    return key in OTHER_INPUTS and 0 in value.shape
+
+
 def _foreign(name: str, reason: str) -> ModelError:
     return ModelError(
         f"'{name}' is an ONNX model, but not an ML-Agents one: {reason}. Export it with "
-        "mlagents-learn or mla_gym.sb3.export_onnx, or wrap it in a callable of your own."
+        "mlagents-learn or mla_gym.export.from_torch, or wrap it in a callable of your own."
     )
 
 
@@ -227,12 +234,13 @@ def _read_contract(
     tensorflow = model.producer_name.startswith(("tf", "keras")) or any(
         value.name.endswith(":0") for value in inputs.values()
     )
-    stacks = {entry.key: entry.value for entry in model.metadata_props}.get(STACKS_KEY, "[]")
+    stacks = graph.metadata_of(model).get(STACKS_KEY, "[]")
     return Contract(
         name=name,
         version=version,
         inputs=inputs,
         channels_last=tensorflow,
+        for_barracuda=layouts.is_for_barracuda(model),
         sampled=sampled,
         greedy=Outputs(*greedy),
         memory_output=outputs["recurrent_out"] if "recurrent_in" in inputs else None,

@@ -1,77 +1,90 @@
-"""The checks that Unity's model loader makes, applied to a version 3 model before it ships."""
+"""What Unity objects to in a model, whatever the agent's sensors and actions are."""
 
-from typing import Any
-
-import numpy as np
 import onnx
 
-from mla_gym.policies.onnx import graph
-from mla_gym.specs import ActionSpec, BehaviorSpec
+from mla_gym.policies.onnx import graph, layouts, operators
+from mla_gym.protocol.trainer import parse_version
 
-OPSET = 9
-"""The one opset known to suit every engine, from Barracuda to Inference Engine."""
-
-
-def input_shapes(spec: BehaviorSpec) -> dict[str, tuple[int, ...]]:
-    """Return the inputs that Unity fills, without the batch axis. Images are channel-first."""
-    shapes = {
-        f"obs_{i}": (s.shape[2], *s.shape[:2]) if len(s.shape) == 3 else s.shape
-        for i, s in enumerate(spec.observation_specs)
-    }
-    if spec.action_spec.discrete_size:
-        shapes["action_masks"] = (spec.action_spec.mask_size,)
-    return shapes
+_SIZE_CONSTANTS = {
+    "continuous_actions": "continuous_action_output_shape",
+    "discrete_actions": "discrete_action_output_shape",
+}
+_INTEGER_INPUTS = {"prev_action", "sequence_length", "batch_size"}
 
 
-def action_outputs(actions: ActionSpec) -> dict[str, tuple[int, int]]:
-    """Return the element type and width of each output that Unity reads actions from."""
-    kinds = {
-        "continuous_actions": (onnx.TensorProto.FLOAT, actions.continuous_size),
-        "discrete_actions": (onnx.TensorProto.INT64, actions.discrete_size),
-    }
-    present = {name: (int(kind), width) for name, (kind, width) in kinds.items() if width}
-    return present | {f"deterministic_{name}": form for name, form in present.items()}
+def objections(model: onnx.ModelProto, package: str | None) -> list[str]:
+    """List why a game would refuse a model or play it wrongly.
 
-
-def constants(actions: ActionSpec) -> dict[str, list[Any]]:
-    """Return the float32 constants that Unity reads when it loads a model without memory."""
-    values: dict[str, list[Any]] = {"version_number": [3], "memory_size": [0]}
-    if actions.continuous_size:
-        values["continuous_action_output_shape"] = [actions.continuous_size]
-    if actions.discrete_size:
-        values["discrete_action_output_shape"] = [list(actions.discrete_branches)]
-    return values
-
-
-def broken_rules(model: onnx.ModelProto, spec: BehaviorSpec) -> list[str]:
-    """List what Unity would object to in a model without memory, meant for `spec`."""
-    inputs, outputs = input_shapes(spec), action_outputs(spec.action_spec)
-    found = graph.inputs_of(model.graph)
-    problems = [f"Unity cannot fill the input {name}" for name in found if name not in inputs]
-    for name, shape in inputs.items():
-        if name not in found or graph.shape_of(found[name]) != (None, *shape):
-            problems.append(f"the input {name} must have an open batch size and the shape {shape}")
-        elif found[name].type.tensor_type.elem_type != onnx.TensorProto.FLOAT:
-            problems.append(f"the input {name} must be float32")
-    made = graph.outputs_of(model.graph)
-    kinds = {v.name: v.type.tensor_type.elem_type for v in model.graph.output if v.name in made}
-    for name, values in constants(spec.action_spec).items():
-        value = graph.constant(model.graph, name)
-        is_output = value is not None and name in kinds and value.dtype == np.float32
-        if not (is_output and np.array_equal(np.ravel(values), np.asarray(value))):
-            problems.append(f"{name} must be a constant float32 output of {values}")
+    Args:
+        model: A model of any generation.
+        package: The game's ML-Agents package. For None, only the rules of all from 2.0 on apply.
+    """
+    problems = [*_missing_tensors(model.graph), *_wrong_generation(model.graph, package)]
+    for_barracuda = layouts.has_barracuda(package)
     problems += [
-        f"{name} must be an output of type {onnx.TensorProto.DataType.Name(kind)}"
-        for name, (kind, _) in outputs.items()
-        if kinds.get(name) != kind
+        f"Unity cannot import the operator {name}"
+        for name in operators.unsupported(model.graph, for_barracuda)
+    ]
+    if package is None:
+        return problems
+    if not for_barracuda:
+        problems += _wrong_types(model.graph, package)
+    if layouts.buffer_inputs(model.graph) and layouts.is_for_barracuda(model) != for_barracuda:
+        meant = "3.0 and later" if for_barracuda else "2.x and earlier"
+        problems.append(
+            f"it reads buffer sensors as ML-Agents {meant} fill them, so on {package} it would "
+            "load and act wrongly; export it again for that package"
+        )
+    return problems
+
+
+def _number(source: onnx.GraphProto, name: str) -> int | None:
+    values = graph.constant(source, name)
+    return int(values[0]) if values is not None and values.size else None
+
+
+def _missing_tensors(source: onnx.GraphProto) -> list[str]:
+    inputs = graph.inputs_of(source)
+    outputs = graph.outputs_of(source)
+    kinds = [name for name in _SIZE_CONSTANTS if {name, f"deterministic_{name}"} & outputs.keys()]
+    constants = [_SIZE_CONSTANTS[name] for name in kinds]
+    constants = constants or ["action_output_shape", "is_continuous_control"]
+    problems = [
+        f"Unity needs the constant {name}, which the model lacks"
+        for name in ("version_number", "memory_size", *constants)
+        if _number(source, name) is None and name not in outputs
     ]
     problems += [
-        f"the output {name} is for actions that the behavior lacks"
+        f"Unity needs the output {name} beside its deterministic twin"
         for name in kinds
-        if "_actions" in name and name not in outputs
+        if name not in outputs
     ]
-    if [(entry.domain, entry.version) for entry in model.opset_import] != [("", OPSET)]:
-        problems.append(f"it must use standard operators of opset {OPSET} only")
-    if any(tensor.external_data for tensor in model.graph.initializer):
-        problems.append("its weights must be inside the file")
+    if "discrete_actions" in kinds and "action_masks" not in inputs:
+        problems.append("Unity needs the input action_masks for discrete actions")
+    if _number(source, "memory_size") and "recurrent_in" not in inputs:
+        problems.append("Unity needs the input recurrent_in, since memory_size is above 0")
+    return problems
+
+
+def _wrong_generation(source: onnx.GraphProto, package: str | None) -> list[str]:
+    version = _number(source, "version_number")
+    if package is not None and parse_version(package) < (2,):
+        return [] if version in (None, 2) else [f"ML-Agents {package} needs a version_number of 2"]
+    if version not in (None, 2, 3):
+        return [f"Unity needs a version_number of 2 or 3, not {version}"]
+    if version == 2 and _number(source, "memory_size"):
+        return ["ML-Agents 2.0 and later refuse a model with memory whose version_number is 2"]
+    return []
+
+
+def _wrong_types(source: onnx.GraphProto, package: str) -> list[str]:
+    """List what the engines after Barracuda cannot take, since they cast and do not convert."""
+    problems = [
+        f"ML-Agents {package} cannot fill the integer input {name}"
+        for name in sorted(_INTEGER_INPUTS & graph.inputs_of(source).keys())
+    ]
+    for name in ("version_number", "memory_size", *_SIZE_CONSTANTS.values()):
+        values = graph.constant(source, name)
+        if values is not None and values.dtype != "float32":
+            problems.append(f"ML-Agents {package} needs {name} as float32, not {values.dtype}")
     return problems
