@@ -37,4 +37,7 @@ with ray_session(cpus=args.runners + 1):
         mean = sum(returns) / len(returns) if returns else math.nan
         news = "no episode ended" if math.isnan(mean) else f"an agent's mean return is {mean:.2f}"
         print(f"Iteration {iteration}: {news}", flush=True)
+    for behavior in config.policies:
+        path = rllib.export_onnx(algorithm, f"{behavior}.onnx", behavior=behavior)
+        print(f"The model for Unity is {path}")
     algorithm.stop()

@@ -23,12 +23,13 @@ LAYERS = [
     "policies demos compat",
     "envs references",
     "evaluation inspection",
-    "wrappers rllib",
-    "sb3",
+    "wrappers export",
+    "sb3 rllib",
     "training",
     "cli",
     "__init__ __main__",
 ]
+WITH_TORCH = ("export", "sb3", "training", "rllib")
 OF_OTHER_LIBRARIES = {"_replace", "_fields", "_make", "_last_original_obs"}
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer.split()}
 
@@ -49,7 +50,7 @@ def test_imports_point_one_way():
         )
         for package, *rest in imports_of(path):
             assert package != "mlagents_envs" and (package != "gym" or home == "compat")
-            assert package not in ("torch", "ray") or home in ("sb3", "training", "rllib"), path
+            assert package not in ("torch", "ray") or home in WITH_TORCH, path
             if package == "mla_gym":
                 assert RANK[rest[0]] <= RANK[home], f"{path} imports {rest}"
                 assert rest[0] != "wrappers" or home in ("sb3", "training"), path
@@ -137,7 +138,17 @@ def own_docstring(value):
 
 @pytest.mark.parametrize(
     "name",
-    ["", ".wrappers", ".scenes", ".side_channels", ".analytics", ".compat", ".sb3", ".rllib"],
+    [
+        "",
+        ".wrappers",
+        ".scenes",
+        ".side_channels",
+        ".analytics",
+        ".compat",
+        ".export",
+        ".sb3",
+        ".rllib",
+    ],
 )
 def test_public_names_have_docstrings_of_their_own(name):
     module = pytest.importorskip(f"mla_gym{name}", exc_type=mla_gym.MissingExtraError)

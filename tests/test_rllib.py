@@ -47,3 +47,9 @@ def test_a_player_that_keeps_failing_is_given_up_on(faulty, closing):
                 cuts.append(truncated)
                 observations = env.reset()[0]
     assert cuts == [{"Faulty?team=0_0": True, "Faulty?team=0_1": True, "__all__": True}]
+
+
+def test_default_modules_export(tmp_path):
+    command = [sys.executable, Path(__file__).with_name("ray_export.py"), tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=220)
+    assert "exported" in done.stdout, done.stderr[-3000:]

@@ -1,4 +1,4 @@
-"""Ray RLlib: a native `MultiAgentEnv`, and a config that maps behaviors to policies."""
+"""A native `MultiAgentEnv`, and a config that maps behaviors to policies."""
 
 import os
 from collections.abc import Mapping
@@ -6,24 +6,17 @@ from typing import Any, TypeVar, Unpack
 
 import gymnasium
 import numpy as np
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from mla_gym.envs.named import EXCHANGES_FOR_A_FULL_LIST, ByAgent, NamedAgentsEnv
 from mla_gym.envs.selection import Selection
-from mla_gym.errors import MissingExtraError
 from mla_gym.files import safe_name, user_path
 from mla_gym.options import Options, ParsedOptions, SceneLike, parse_options
 from mla_gym.protocol.images import to_unit
 from mla_gym.scenes.catalog import BUILT_IN
 from mla_gym.spaces import Space
 from mla_gym.specs import bare_name
-
-try:
-    from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-    from ray.rllib.env.multi_agent_env import MultiAgentEnv
-except ImportError as error:
-    raise MissingExtraError.of("rllib", error) from error
-
-__all__ = ["UnityMultiAgentEnv", "configure", "policy_of"]
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
 
