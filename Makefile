@@ -7,7 +7,7 @@ NEWEST_GYMNASIUM := 1.4.0
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test clients lint proto
+.PHONY: demo test clients inference lint proto
 
 demo: $(VENV)/.demo-ready
 	$(BIN)/mla-gym train BalanceBall --out $(DEMO)
@@ -23,6 +23,10 @@ clients: $(CLIENTS)/.ready
 	  PYTHONPATH=$(CLIENTS)/gymnasium-$$version EXPECTED_GYMNASIUM=$$version \
 	    $(CLIENTS)/bin/python -m pytest --quiet tests/clients/test_gymnasium.py || exit 1; \
 	done
+
+# Exports in Unity's own inference code. It skips without the variables in tests/inference.
+inference: $(VENV)/.test-ready
+	$(BIN)/python -m pytest --numprocesses 2 --quiet tests/inference
 
 # mypy cannot follow the mapping of wrappers/ into the package, so it checks an assembled copy.
 lint: $(VENV)/.test-ready
