@@ -6,22 +6,21 @@ MLA_GYM_PEER    an interpreter that has mlagents_envs 1.1.0
 """
 
 import contextlib
+import functools
 import os
-import signal
-import sys
 from pathlib import Path
 
 import hypothesis
 import pytest
+from builds import HELPERS, make_build
+from processes import Interruptible
 
-from benchmarks.workloads import make_launcher
+from mla_gym.cli import main
 
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some test modules import onnxruntime first
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
-
-HERE = Path(__file__).parent
 
 
 def outside(variable):
@@ -51,10 +50,8 @@ def served(tmp_path):
     """Makes a build of `mla-gym serve`: a real process on a real socket."""
 
     def build(scene):
-        target = scene if isinstance(scene, str) else f"{HERE / 'probes.py'}:{scene.__name__}"
-        return make_launcher(
-            tmp_path / "Served", [sys.executable, "-m", "mla_gym", "serve", target]
-        )
+        target = scene if isinstance(scene, str) else f"{HELPERS / 'probes.py'}:{scene.__name__}"
+        return make_build(tmp_path / "Served", ["-m", "mla_gym", "serve", target])
 
     return build
 
@@ -62,16 +59,14 @@ def served(tmp_path):
 @pytest.fixture
 def faulty(tmp_path):
     """Makes a build that misbehaves in the named way."""
-    script = str(HERE / "faulty_player.py")
-    return lambda fault: make_launcher(tmp_path / fault, [sys.executable, script, fault])
+    script = str(HELPERS / "faulty_player.py")
+    return lambda fault: make_build(tmp_path / fault, [script, fault])
 
 
 @pytest.fixture
-def interruptible():
-    """Lets child processes get Ctrl-C, which a shell turns off for a run in the background."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
+def interruptible(tmp_path):
+    """Starts Python on a script, in a process that has `press_ctrl_c`."""
+    return functools.partial(Interruptible, tmp_path / "ctrl-c")
 
 
 @pytest.fixture
@@ -79,3 +74,24 @@ def closing():
     """Takes an env, returns it, and closes it when the test ends."""
     with contextlib.ExitStack() as stack:
         yield lambda env: stack.enter_context(contextlib.closing(env))
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command in an empty folder, and returns stdout, or all output if it should fail."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, code=0):
+        with pytest.raises(SystemExit) as ended:
+            main(list(map(str, words)))
+        out, err = capsys.readouterr()
+        assert (ended.value.code or 0) == code, err
+        return out + err if code else out
+
+    return run
+
+
+@pytest.fixture
+def train(cli):
+    pytest.importorskip("stable_baselines3")
+    return lambda *words, **how: cli("train", "--steps", 64, "--eval-episodes", 2, *words, **how)

@@ -7,7 +7,7 @@ import probes
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_wire import mutations
+from samples import mutations
 
 import mla_gym
 from mla_gym import side_channels as channels

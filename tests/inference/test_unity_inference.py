@@ -15,6 +15,7 @@ import exports
 import numpy as np
 import onnx
 import pytest
+from builds import HELPERS
 
 import mla_gym
 from mla_gym.export.sensor_order import sort_key
@@ -104,7 +105,7 @@ def test_sensors_are_sorted_as_mono_sorts_them(tmp_path):
 
 
 def test_rllibs_default_modules_act_alike_in_unity(unity, tmp_path):
-    script = Path(__file__).parents[1] / "ray_export.py"
+    script = HELPERS / "ray_export.py"
     subprocess.run([sys.executable, script, tmp_path], check=True, capture_output=True)
     spec = mla_gym.survey("BalanceBall").behaviors["BalanceBall?team=0"].spec
     decisions = list(exports.decisions(spec))

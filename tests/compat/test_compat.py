@@ -3,17 +3,17 @@
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import probes
 import pytest
+from builds import HELPERS
 from probes import ACTS, ECHO
 
 from mla_gym import compat
 from mla_gym.compat import ActionTuple, UnityEnvironment, UnityToGymWrapper
 
-SCRIPT = Path(__file__).with_name("official_script.py")
+SCRIPT = HELPERS / "official_script.py"
 
 
 def free_port():

@@ -5,10 +5,8 @@ import copy
 import gc
 import multiprocessing
 import os
-import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -21,8 +19,10 @@ import pytest
 from processes import assert_gone, free_port, listening, offspring, players
 
 import mla_gym
+from mla_gym.unity.process import describe_exit
 
 posix = pytest.mark.skipif(os.name == "nt", reason="uses POSIX signals or fork")
+KILLED = "exited with code" if os.name == "nt" else "SIGKILL"
 ACTIONS = np.zeros((2, 1))
 
 
@@ -53,7 +53,6 @@ def test_an_early_exit_reports_its_code_and_log(faulty):
         run(faulty("exits_early"))
 
 
-@posix
 def test_a_kill_is_reported_at_once_and_reset_relaunches(served, closing, tmp_path):
     port = free_port()
     env = closing(
@@ -63,10 +62,10 @@ def test_a_kill_is_reported_at_once_and_reset_relaunches(served, closing, tmp_pa
     )
     env.reset()
     players()[0].kill()
-    with within(1), pytest.raises(mla_gym.PlayerExitedError, match=r"(?s)SIGKILL.*Connected"):
+    with within(1), pytest.raises(mla_gym.PlayerExitedError, match=f"(?s){KILLED}.*Connected"):
         env.step([0, 0])
     assert not listening(port)
-    with pytest.raises(mla_gym.ResetNeededError, match="SIGKILL"):
+    with pytest.raises(mla_gym.ResetNeededError, match=KILLED):
         env.step([0, 0])
     assert env.reset()[0][probes.START] == 5
     assert (tmp_path / "Player-0-failed.log").exists()
@@ -83,6 +82,16 @@ def test_a_kill_is_reported_at_once_and_reset_relaunches(served, closing, tmp_pa
 def test_each_kind_of_silence_has_its_own_error(faulty, fault, error, words):
     with within(9), pytest.raises(error, match=words):
         run(faulty(fault), timeout_wait=3)
+
+
+@pytest.mark.parametrize(
+    ("code", "words"), [(0xC0000135, "DLL is missing"), (0xC0000005, "violat")]
+)
+def test_windows_exit_codes_are_explained(faulty, code, words):
+    assert words in describe_exit(code)
+    if os.name == "nt":
+        with pytest.raises(mla_gym.PlayerExitedError, match=f"{code:#x}.*{words}"):
+            run(faulty(f"exits_with_{code}"))
 
 
 def test_a_game_that_quits_is_answered(faulty):
@@ -145,9 +154,9 @@ def test_close_is_quick_and_leaves_nothing(faulty, moment):
     assert np.all(np.less_equal(footprint(), before))
 
 
-@posix
 @pytest.mark.parametrize(
-    "ending", ["exit", "exception", "ctrl-c", "sigkill", "sigkill after a fork"]
+    "ending",
+    ["exit", "exception", "ctrl-c", "kill", pytest.param("kill after a fork", marks=posix)],
 )
 def test_the_player_ends_with_python(faulty, ending, interruptible):
     script = f"""
@@ -164,17 +173,17 @@ if {ending!r} == "ctrl-c":
 input()
 assert {ending!r} == "exit"
 """
-    with subprocess.Popen(
-        [sys.executable, "-c", script], stdin=-1, stdout=-1, stderr=-3, text=True
-    ) as python:
+    with interruptible(script, stdin=-1, stdout=-1, stderr=-3) as python:
         worker = int(python.stdout.readline())
         started = [child for child in offspring(python.pid) if child.pid != worker]
         time.sleep(0.3)
         with within(3):
             if ending in ("exit", "exception"):
                 print(file=python.stdin, flush=True)
+            elif ending == "ctrl-c":
+                python.press_ctrl_c()
             else:
-                python.send_signal(signal.SIGINT if ending == "ctrl-c" else signal.SIGKILL)
+                python.kill()
             python.wait(10)
             assert_gone(started)
     assert len(started) == 3
@@ -186,14 +195,13 @@ def test_a_failed_constructor_closes_every_instance(faulty):
     assert not players()
 
 
-@posix
 def test_one_dead_instance_breaks_the_env_until_reset(faulty, closing):
     env = closing(mla_gym.UnityVectorEnv(faulty("none"), num_instances=2))
     env.reset()
     victim, survivor = sorted(players(), key=psutil.Process.create_time)
     victim.kill()
     for error in (mla_gym.PlayerExitedError, mla_gym.ResetNeededError):
-        with pytest.raises(error, match="SIGKILL"):
+        with pytest.raises(error, match=KILLED):
             env.step(np.zeros((4, 1)))
     env.reset()
     assert env.step(np.zeros((4, 1)))[1].tolist() == [2] * 4
@@ -327,7 +335,6 @@ def test_the_editor(faulty, closing, caplog):
         assert editor.wait(5) == 0
 
 
-@posix
 def test_an_editor_that_dies_is_noticed(faulty, closing):
     port = free_port()
     with subprocess.Popen([faulty("none"), "--mlagents-port", str(port)]) as editor:

@@ -9,7 +9,7 @@ import probes
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_wire import PICTURE, mutations
+from samples import BRAIN, PAIRS, PICTURE, mutations, pair, unity_file
 
 import mla_gym
 from mla_gym import BrainParameters, DemoError, MLAGymWarning, read_demo, wrappers
@@ -69,33 +69,6 @@ def test_a_killed_recording_is_readable_and_none_is_overwritten(tmp_path):
     record(probes.Echo, tmp_path / "b.demo")
     with pytest.raises(DemoError, match="differ"):
         read_demo(tmp_path)
-
-
-def unity_file(path, brain, entries, name="Test", count=None, trailer=True):
-    """Lay a file out as Unity does, its header written last."""
-    count = len(entries) if count is None else count
-    header = wire.DemoHeader(
-        api_version=1, name=name, entries=count, episodes=count, mean_reward=count
-    )
-    header = header.SerializeToString()
-    body = b"".join(varint(m.ByteSize()) + m.SerializeToString() for m in [brain, *entries])
-    data = bytearray(bytes(33) + body + header * trailer)
-    data[: 1 + len(header)] = varint(len(header)) + header
-    path.write_bytes(data)
-    return path
-
-
-def pair(value, action, done=False):
-    seen = wire.Observation(
-        shape=[1], floats={"data": struct.pack("<f", value)}
-    ).SerializeToString()
-    return wire.DemoEntry(
-        record={"observations": [seen], "done": done}, action={"discrete": action}
-    )
-
-
-BRAIN = wire.Brain(name="B", action_spec={"discrete_size": 1, "discrete_branches": [9]})
-PAIRS = [pair(10, [0]), pair(11, [1]), pair(12, [2], done=True), pair(20, [0]), pair(21, [3])]
 
 
 def test_alignment_is_detected_and_can_be_overridden(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from samples import PICTURE, mutations
 
 from mla_gym import Actions, ActionSpec, MLAGymError, ObservationSpec, ProtocolError, UsageError
 from mla_gym.protocol import images, player, png
@@ -122,15 +123,6 @@ def requests(draw):
     return request(records)
 
 
-@st.composite
-def mutations(draw, data):
-    data = bytearray(data)
-    for _ in range(draw(st.integers(1, 3))):
-        at = draw(st.integers(0, len(data)))
-        data[at : at + draw(st.sampled_from([1, 1, 1, 0, 4, 10**6]))] = draw(st.binary(max_size=1))
-    return bytes(data)
-
-
 @settings(max_examples=200)
 @given(requests())
 def test_fast_decoder_equals_the_plain_one(data):
@@ -228,9 +220,6 @@ def test_float_images_come_out_channel_last(package, order, shape, written):
     floats = wire.Floats(data=(image if written == "hwc" else image.transpose(2, 0, 1)).tobytes())
     found = one(wire.Observation(shape=shape, floats=floats), greeted(package, order=order))
     np.testing.assert_array_equal(found, image)
-
-
-PICTURE = np.random.default_rng(0).integers(0, 256, (4, 5, 3), np.uint8)
 
 
 def test_gray_is_the_mean_of_the_colors():

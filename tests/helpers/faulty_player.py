@@ -18,10 +18,10 @@ import grpc
 
 # By path, since importing the package would load Gymnasium and slow every launch.
 wire = SimpleNamespace(
-    **runpy.run_path(str(Path(__file__).parents[1] / "mla_gym/protocol/wire_pb2.py"))
+    **runpy.run_path(str(Path(__file__).parents[2] / "mla_gym/protocol/wire_pb2.py"))
 )
 fault, port = sys.argv[1], sys.argv[sys.argv.index("--mlagents-port") + 1]
-GOOD_STEPS, GOODBYE = 120 if fault == "crashes_late" else 4, bytes.fromhex("0a03089003")
+GOOD_STEPS, GOODBYE = 120 if fault.endswith("_late") else 4, bytes.fromhex("0a03089003")
 
 
 def log(line):
@@ -76,6 +76,8 @@ if fault == "exits_early":
 if fault == "hangs":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     subprocess.Popen([sys.executable, "-c", "import time; time.sleep(120)"])
+if fault.startswith("exits_with_"):
+    os._exit(int(fault.removeprefix("exits_with_")) - 2**32)
 if fault == "never_connects":
     time.sleep(120)
 call = grpc.insecure_channel(f"localhost:{port}").unary_unary(
@@ -96,7 +98,7 @@ for step in range(10**6):
         time.sleep(120)
     if now in ("crashes", "crashes_late"):
         os._exit(9)
-    if now == "quits":
+    if now in ("quits", "quits_late"):
         call(GOODBYE)
         log("the goodbye was answered")
         break

@@ -69,3 +69,9 @@ def test_a_build_in_an_awkward_folder_runs_with_one_log_an_instance(tmp_path, fa
         "Player-0.log",
         "Player-1.log",
     ]
+
+
+def test_the_crash_reporter_is_no_build(tmp_path):
+    reporter = build(tmp_path, "Windows").with_name("UnityCrashHandler64.exe")
+    with pytest.raises(mla_gym.BuildNotFoundError, match="crash reporter"):
+        find_executable(reporter, "Windows")

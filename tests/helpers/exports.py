@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
+import onnx
 import sb3_contrib
 import stable_baselines3
 import torch
@@ -18,11 +19,17 @@ from stable_baselines3.common import vec_env
 from torch import nn
 
 import mla_gym
-from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec, export, sb3, wrappers
+from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec, export, sb3, spaces, wrappers
+from mla_gym.run_file import BehaviorRecord
 from mla_gym.scenes.sensors import Sensor
+from mla_gym.training.checkpoints import for_unity
+from mla_gym.training.config import BehaviorSettings
+from mla_gym.training.models import create_model
 
 VECTOR = ObservationSpec.vector(6, name="Vector")
 CAMERA = ObservationSpec.visual(36, 40, 3, name="Camera")
+SMALL_CAMERA = ObservationSpec.visual(4, 5, 6, name="Small")
+GOAL = ObservationSpec.vector(2, name="Goal", goal=True)
 GRID = ObservationSpec.visual(5, 5, 4, name="Grid", compressed=False)
 BUFFER = ObservationSpec.variable_length(5, 4, name="Buffer")
 CONTINUOUS, BRANCH, BRANCHES = ActionSpec(3), ActionSpec(0, (4,)), ActionSpec(0, (3, 4))
@@ -221,6 +228,39 @@ def of_sb3(name, sensors, actions, *, stack=1, normalized=False, keep=None, **se
     return case
 
 
+def of_trainer(sensors, actions, trainer_type="ppo", flattens=False, **network):
+    def case(path, package, stochastic=False):
+        record = BehaviorRecord(
+            folder="",
+            model="a.onnx",
+            observation_specs=sensors,
+            action_spec=actions,
+            flattens=flattens,
+        )
+        network_settings = {"hidden_units": 16, "normalize": True, **network}
+        settings = BehaviorSettings(trainer_type=trainer_type, network_settings=network_settings)
+        model = create_model(record, settings, None, "cpu", seed=0)
+        for name, values in model.policy.state_dict().items():
+            values *= 30 if "action_net" in name else 1
+            values += 0.3 if "running_" in name else 0
+        onnx.save(for_unity(model, package, stochastic), path)
+        state = None
+
+        def act(values, masks):
+            nonlocal state
+            observations = spaces.pack_observation(record.spec, values)
+            if flattens:
+                observations = np.hstack([each.reshape(AGENTS, -1) for each in values])
+            chosen, state = model.policy.predict(observations, state, None, True, masks)
+            if actions != HYBRID:
+                return chosen.reshape(AGENTS, -1)
+            return np.hstack([chosen[:, :2], best_allowed(chosen[:, 2:], masks, actions)])
+
+        return Exported(record.spec, act)
+
+    return case
+
+
 def mlp(width):
     return lambda: nn.Sequential(nn.Linear(6, 16), nn.Tanh(), nn.Linear(16, width))
 
@@ -260,6 +300,15 @@ CASES = {
     "PPO, VecExtractDictObs": of_sb3("PPO", [VECTOR, CAMERA], CONTINUOUS, keep="extract"),
     "RecurrentPPO": of_sb3("RecurrentPPO", [VECTOR], CONTINUOUS, **SMALL_LSTM),
     "RecurrentPPO, discrete": of_sb3("RecurrentPPO", [CAMERA, VECTOR], BRANCHES, **SMALL_LSTM),
+    "trainer, all sensors": of_trainer([BUFFER, CAMERA, GOAL, GRID, VECTOR], HYBRID),
+    "trainer, flattened": of_trainer([BUFFER, SMALL_CAMERA, VECTOR], CONTINUOUS, flattens=True),
+    "trainer, memory": of_trainer([BUFFER, VECTOR], BRANCHES, memory={"memory_size": 8}),
+    "trainer, SAC": of_trainer([SMALL_CAMERA], HYBRID, "sac", memory={"memory_size": 8}),
+    "trainer, DQN": of_trainer([BUFFER], BRANCH, "dqn"),
+    **{
+        f"trainer, {kind}": of_trainer([CAMERA], CONTINUOUS, vis_encode_type=kind)
+        for kind in ("nature_cnn", "resnet", "match3", "fully_connected")
+    },
 }
 
 

@@ -1,9 +1,9 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import probes
 import pytest
+from builds import HELPERS
 
 import mla_gym
 
@@ -12,7 +12,7 @@ from ray.rllib.env.env_context import EnvContext  # noqa: E402
 
 
 def test_two_runners_train_and_one_recovers_from_a_dead_player(served):
-    script = Path(__file__).with_name("ray_recovery.py")
+    script = HELPERS / "ray_recovery.py"
     done = subprocess.run(
         [sys.executable, script, served("Arena")], capture_output=True, text=True, timeout=220
     )
@@ -50,6 +50,6 @@ def test_a_player_that_keeps_failing_is_given_up_on(faulty, closing):
 
 
 def test_default_modules_export(tmp_path):
-    command = [sys.executable, Path(__file__).with_name("ray_export.py"), tmp_path]
+    command = [sys.executable, HELPERS / "ray_export.py", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, timeout=220)
     assert "exported" in done.stdout, done.stderr[-3000:]
