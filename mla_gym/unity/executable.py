@@ -60,9 +60,13 @@ def _programs(entry: Path, system: str) -> list[Path]:
         plain = system == "Linux" and entry.is_file() and Path(f"{entry}_Data").is_dir()
         return [entry] if plain else []
     if system != "macOS":
-        return [entry] if entry.is_file() and not entry.name.startswith("UnityCrash") else []
+        return [entry] if entry.is_file() and not _is_crash_handler(entry) else []
     files = [file for file in entry.glob("Contents/MacOS/*") if not file.name.startswith(".")]
     return [file for file in files if file.name == entry.stem] or files
+
+
+def _is_crash_handler(file: Path) -> bool:
+    return file.name.lower().startswith("unitycrashhandler")
 
 
 def _has_data_folder(file: Path) -> bool:
@@ -88,6 +92,10 @@ def _other_system(path: Path, other: str, system: str) -> str:
 
 
 def _check_runnable(file: Path, system: str) -> None:
+    if _is_crash_handler(file):
+        raise BuildNotFoundError(
+            f"'{file}' is Unity's crash reporter. Give the game beside it, or their folder."
+        )
     with file.open("rb") as stream:
         start = stream.read(64)
     for other, magics in _MAGIC.items():

@@ -9,6 +9,13 @@ import tempfile
 from mla_gym.errors import LaunchError
 from mla_gym.unity.containment import Container
 
+_WINDOWS_STATUSES = {
+    0xC0000005: "an access violation, often in a native plugin or the graphics driver",
+    0xC000007B: "a DLL is damaged or for another processor; copy the build's whole folder again",
+    0xC00000FD: "a stack overflow, as from endless recursion in a script",
+    0xC0000135: "a DLL is missing; keep UnityPlayer.dll and the rest of the build beside the .exe",
+}
+
 
 class BuildProcess:
     """One run of a build. It exists before `start`, so that an interrupted start can be killed.
@@ -41,13 +48,7 @@ class BuildProcess:
     def outcome(self) -> str | None:
         """Say how the process ended, or return None if it still runs."""
         code = self._process.poll() if self._process else None
-        if code is None:
-            return None
-        if code >= 0:
-            return f"exited with code {code}" + (f" ({code:#x})" if code > 255 else "")
-        with contextlib.suppress(ValueError):
-            return f"was killed by signal {-code} ({signal.Signals(-code).name})"
-        return f"was killed by signal {-code}"
+        return None if code is None else describe_exit(code)
 
     def kill(self) -> None:
         """End the process and its children. Safe to repeat."""
@@ -57,6 +58,17 @@ class BuildProcess:
             with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in a driver: nothing helps
                 self._process.wait(1)
         self.console.close()
+
+
+def describe_exit(code: int) -> str:
+    """Say what a process's return code means, to follow "The player"."""
+    if code in _WINDOWS_STATUSES:
+        return f"exited with code {code:#x} ({_WINDOWS_STATUSES[code]})"
+    if code >= 0:
+        return f"exited with code {code}" + (f" ({code:#x})" if code > 255 else "")
+    with contextlib.suppress(ValueError):
+        return f"was killed by signal {-code} ({signal.Signals(-code).name})"
+    return f"was killed by signal {-code}"
 
 
 def _environment() -> dict[str, str]:
