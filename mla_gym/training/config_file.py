@@ -1,0 +1,142 @@
+"""Reading a trainer file, and saying what becomes of each of its settings."""
+
+import fnmatch
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import YAMLError
+
+from mla_gym.errors import UsageError, warn
+from mla_gym.files import impostor, user_path
+from mla_gym.training.config import Config, Lessons
+from mla_gym.validation import problems_of
+
+MAX_CONFIG_BYTES = 2**18
+
+_UNSUPPORTED = {
+    "*.reward_signals.curiosity": "Curiosity is not available.",
+    "*.reward_signals.rnd": "Random network distillation is not available.",
+    "*.reward_signals.gail": "GAIL is not available.",
+    "*.behavioral_cloning": "Behavioral cloning is not available.",
+    "checkpoint_settings.inference": "To play a model, use `mla-gym run`.",
+}
+_IGNORED = {
+    "*.threaded": "The game waits while the network learns.",
+    "*.conditioning_type": "mlagents-learn ignores it too. Write goal_conditioning_type.",
+    "*.framework": "There is only PyTorch.",
+    "*.reward_signal_steps_per_update": "The game's own reward has nothing to update.",
+    "*.extrinsic.network_settings": "The game's own reward needs no network.",
+    "env_settings.restarts_rate_limit_*": "Only restarts in a row are counted.",
+    "engine_settings.no_graphics_monitor": "All instances have graphics, or none has.",
+    "checkpoint_settings.force": "No run is overwritten. A folder that is taken gets a number.",
+    "checkpoint_settings.train_model": "A run always trains.",
+    "debug": "There is no debug log.",
+}
+
+
+class Usage(NamedTuple):
+    """The settings of a file by their paths: the values of those used, and reasons for the rest."""
+
+    used: dict[str, Any]
+    ignored: dict[str, str]
+    unsupported: dict[str, str]
+
+
+class _LastOneWins(SafeConstructor):
+    """Takes the last value of a key that is given twice, as `mlagents-learn` does, but says so."""
+
+    def check_mapping_key(
+        self, node: Any, key_node: Any, mapping: Any, key: Any, value: Any
+    ) -> bool:
+        if key in mapping:
+            line = key_node.start_mark.line + 1
+            warn(f"{key!r} is set again on line {line}, so its earlier value is ignored.")
+        return True
+
+
+def load_config(path: str | os.PathLike[str]) -> Config:
+    """Read a YAML file that was written for `mlagents-learn`, from its release 3 on.
+
+    Raises:
+        UsageError: If the file is no such thing, with the path of each wrong setting.
+    """
+    file = user_path(path)
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read the trainer file '{file}': {error.strerror}.") from None
+    if len(data) > MAX_CONFIG_BYTES:
+        raise UsageError(f"'{file}' is past the limit of 256 KiB for a trainer file.")
+    if problem := impostor(data):
+        raise UsageError(f"'{file}' {problem}")
+    try:
+        reader = YAML(typ="safe", pure=True)
+        reader.Constructor = _LastOneWins
+        content = reader.load(data)
+    except (YAMLError, ValueError, RecursionError) as error:
+        advice = "Save it as UTF-8, indented with spaces."
+        raise UsageError(f"'{file}' is not valid YAML. {advice}\n{error}") from None
+    if not isinstance(content, Mapping):
+        raise UsageError(f"'{file}' holds no settings. A trainer file begins with 'behaviors:'.")
+    if _is_from_before_release_3(content):
+        raise UsageError(
+            f"'{file}' has the format from before ML-Agents release 3, with behaviors at the top "
+            "level. Convert it with `python -m mlagents.trainers.upgrade_config`."
+        )
+    return as_config(content, f"'{file}'")
+
+
+def as_config(content: Any, source: str) -> Config:
+    """Check settings, and name their `source` if any is wrong."""
+    try:
+        return Config.model_validate(content)
+    except ValidationError as error:
+        raise UsageError(f"{source} has wrong settings:{problems_of(error)}") from None
+
+
+def usage_of(config: Config) -> Usage:
+    """Sort the settings that a file states by what the trainer does with them."""
+    usage = Usage({}, {}, {})
+    for path, value in _settings(config.model_dump(exclude_unset=True), ""):
+        if value is not False and (reason := _reason(path, _UNSUPPORTED)):
+            usage.unsupported[path] = reason
+        elif value is not False and (reason := _reason(path, _IGNORED)):
+            usage.ignored[path] = reason
+        else:
+            usage.used[path] = value
+    for name, value in config.environment_parameters.items():
+        if isinstance(value, Lessons) and value.curriculum[-1].completion_criteria:
+            path = f"environment_parameters.{name}.curriculum.{len(value.curriculum) - 1}"
+            usage.ignored[f"{path}.completion_criteria"] = "The last lesson never ends."
+    return usage
+
+
+def _settings(section: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in section.items():
+        path = f"{prefix}{key}"
+        is_whole = _reason(path, _UNSUPPORTED | _IGNORED)
+        if key == "curriculum" and isinstance(value, list):
+            yield from _settings(dict(enumerate(value)), f"{path}.")
+        elif isinstance(value, Mapping) and value and not is_whole:
+            yield from _settings(value, f"{path}.")
+        else:
+            yield path, value
+
+
+def _reason(path: str, reasons: Mapping[str, str]) -> str | None:
+    if path.startswith("environment_parameters."):  # whose names are the user's own
+        return None
+    return next(
+        (why for pattern, why in reasons.items() if fnmatch.fnmatchcase(path, pattern)), None
+    )
+
+
+def _is_from_before_release_3(content: Mapping[Any, Any]) -> bool:
+    strangers = [value for key, value in content.items() if key not in Config.model_fields]
+    old_keys = {"trainer", "batch_size", "hidden_units", "use_recurrent"}
+    return any(isinstance(value, Mapping) and old_keys & value.keys() for value in strangers)
