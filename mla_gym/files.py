@@ -4,9 +4,12 @@ import contextlib
 import itertools
 import os
 import re
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
+
+from mla_gym.errors import UsageError, warn
 
 T = TypeVar("T")
 
@@ -53,9 +56,38 @@ def replacing(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{os.getpid()}.{path.name}")
     try:
         yield temporary
+        with temporary.open("rb+") as file:  # or a power cut could leave an empty file in its place
+            os.fsync(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def check_writable(path: Path) -> None:
+    """Refuse now a path at which a file could not be made later. Nothing is left behind."""
+    folder = next(parent for parent in path.parents if parent.exists())
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UsageError(f"Cannot write '{path}': {error.strerror}. Give another path.") from None
+
+
+def store(path: Path, data: bytes) -> bool:
+    """Replace a file that another program may hold open, and tell whether that worked.
+
+    Windows lets nobody replace an open file, though some programs let others write into it.
+    """
+    try:
+        with replacing(path) as temporary:
+            temporary.write_bytes(data)
+    except PermissionError:
+        try:
+            path.write_bytes(data)
+        except OSError:
+            warn(f"'{path}' is open in another program, so it is out of date. Close it there.")
+            return False
+        warn(f"'{path}' is open in another program, and was overwritten under it.")
+    return True
 
 
 def safe_name(text: str) -> str:

@@ -127,6 +127,9 @@ class OnnxPolicy(Policy):
         """Copy and pickle by the constructor's arguments: a copy starts afresh."""
         return type(self), (self._path, self._spec, self._deterministic, self._seed, self._device)
 
+    def __str__(self) -> str:
+        return str(self._path)
+
     def __repr__(self) -> str:
         return f"OnnxPolicy({str(self._path)!r}, deterministic={self._deterministic})"
 

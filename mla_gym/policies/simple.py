@@ -43,6 +43,9 @@ class RandomPolicy(Policy):
         self._seed = seed
         self._rng = generator(seed)
 
+    def __str__(self) -> str:
+        return "random play"
+
     def bind(self, behavior: str, spec: BehaviorSpec) -> Policy:
         bound = copy.copy(self)
         bound._rng = generator(behavior, self._seed)

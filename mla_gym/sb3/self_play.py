@@ -1,25 +1,20 @@
 """Self-play: the other teams are played by earlier snapshots of the learner."""
 
-import json
 import os
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from mla_gym.errors import UsageError
 from mla_gym.export.model import build_model
-from mla_gym.files import claim, replacing, user_path
+from mla_gym.files import user_path
 from mla_gym.options import check_count
 from mla_gym.policies.onnx_policy import OnnxPolicy
+from mla_gym.policies.snapshots import SnapshotPool, game_score
 from mla_gym.sb3.actor import PolicyActor
 from mla_gym.sb3.pipeline import Pipeline
 from mla_gym.sb3.vec_env import UnityVecEnv
 from mla_gym.specs import bare_name
-
-FORMAT = 1
-_FIRST_RATING, _STEP_SIZE = 1200.0, 4.0
 
 
 class SelfPlayCallback(BaseCallback):
@@ -38,7 +33,6 @@ class SelfPlayCallback(BaseCallback):
         latest_share: How often the very latest is.
 
     Attributes:
-        elo: The learner's rating, which starts at 1200.
         history: (steps, rating) at each swap.
     """
 
@@ -54,17 +48,21 @@ class SelfPlayCallback(BaseCallback):
         check_count("snapshot_every", snapshot_every)
         check_count("swap_every", swap_every)
         check_count("pool_size", pool_size)
-        self._folder, self._pool_size, self._latest_share = (
-            user_path(folder),
-            pool_size,
-            latest_share,
-        )
-        self._snapshot_every, self._swap_every = snapshot_every, swap_every
-        self._record = self._folder / "ratings.json"
-        state = json.loads(self._record.read_bytes()) if self._record.exists() else {}
-        self.elo: float = state.get("elo", _FIRST_RATING)
-        self.history: list[tuple[int, float]] = [(s, r) for s, r in state.get("history", [])]
-        self._ratings: dict[str, float] = state.get("snapshots", {})
+        self._pool = SnapshotPool(user_path(folder))
+        self._pool_size = pool_size
+        self._latest_share = latest_share
+        self._snapshot_every = snapshot_every
+        self._swap_every = swap_every
+        self.history = self._pool.history
+
+    @property
+    def elo(self) -> float:
+        """The learner's rating, which starts at 1200."""
+        return self._pool.elo
+
+    @elo.setter
+    def elo(self, rating: float) -> None:
+        self._pool.elo = rating
 
     def _on_training_start(self) -> None:
         env = self.training_env.unwrapped
@@ -87,11 +85,11 @@ class SelfPlayCallback(BaseCallback):
 
     def _on_step(self) -> bool:
         for row in np.flatnonzero(self.locals["dones"]):
-            score = _score(self.locals["infos"][row])
+            info = self.locals["infos"][row]
+            rewards = info["own_reward"], info["group_reward"]
+            score = game_score(*rewards, bool(info["group_id"]), info["TimeLimit.truncated"])
             if score is not None and self._fair[row]:
-                expected = 1 / (1 + 10 ** ((self._ratings[self._opponent] - self.elo) / 400))
-                self.elo += _STEP_SIZE * (score - expected)
-                self._ratings[self._opponent] -= _STEP_SIZE * (score - expected)
+                self._pool.rate(score, self._pool, self._opponent)
             self._fair[row] = True
         if self.num_timesteps >= self._next_snapshot:
             self._snapshot()
@@ -101,38 +99,19 @@ class SelfPlayCallback(BaseCallback):
         return True
 
     def _on_training_end(self) -> None:
-        self._save()
+        self._pool.save(self.num_timesteps)
 
     def _snapshot(self) -> None:
         pipeline = Pipeline(self.training_env)
         actor = PolicyActor(self.model.policy, pipeline, stochastic=True)
-        data = build_model(actor, pipeline.package, stochastic=True).SerializeToString()
-        wanted = self._folder / f"{self.num_timesteps}.onnx"
-        path, _ = claim(wanted, lambda free: Path.touch(free, exist_ok=False))
-        path.write_bytes(data)
-        self._ratings[path.name] = self.elo
+        model = build_model(actor, pipeline.package, stochastic=True)
+        self._pool.add(model.SerializeToString(), self.num_timesteps)
         self._next_snapshot = self.num_timesteps + self._snapshot_every
 
     def _swap(self) -> None:
-        pool = list(self._ratings)[-self._pool_size :]
-        latest = self._rng.random() < self._latest_share
-        self._opponent = pool[-1 if latest else self._rng.integers(len(pool))]
-        policy = OnnxPolicy(self._folder / self._opponent, seed=int(self._rng.integers(2**31)))
+        self._opponent = self._pool.draw(self._rng, self._pool_size, self._latest_share)
+        policy = OnnxPolicy(self._opponent, seed=int(self._rng.integers(2**31)))
         self._unity.set_policies(self._policies | dict.fromkeys(self._rivals, policy))
         self._fair = np.zeros(self._unity.num_envs, bool)  # games under way have two opponents
         self._next_swap = self.num_timesteps + self._swap_every
-        self._save()
-
-    def _save(self) -> None:
-        self.history.append((self.num_timesteps, self.elo))
-        state = {"elo": self.elo, "history": self.history, "snapshots": self._ratings}
-        with replacing(self._record) as temporary:
-            temporary.write_text(json.dumps({"format": FORMAT, **state}), "utf-8")
-
-
-def _score(info: dict[str, Any]) -> float | None:
-    """Return 1 for a win, 0 for a loss, 0.5 for a draw, or None if no game was decided."""
-    reward = info["group_reward"] if info["group_id"] else info["own_reward"]
-    if info["group_id"] and not reward and not info["TimeLimit.truncated"]:
-        return None
-    return float(np.sign(reward) + 1) / 2
+        self._pool.save(self.num_timesteps)
