@@ -71,6 +71,12 @@ def write_model(model: onnx.ModelProto, path: str | os.PathLike[str]) -> Path:
             temporary.write_bytes(model.SerializeToString())
     except OSError as error:
         raise ExportError(f"Cannot write the model '{file}': {error.strerror}.") from None
+    warn_of_package(model, file)
+    return file
+
+
+def warn_of_package(model: onnx.ModelProto, file: Path) -> None:
+    """Warn if a model's package is too old for it, or matters and is not known."""
     package = graph.metadata_of(model).get(PACKAGE_KEY)
     if package and parse_version(package) < (2,):
         warn(f"'{file.name}' needs ML-Agents 2.0 or later, and the game has {package}.")
@@ -81,7 +87,6 @@ def write_model(model: onnx.ModelProto, path: str | os.PathLike[str]) -> Path:
             Mention.of("package", "2.0.1"),
             ".",
         )
-    return file
 
 
 @contextlib.contextmanager

@@ -50,7 +50,8 @@ class PolicyActor(Actor):
                 "wrappers."
             )
         lstm = getattr(policy, "lstm_actor", None)
-        super().__init__(pipeline.unity_spec, 2 * lstm.num_layers * lstm.hidden_size if lstm else 0)
+        memory_size = 2 * lstm.num_layers * lstm.hidden_size if lstm else 0
+        super().__init__(pipeline.unity_spec, getattr(policy, "memory_size", memory_size))
         self.stacks = pipeline.sources
         self.policy = policy
         self._pipeline = pipeline
@@ -66,6 +67,10 @@ class PolicyActor(Actor):
 
     def check_source(self, device: torch.device) -> None:
         """Refuse a policy whose `predict` does more than its layers, as a subclass's may."""
+        if hasattr(
+            self.policy, "flat_outputs"
+        ):  # the trainer's, whose `predict` runs the same code
+            return
         sensors, _ = random_decisions(self.spec, np.random.default_rng(0))
         observations = self._observe([torch.tensor(s, device=device).float() for s in sensors])
         memory = torch.zeros(len(sensors[0]), self.memory_size, device=device)
@@ -103,6 +108,8 @@ class PolicyActor(Actor):
 
     def _run(self, observations: Any, memory: Tensor) -> _Output:
         policy = self.policy
+        if hasattr(policy, "flat_outputs"):
+            return _Output(*policy.flat_outputs(observations, memory, self._stochastic))
         if hasattr(policy, "mlp_extractor"):
             return self._run_on_policy(observations, memory)
         if hasattr(policy, "q_net"):
@@ -167,7 +174,7 @@ class PolicyActor(Actor):
     def _split(self, flat: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
         """Return the continuous actions and the scores, which `BoxActions` has side by side."""
         actions = self.spec.action_spec
-        if flat is None or not actions.discrete_size:
+        if flat is None or int(flat.shape[1]) == actions.continuous_size:
             return flat, None
         if not actions.continuous_size:
             return None, flat
