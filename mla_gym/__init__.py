@@ -28,6 +28,7 @@ from mla_gym.errors import (
     ResetNeededError,
     StateError,
     StepTimeoutError,
+    TrainingError,
     UnalignedAgentsError,
     UsageError,
 )
@@ -76,7 +77,7 @@ _LAZY = {
     "read_demo": "demos.reader",
     "survey": "inspection.scene",
 }
-_SUBPACKAGES = ("compat", "export")
+_SUBPACKAGES = ("compat", "export", "training")
 
 __all__ = [
     "ActionError", "ActionSpec", "Actions", "AgentBatch", "BehaviorSpec", "BrainParameters",
@@ -86,9 +87,9 @@ __all__ = [
     "NoAgentsError", "ObservationSpec", "ObservationType", "OnnxPolicy", "OptionError",
     "PlayerError", "PlayerExitedError", "PlayerTimeoutError", "Policy", "ProtocolError",
     "RandomPolicy", "ResetNeededError", "Scene", "Session", "StateError", "StepTimeoutError",
-    "Steps", "Survey", "UnalignedAgentsError", "UnityAECEnv", "UnityEnv", "UnityParallelEnv",
-    "UnityVectorEnv", "UsageError", "__version__", "aec_env", "analytics", "connect", "evaluate",
-    "parallel_env", "read_demo", "register", "side_channels", "survey",
+    "Steps", "Survey", "TrainingError", "UnalignedAgentsError", "UnityAECEnv", "UnityEnv",
+    "UnityParallelEnv", "UnityVectorEnv", "UsageError", "__version__", "aec_env", "analytics",
+    "connect", "evaluate", "parallel_env", "read_demo", "register", "side_channels", "survey",
 ]  # fmt: skip
 
 

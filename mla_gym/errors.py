@@ -143,6 +143,10 @@ class ExportError(MLAGymError, ValueError):
     """A trained model, or something done to its inputs, cannot be reproduced in Unity."""
 
 
+class TrainingError(MLAGymError, ArithmeticError):
+    """A training run has diverged: a weight, a loss or a statistic is no longer finite."""
+
+
 class DemoError(MLAGymError, ValueError):
     """A file is not a readable recording, or a recording cannot be written."""
 

@@ -151,7 +151,7 @@ class Options(TypedDict, total=False):
             "'uniform', 'sampler_parameters': {'min_value': 0, 'max_value': 1}}",
         ),
         Default({}),
-        Flag("--parameter", dict, "An environment parameter."),
+        Flag("--parameter", dict, "An environment parameter, or a sampler as in g=uniform:5,15."),
     ]
     timeout_wait: Annotated[
         float,

@@ -15,13 +15,13 @@ import mla_gym
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    "version errors files specs steps spaces stacking cameras policy player",
+    "version errors files validation specs steps spaces stacking cameras policy player",
     "protocol side_channels analytics stats",
     "parameters options engine session",
     "unity scenes",
     "launch",
     "policies demos compat",
-    "envs references",
+    "envs run_file references",
     "evaluation inspection",
     "wrappers export",
     "sb3 rllib",
@@ -147,6 +147,7 @@ def own_docstring(value):
         ".compat",
         ".export",
         ".sb3",
+        ".training",
         ".rllib",
     ],
 )
@@ -167,3 +168,9 @@ def test_a_wheel_holds_every_package():
     folders = [path.parent.relative_to(ROOT) for path in ROOT.glob("mla_gym/**/__init__.py")]
     found = {".".join(folder.parts) for folder in folders} | {"mla_gym.wrappers"}
     assert set(listed["packages"]) == found
+
+
+def test_no_test_imports_another_or_the_benchmarks():
+    for path in ROOT.glob("tests/**/*.py"):
+        modules = [parts[0] for parts in imports_of(path)]
+        assert not [name for name in modules if name.startswith(("test_", "benchmarks"))], path

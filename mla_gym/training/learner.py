@@ -1,127 +1,313 @@
-"""Choosing and setting up a Stable-Baselines3 algorithm for a behavior."""
+"""One behavior's learner. It acts and keeps trajectories, and leaves the learning to SB3."""
 
+import abc
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
-from sb3_contrib import MaskablePPO
-from stable_baselines3 import DQN, PPO, SAC
-from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.utils import ConstantSchedule, polyak_update
 
-from mla_gym import wrappers
-from mla_gym.errors import UsageError
-from mla_gym.sb3.pipeline import boxes_of
-from mla_gym.sb3.vec_env import UnityVecEnv
-from mla_gym.spaces import Space
+from mla_gym import spaces
+from mla_gym.errors import TrainingError, warn
+from mla_gym.sb3.pipeline import Pipeline
+from mla_gym.steps import Array, all_finite
+from mla_gym.training.config import BehaviorSettings, OffPolicySettings, OnPolicySettings
+from mla_gym.training.encoder import Encoder
+from mla_gym.training.experience import Experience, Replay, Rollout
+from mla_gym.training.policies import Inputs
+from mla_gym.training.trajectories import Choices, Episode, Situation, Trajectory
 
-ALGORITHMS: dict[str, Any] = {"ppo": PPO, "maskable-ppo": MaskablePPO, "sac": SAC, "dqn": DQN}
-LAYERS, HIDDEN_UNITS = 2, 128
-_SMALLEST_CNN_IMAGE = 36
-_ROLLOUT, _BATCH = 2048, 256
-_REPLAY_BYTES = 2**31
-_PROBE_STEPS = 100
+_REPLAY_BYTES = 2**32
+_MOST_UNSEEN_BY_THE_NORMALIZER = 512
 
 
-def adapt(env: UnityVecEnv, algorithm: str, max_restarts: int) -> UnityVecEnv:
-    """Wrap an env so that the algorithm can take it, or say why it cannot."""
-    vector, actions = env.env, env.behavior_spec.action_spec
-    if not (
-        actions.continuous_size + actions.discrete_size and env.behavior_spec.observation_specs
-    ):
-        raise UsageError(f"{env.unity.behavior!r} lacks sensors or actions, so it cannot learn.")
-    is_box = isinstance(env.action_space, gymnasium.spaces.Box)
-    if algorithm == "dqn" and not isinstance(env.action_space, gymnasium.spaces.Discrete):
-        raise UsageError(
-            f"DQN needs one discrete branch, and this behavior has {actions}. Use ppo."
+class Learner(abc.ABC):
+    """The `Student` of a behavior, around its SB3 model.
+
+    Args:
+        behavior: Its name, for messages.
+        settings: How it learns.
+        model: From `create_model`.
+        last_step: Where it stops learning. It plays on after that.
+
+    Attributes:
+        episodes: Those that have ended, until the caller takes them.
+        has_seen_masks: Whether it has only discrete actions, of which one has been forbidden.
+        has_diverged: Whether its weights are past use.
+    """
+
+    def __init__(
+        self, behavior: str, settings: BehaviorSettings, model: Any, last_step: int
+    ) -> None:
+        self.behavior = behavior
+        self.settings = settings
+        self.model = model
+        self.last_step = last_step
+        self.episodes: list[Episode] = []
+        self.has_seen_masks = False
+        self.has_diverged = False
+        self._pipeline = Pipeline(model.get_env())
+        self._actions = self._pipeline.scene_spec.action_spec
+        self._is_box = isinstance(model.action_space, gymnasium.spaces.Box)
+        memory = settings.network_settings.memory
+        self._sequence_length = memory.sequence_length if memory else 1
+        encoders = [part for part in model.policy.modules() if isinstance(part, Encoder)]
+        self._normalizing = [encoder for encoder in encoders if encoder.normalizer]
+        self._unseen: list[Situation] = []
+        self._last_normalized = self.steps
+        self.gamma = settings.reward_signals.extrinsic.gamma
+        self.time_horizon = settings.time_horizon
+        self.memory_size: int = model.policy.memory_size
+        self.group_size: int = getattr(model.policy, "group_size", 0)
+        self.stack_sizes: Sequence[int] = self._pipeline.stack_sizes
+
+    @property
+    def steps(self) -> int:
+        """The decisions that it has made while learning."""
+        return int(self.model.num_timesteps)
+
+    @property
+    def weight_count(self) -> int:
+        """The size of its networks."""
+        return sum(each.numel() for each in self.model.policy.parameters())
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether it has made all its steps."""
+        return self.steps >= self.last_step
+
+    @property
+    @abc.abstractmethod
+    def is_due(self) -> bool:
+        """Whether it has gathered enough for an update."""
+
+    @abc.abstractmethod
+    def add_trajectory(self, trajectory: Trajectory) -> None:
+        """Keep steps to learn from."""
+
+    def add_episode(self, episode: Episode) -> None:
+        """Keep an ending for the caller."""
+        self.episodes.append(episode)
+
+    def choose(self, situations: Situation) -> Choices:
+        """Decide for a batch of agents, exploring unless the settings forbid that."""
+        if not self.is_finished:
+            self.model.num_timesteps += len(situations.masks)
+            self._normalize(situations)
+        if not (self._is_box or self.has_seen_masks):
+            self.has_seen_masks = not situations.masks.all()
+        with torch.inference_mode():
+            odds, memory = self.model.policy.distribution(self._inputs(situations, None))
+            rows, log_probs = odds.pick(self.settings.network_settings.deterministic)
+        if not (all_finite(rows) and all_finite(log_probs)):
+            raise self._diverged("its actions")
+        rows = self._explore(rows, situations.masks)
+        size = self._actions.continuous_size
+        scores = np.where(situations.masks, rows[:, size:], -np.inf)
+        actions = spaces.first_allowed(self._actions, scores)
+        actions.continuous[:] = rows[:, :size].clip(-1, 1)
+        return Choices(
+            actions=actions,
+            kept=rows if self._is_box else actions.discrete,
+            log_probs=log_probs,
+            memory=situations.memory if memory is None else memory.cpu().numpy(),
         )
-    if algorithm == "maskable-ppo" and is_box:
-        raise UsageError(f"MaskablePPO needs discrete actions only, not {actions}. Use ppo.")
-    if algorithm == "sac" and not is_box:
-        vector = wrappers.VectorBoxActions(vector)
-    # SB3's CNN has a smallest picture, and takes the smallest axis for the channels.
-    shapes = [box.shape for box in _images(env.observation_space).values()]
-    if any(min(shape[:2]) < max(_SMALLEST_CNN_IMAGE, shape[2] + 1) for shape in shapes):
-        vector = wrappers.VectorFlattenObservation(vector)
-    return UnityVecEnv(vector, max_restarts)
+
+    def learn(self) -> None:
+        """Make an update, and stop the run if it has left anything not finite."""
+        rate = self.settings.hyperparameters.learning_rate
+        schedule = self.settings.hyperparameters.learning_rate_schedule
+        self.model.lr_schedule = ConstantSchedule(self._scheduled(rate, 1e-10, schedule))
+        self._update()
+        for name, value in self.model.logger.name_to_value.items():
+            if name.endswith("_loss") and not np.isfinite(value):
+                raise self._diverged(f"its {name.removeprefix('train/').replace('_', ' ')}")
+
+    def check_weights(self) -> None:
+        """Raise `TrainingError` unless the weights are fit to be saved."""
+        if not all(each.isfinite().all() for each in self.model.policy.state_dict().values()):
+            raise self._diverged("its weights")
+
+    @abc.abstractmethod
+    def _update(self) -> None: ...
+
+    def _explore(self, actions: Array, masks: Array) -> Array:
+        return actions
+
+    def _scheduled(self, first: float, last: float, schedule: str) -> float:
+        progress = min(1, self.steps / max(1, self.settings.max_steps))
+        return first + (last - first) * progress if schedule == "linear" else first
+
+    def _inputs(self, situations: Situation, filled: Array | None) -> Inputs:
+        def tensor(values: Array | None) -> Any:
+            is_absent = values is None or not values.size
+            return None if is_absent else torch.as_tensor(values, device=self.model.device)
+
+        sensors = [
+            torch.from_numpy(each).to(self.model.device, torch.float32)
+            for each in situations.sensors
+        ]
+        parts = self._pipeline.apply_to_shown(sensors)
+        return Inputs(
+            observations=parts.get("", parts),
+            masks=tensor(situations.masks.astype(np.float32)),
+            memory=tensor(situations.memory),
+            filled=tensor(filled),
+            group=tensor(situations.group),
+        )
+
+    def _normalize(self, situations: Situation) -> None:
+        """Keep the statistics of the vectors up to date: often at first, and then in batches."""
+        if not self._normalizing:
+            return
+        self._unseen.append(situations)
+        allowed = min(self.steps / 10, _MOST_UNSEEN_BY_THE_NORMALIZER)
+        if self.steps - self._last_normalized < allowed:
+            return
+        sensors = [
+            np.concatenate(each) for each in zip(*(s.sensors for s in self._unseen), strict=True)
+        ]
+        observations = self._inputs(situations._replace(sensors=sensors), None).observations
+        for encoder in self._normalizing:
+            encoder.observe(observations)
+        self._unseen.clear()
+        self._last_normalized = self.steps
+        if not all(each.isfinite().all() for each in self._normalizing[0].buffers()):
+            largest = max(float(np.abs(values).max(initial=0)) for values in sensors)
+            raise self._diverged(
+                "its normaliser", f"An observation reached {largest:.3g}. Scale it down."
+            )
+
+    def _diverged(self, what: str, advice: str = "") -> TrainingError:
+        self.has_diverged = True
+        advice = advice or "Lower learning_rate, or keep the game's rewards and observations small."
+        return TrainingError(
+            f"Training of {self.behavior!r} stopped at step {self.steps}, with NaN or infinity in "
+            f"{what}. {advice} Its earlier checkpoints are unchanged."
+        )
 
 
-def masks_appear(env: UnityVecEnv) -> bool:
-    """Play briefly at random, and tell whether any action was ever masked."""
-    if isinstance(env.action_space, gymnasium.spaces.Box):
-        return False
-    env.reset()
-    env.action_space.seed(0)
-    for _ in range(_PROBE_STEPS):
-        if not env.action_masks().all():
-            return True
-        env.step(np.array([env.action_space.sample() for _ in range(env.num_envs)]))
-    return False
+class OnPolicyLearner(Learner):
+    """Runs `PPO.train` on each `buffer_size` steps."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        assert isinstance(self.settings.hyperparameters, OnPolicySettings)
+        self._given = self.settings.hyperparameters
+        self._trajectories: list[Trajectory] = []
+        self._gathered = 0
+
+    @property
+    def is_due(self) -> bool:
+        given = self._given
+        return self._gathered >= (given.batch_size if self.is_finished else given.buffer_size)
+
+    def add_trajectory(self, trajectory: Trajectory) -> None:
+        if not self.is_finished:
+            self._trajectories.append(trajectory)
+            self._gathered += len(trajectory.actions)
+
+    def _update(self) -> None:
+        given = self._given
+        model = self.model
+        epsilon_schedule = given.epsilon_schedule or given.learning_rate_schedule
+        model.clip_range = ConstantSchedule(self._scheduled(given.epsilon, 0.1, epsilon_schedule))
+        beta_schedule = given.beta_schedule or given.learning_rate_schedule
+        model.ent_coef = self._scheduled(given.beta, 1e-5, beta_schedule)
+        trajectories, scale = self._with_scaled_rewards()
+        rollout = Rollout(trajectories, self._sequence_length, self._inputs, model.device)
+        rollout.estimate(model.policy.values_of, self.gamma, given.lambd)
+        model.rollout_buffer = rollout
+        model.train()
+        model.logger.record("train/beta", model.ent_coef)
+        model.logger.record("train/entropy", -model.logger.name_to_value["train/entropy_loss"])
+        model.logger.record("train/value_estimate", float(rollout.values.mean()) * scale)
+        self._trajectories = []
+        self._gathered = 0
+
+    def _with_scaled_rewards(self) -> tuple[list[Trajectory], float]:
+        """Divide rewards by the spread of the returns, so that the critic's targets are about 1."""
+        statistics = self.model.get_vec_normalize_env().ret_rms
+        returns = []
+        for trajectory in self._trajectories:
+            total = 0.0
+            for reward in trajectory.rewards.sum(1).tolist():
+                total = self.gamma * total + reward
+                returns.append(total)
+        statistics.update(np.array(returns))
+        scale = max(float(np.sqrt(statistics.var)), abs(float(statistics.mean)) / 10, 1e-4)
+        factor = self.settings.reward_signals.extrinsic.strength / scale
+        return [each._replace(rewards=each.rewards * factor) for each in self._trajectories], scale
 
 
-def normalized(env: UnityVecEnv, algorithm: str) -> VecNormalize:
-    """Normalise all observations but pictures for the CNN, and for PPO the rewards too."""
-    space = env.observation_space
-    keys = [key for key in boxes_of(space) if key not in _images(space)]
-    selection = keys if isinstance(space, gymnasium.spaces.Dict) else None
-    on_policy = algorithm.endswith("ppo")
-    return VecNormalize(env, norm_obs=bool(keys), norm_obs_keys=selection, norm_reward=on_policy)
+class OffPolicyLearner(Learner):
+    """Runs `SAC.train` once for each `steps_per_update` steps.
+
+    Attributes:
+        experience: The replay buffer's content, once there is any.
+    """
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        assert isinstance(self.settings.hyperparameters, OffPolicySettings)
+        self._given = self.settings.hyperparameters
+        self.experience: Experience | None = None
+        self._paid_for = float(max(self.steps, self._given.buffer_init_steps))
+
+    @property
+    def is_due(self) -> bool:
+        has_a_batch = self.experience and self.experience.rows_used > self._given.batch_size
+        return bool(has_a_batch) and self.steps - self._paid_for >= self._given.steps_per_update
+
+    def add_trajectory(self, trajectory: Trajectory) -> None:
+        if self.experience is None:
+            row_bytes = sum(values[0].nbytes for values in trajectory.situations.sensors)
+            rows = min(self._given.buffer_size, _REPLAY_BYTES // row_bytes)
+            if rows < min(self._given.buffer_size, self.last_step):
+                warn(f"The replay buffer of {self.behavior!r} holds {rows} steps, in 4 GiB.")
+            least = self._given.batch_size + 2 * (self.time_horizon + 1)
+            self.experience = Experience(trajectory, max(rows, least))
+        strength = self.settings.reward_signals.extrinsic.strength
+        self.experience.add(trajectory._replace(rewards=trajectory.rewards * strength))
+
+    def _update(self) -> None:
+        assert self.experience
+        model = self.model
+        count = int((self.steps - self._paid_for) / self._given.steps_per_update)
+        self._paid_for += count * self._given.steps_per_update
+        model.replay_buffer = Replay(
+            self.experience, self._sequence_length, self._inputs, model.device
+        )
+        model.train(gradient_steps=count, batch_size=self._given.batch_size)
 
 
-def uses_cnn(env: VecEnv) -> bool:
-    """Tell whether the policy for an env has a convolutional encoder."""
-    return bool(_images(env.observation_space))
+class DQNLearner(OffPolicyLearner):
+    """Runs `DQN.train`. Random actions fall from all to 5% over the first 30% of `max_steps`."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._last_copy = self.steps
+
+    def _explore(self, actions: Array, masks: Array) -> Array:
+        rate = max(0.05, 1 - 0.95 * self.steps / max(1, 0.3 * self.settings.max_steps))
+        self.model.exploration_rate = rate
+        explores = np.random.random((len(actions), 1)) < rate
+        return np.where(explores, np.random.random(actions.shape), actions)
+
+    def _update(self) -> None:
+        super()._update()
+        model = self.model
+        model.logger.record("rollout/exploration_rate", model.exploration_rate)
+        if self.steps - self._last_copy >= model.target_update_interval:
+            self._last_copy = self.steps
+            polyak_update(model.q_net.parameters(), model.q_net_target.parameters(), 1)
 
 
-def create(env: VecEnv, algorithm: str, seed: int | None) -> BaseAlgorithm:
-    """Return a new model, with settings that suit many agents in one scene."""
-    space = env.observation_space
-    policy = "CnnPolicy" if uses_cnn(env) else "MlpPolicy"
-    policy = "MultiInputPolicy" if isinstance(space, gymnasium.spaces.Dict) else policy
-    network: dict[str, Any] = {"net_arch": [HIDDEN_UNITS] * LAYERS}
-    if algorithm.endswith("ppo"):
-        settings = _ppo_settings(env)
-        if isinstance(env.action_space, gymnasium.spaces.Box):
-            network["log_std_init"] = -0.5  # so that few actions are clipped at first
-    else:
-        entry_bytes = 2 * sum(box.low.nbytes for box in boxes_of(space).values())
-        settings = {
-            "buffer_size": min(200_000, _REPLAY_BYTES // entry_bytes),
-            "batch_size": _BATCH,
-            "learning_rate": 1e-3,
-            "learning_starts": 1000,
-            "train_freq": 1,
-            "gradient_steps": max(1, env.num_envs // 8),
-        }
-        if algorithm == "dqn":
-            settings |= {"target_update_interval": 1000, "exploration_fraction": 0.3}
-    seed = None if seed is None else seed % 2**32
-    model: BaseAlgorithm = ALGORITHMS[algorithm](
-        policy, env, policy_kwargs=network, seed=seed, device=device_for(env), **settings
-    )
-    return model
-
-
-def device_for(env: VecEnv) -> str:
-    """Return torch's device. Small networks run fastest on one thread, beside the player."""
-    if not uses_cnn(env):
-        torch.set_num_threads(1)
-    return "auto" if uses_cnn(env) else "cpu"
-
-
-def _ppo_settings(env: VecEnv) -> dict[str, Any]:
-    steps = 8 * max(4, round(_ROLLOUT / env.num_envs / 8))
-    discrete = not isinstance(env.action_space, gymnasium.spaces.Box)
-    return {
-        "n_steps": steps,
-        "batch_size": steps * env.num_envs // (_ROLLOUT // _BATCH),
-        "n_epochs": 4 if uses_cnn(env) else 10,
-        "learning_rate": 5e-4,
-        "ent_coef": 0.01 if discrete else 0.0,
-    }
-
-
-def _images(space: Space) -> dict[str, Any]:
-    return {key: box for key, box in boxes_of(space).items() if is_image_space(box)}
+LEARNERS: dict[str, type[Learner]] = {
+    "ppo": OnPolicyLearner,
+    "poca": OnPolicyLearner,
+    "sac": OffPolicyLearner,
+    "dqn": DQNLearner,
+}

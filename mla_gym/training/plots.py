@@ -1,22 +1,18 @@
 """The charts of a training run."""
 
+import io
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from mla_gym.files import replacing
-
 _BLUE = "#2f6fd6"
 _MOST_DOTS = 5000
 
 
-def plot(
-    path: Path, points: Sequence[tuple[float, float]], title: str, label: str, smooth: bool
-) -> None:
-    """Draw values over training steps: as a line, or if `smooth` as dots and their running mean."""
+def plot(points: Sequence[tuple[float, float]], title: str, label: str, smooth: bool) -> bytes:
+    """Return a PNG of values over steps: a line, or if `smooth` dots and their running mean."""
     steps, values = np.array(sorted(points, key=lambda point: point[0])).reshape(-1, 2).T
     figure = Figure(figsize=(8, 4.5), layout="constrained")
     axes = figure.subplots()
@@ -36,5 +32,6 @@ def plot(
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    with replacing(path) as temporary:
-        figure.savefig(temporary, dpi=110)
+    picture = io.BytesIO()
+    figure.savefig(picture, dpi=110, format="png")
+    return picture.getvalue()

@@ -1,118 +1,139 @@
-"""The folder that a training run writes, and the settings stored in it."""
+"""Making a run folder, taking it back, and placing each behavior's files in it."""
 
-import csv
-import dataclasses
+import contextlib
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+import shutil
+import tempfile
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from mla_gym.errors import UsageError
-from mla_gym.files import claim, replacing, user_path
+from mla_gym import analytics
+from mla_gym.errors import UsageError, warn
+from mla_gym.files import claim, safe_name, user_path
+from mla_gym.protocol.trainer import unity_package
+from mla_gym.run_file import BehaviorRecord, RunFile, Settings, read_run, write_run
+from mla_gym.specs import BehaviorSpec, bare_name
 
-FORMAT = 1
-_FIXED = ("behavior", "stack", "self_play")  # a saved model depends on these
-
-
-@dataclass
-class Settings:
-    """What `mla-gym train` was asked for. `options` are passed on to the scene."""
-
-    scene: str
-    steps: int = 100_000
-    algorithm: str = "ppo"
-    behavior: str | None = None
-    instances: int = 1
-    stack: int = 1
-    unaligned: str = "raise"
-    self_play: bool = False
-    opponents: dict[str, str] = field(default_factory=dict)
-    checkpoint_every: int = 50_000
-    eval_episodes: int = 24
-    max_restarts: int = 5
-    options: dict[str, Any] = field(default_factory=dict)
-
-    def changed(self, changes: Mapping[str, Any], options: Mapping[str, Any]) -> Self:
-        """Return these settings with what was given beside `--resume`."""
-        changes = dict(changes)
-        family = self.algorithm.removeprefix("maskable-")
-        differing = [
-            name for name in _FIXED if changes.get(name, getattr(self, name)) != getattr(self, name)
-        ]
-        if changes.pop("algorithm", family) not in (family, self.algorithm):
-            differing.append("algorithm")
-        if differing:
-            raise UsageError(f"A resumed run keeps its {' and '.join(differing)}. Start a new run.")
-        parameters = self.options.get("parameters", {}) | options.get("parameters", {})
-        merged = {**self.options, **options, "parameters": parameters}
-        return dataclasses.replace(self, **changes, options=merged)
+_SMALLEST_IMAGE_OF_SB3 = 36
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    """One run's files. `docs/cli.md` lists them."""
+    """One run's files, which `docs/training.md` lists.
 
-    path: Path
+    Attributes:
+        path: The folder.
+        run: The content of its `run.json`, which `save` writes.
+    """
+
+    def __init__(self, path: Path, run: RunFile, made: list[Path] | None = None) -> None:
+        self.path = path
+        self.run = run
+        self._made = made
 
     @classmethod
-    def create(cls, wanted: Path) -> Self:
+    def create(cls, wanted: Path, settings: Settings) -> Self:
         """Make a new folder, numbered if the name is taken by anything but an empty folder."""
 
         def occupy(path: Path) -> None:
-            if path.is_dir() and any(path.iterdir()):
+            if not path.is_dir():
+                path.mkdir()
+                made.insert(0, path)
+            elif any(path.iterdir()):
                 raise FileExistsError
-            path.mkdir(exist_ok=True)
             (path / "logs").mkdir()
 
-        return cls(claim(user_path(wanted), occupy, is_folder=True)[0])
+        wanted = user_path(wanted).resolve()
+        if Path.cwd().resolve().is_relative_to(wanted) and any(wanted.iterdir()):
+            wanted /= "run"  # a numbered name would lie outside the folder that the user is in
+        made = [parent for parent in wanted.parents if not parent.exists()]
+        path, _ = claim(wanted, occupy, is_folder=True)
+        return cls(path, RunFile(settings=settings), made)
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        """Open a folder to continue."""
-        folder = cls(user_path(path))
-        if not (folder.path / "run.json").is_file():
-            raise UsageError(f"'{folder.path}' is not a run folder: it has no run.json.")
-        return folder
+        """Open a folder to continue or to export from."""
+        return cls(user_path(path), read_run(user_path(path)))
 
-    def read_settings(self) -> Settings:
-        """Return the stored settings."""
-        file = self.path / "run.json"
+    @property
+    def is_new(self) -> bool:
+        """Whether this run has made the folder."""
+        return self._made is not None
+
+    @property
+    def is_of_format_1(self) -> bool:
+        """Whether it holds the one behavior of release 0.1, of which it has no record yet."""
+        return self.run.format == 1 and not self.run.behaviors
+
+    def save(self) -> None:
+        """Write `run.json`."""
+        write_run(self.path, self.run)
+
+    def take_back(self) -> None:
+        """Remove all that a new run has made, after a failed start. Logs go to another place."""
+        if self._made is None:
+            return
+        if any(log.stat().st_size for log in self.path.glob("logs/*")):
+            logs = shutil.move(self.path / "logs", tempfile.mkdtemp(prefix="mla_gym-"))
+            warn(f"The run did not start, so its folder is removed. The logs are now in '{logs}'.")
+        for name in ("logs", "behaviors", "tensorboard", "snapshots"):
+            shutil.rmtree(self.path / name, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            for name in ("run.json", "analytics.jsonl", "progress.csv", "episodes.csv"):
+                (self.path / name).unlink(missing_ok=True)
+            for folder in self._made:
+                folder.rmdir()
+
+    def add_behavior(
+        self, name: str, spec: BehaviorSpec, package: str | None, is_alone: bool
+    ) -> BehaviorRecord:
+        """Make a record of a behavior. One that `is_alone` at the start gets the folder itself."""
+        settings = self.run.settings
+        taken = {record.model.lower() for record in self.run.behaviors.values()}
+        stem = safe_name(name)
+        while f"{stem}.onnx".lower() in taken:
+            stem += "_"
+        record = BehaviorRecord(
+            folder="" if is_alone else f"behaviors/{stem}",
+            model=f"{stem}.onnx",
+            observation_specs=list(spec.observation_specs),
+            action_spec=spec.action_spec,
+            package=package,
+            sensors=settings.options.get("sensors"),
+            stack=settings.stack,
+            is_of_format_1=self.is_of_format_1,
+        )
+        # Without a trainer file, model.zip is played as ever: behind FlattenObservation, if SB3's
+        # own CNN could not take a picture.
+        record.flattens = settings.config is None and any(
+            min(each.shape[:2]) < max(_SMALLEST_IMAGE_OF_SB3, each.shape[2] * settings.stack + 1)
+            for each in record.shown_spec.observation_specs
+            if each.dtype == "uint8"
+        )
+        self.run.behaviors[name] = record
+        return record
+
+    def recover_behavior(self) -> None:
+        """Make the record for a folder of format 1 without its scene, from its analytics."""
+        settings = self.run.settings
         try:
-            stored = json.loads(file.read_bytes())
-            if stored["format"] == FORMAT:
-                return Settings(**stored["settings"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise UsageError(f"'{file}' is damaged ({error}). Undo any edits to it.") from None
-        raise UsageError(f"'{file}' has format {stored['format']!r}. Upgrade mla_gym to read it.")
+            lines = (self.path / "analytics.jsonl").read_bytes().splitlines()
+            events = list(map(json.loads, lines))
+            trained = next(e["behavior_hash"] for e in events if "trainer_type" in e)
+            found = next(
+                e for e in events if "package_version" in e and e["behavior_hash"] == trained
+            )
+            spec = BehaviorRecord(folder="", model="a.onnx", **found).spec
+        except (OSError, ValueError, KeyError, StopIteration):
+            raise UsageError(
+                f"'{self.path}' has no record of its sensors. Resume it once, for a few steps."
+            ) from None
+        names = [file.stem for file in self.path.glob("*.onnx")]
+        names += [bare_name(settings.behavior or ""), Path(settings.scene or "model").stem]
+        matching = [name for name in names if analytics.hash_name(name) == trained]
+        name = next(filter(None, matching + names))
+        self.add_behavior(name, spec, unity_package(found["package_version"]), is_alone=True)
 
-    def write_settings(self, settings: Settings) -> None:
-        """Store the settings."""
-        stored = {"format": FORMAT, "settings": dataclasses.asdict(settings)}
-        with replacing(self.path / "run.json") as temporary:
-            temporary.write_text(json.dumps(stored, indent=2), "utf-8")
-
-    def checkpoint(self, steps: int) -> tuple[Path, Path]:
-        """Return the paths of the model and of its normalisation statistics after `steps`."""
-        stem = self.path / "checkpoints" / str(steps)
-        return stem.with_suffix(".zip"), stem.with_suffix(".vecnormalize.pkl")
-
-    def latest_checkpoint(self) -> tuple[Path, Path]:
-        """Return the paths of the checkpoint with the most steps."""
-        stems = [file.stem for file in self.path.glob("checkpoints/*.zip")]
-        if not (found := [int(stem) for stem in stems if stem.isdecimal()]):
-            raise UsageError(f"'{self.path}' holds no checkpoint to resume from. Start a new run.")
-        return self.checkpoint(max(found))
-
-    def add_episodes(self, rows: Iterable[tuple[int, float, int]]) -> None:
-        """Append (steps so far, return, length) for episodes that have ended."""
-        with (self.path / "episodes.csv").open("a", newline="", encoding="utf-8") as file:
-            if not file.tell():
-                csv.writer(file).writerow(["steps", "return", "length"])
-            csv.writer(file).writerows(rows)
-
-    def read_episodes(self) -> list[tuple[float, float]]:
-        """Return (steps so far, return) for each episode. A row cut off by a kill is skipped."""
-        with (self.path / "episodes.csv").open(newline="", encoding="utf-8-sig") as file:
-            rows = [row for row in csv.reader(file) if len(row) == 3 and row[0].isdecimal()]
-        return [(float(steps), float(total)) for steps, total, _ in rows]
+    def write_analytics(self, record: analytics.Record) -> None:
+        """Add a line to `analytics.jsonl`."""
+        with (self.path / "analytics.jsonl").open("a", encoding="utf-8") as file:
+            print(record.to_json(), file=file)

@@ -1,0 +1,94 @@
+"""`train`, which does from Python all that the command does."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack
+
+from mla_gym.options import Options, SceneLike
+from mla_gym.run_file import Algorithm
+from mla_gym.training.config import Config
+from mla_gym.training.request import PathLike, Request
+from mla_gym.training.results import Progress, Run
+
+
+def train(
+    scene: SceneLike = None,
+    config: PathLike | Config | Mapping[str, Any] | None = None,
+    *,
+    steps: int | None = None,
+    minutes: float | None = None,
+    algorithm: Algorithm | None = None,
+    instances: int | None = None,
+    stack: int | None = None,
+    self_play: bool = False,
+    out: PathLike | None = None,
+    resume: PathLike | None = None,
+    initialize_from: PathLike | None = None,
+    checkpoint_every: int | None = None,
+    eval_episodes: int | None = None,
+    device: str | None = None,
+    skip_unsupported: bool = False,
+    callback: Any = None,
+    progress: Callable[[Progress], object] | None = None,
+    **options: Unpack[Options],
+) -> Run:
+    """Train every behavior of a scene, export the models for Unity, and score them.
+
+    Arguments win over the config. After Ctrl-C or an error, the run is saved and exported before
+    the exception goes on.
+
+    Args:
+        scene: A build's path, a built-in scene's name or a `Scene` class. None stands for the
+            config's `env_path`, the resumed run's scene, or else the Editor.
+        config: A trainer file of `mlagents-learn`, a `Config`, or a dict with the same keys. Left
+            out, the settings suit a small game.
+        steps: How many decisions each behavior makes in all.
+        minutes: A time limit. Without `steps` or a config, it is the only limit.
+        algorithm: The `trainer_type` of every behavior. Masks are obeyed with each.
+        instances: How many copies of the build to launch.
+        stack: How many frames to stack in Python.
+        self_play: Let one team learn at a time, against earlier snapshots of the others.
+        out: The run folder, which gets a number if it is taken. By default it is `runs/SCENE`.
+        resume: A run folder to continue, with its settings.
+        initialize_from: A run folder or a `.zip` checkpoint whose weights the run starts from.
+        checkpoint_every: The steps between checkpoints.
+        eval_episodes: How many episodes each exported model plays at the end (24).
+        device: torch's device, such as "cuda".
+        skip_unsupported: Train without the parts of the config that are not supported.
+        callback: An SB3 callback or a list of them, for the first behavior that learns; or a dict
+            of such by behavior. Its `model` is that behavior's. There is no `VecEnv` to step, and
+            `locals` holds only "behavior".
+        progress: Is told how far each behavior has got.
+        options: Those in `docs/connecting.md`. `behavior` chooses who learns, and `policies` gives
+            the others their opponents, where "random" may stand for a path.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     run = train("Corridor", {"default_settings": {"max_steps": 500}}, out=folder)
+        >>> run.models["Corridor"].name
+        'Corridor.onnx'
+    """
+    flags = {
+        "steps": steps,
+        "algorithm": algorithm,
+        "instances": instances,
+        "stack": stack,
+        "self_play": self_play or None,
+        "checkpoint_every": checkpoint_every,
+        "eval_episodes": eval_episodes,
+        "device": device,
+        "skip_unsupported": skip_unsupported or None,
+    }
+    request = Request(
+        scene,
+        config,
+        flags,
+        options,
+        minutes=minutes,
+        out=out,
+        resume=resume or False,
+        initialize_from=initialize_from,
+    )
+    from mla_gym.training.run import Training  # loads torch
+
+    return Training(request, callback, progress or (lambda _: None)).run()

@@ -1,0 +1,190 @@
+"""From a caller's arguments to a checked request: the scene, the settings and the run folder."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from mla_gym.errors import Mention, OptionError, UsageError, warn
+from mla_gym.files import safe_name, user_path
+from mla_gym.options import FLAGS, SceneLike, check_option
+from mla_gym.references import EDITOR, portable, scene_from
+from mla_gym.run_file import Settings
+from mla_gym.specs import bare_name
+from mla_gym.training.config import Config
+from mla_gym.training.config_file import as_config, load_config
+from mla_gym.training.plan import Plan
+from mla_gym.training.run_folder import RunFolder
+from mla_gym.validation import problems_of
+
+PathLike = str | os.PathLike[str]
+
+_STORED_OPTIONS = {*FLAGS, "sensors", "group_reward", "image_dtype", "max_cycles"}
+_FIXED = ("behavior", "stack", "self_play")  # a saved model depends on these
+
+
+class Request:
+    """All that a run is asked for, checked before anything is launched or written.
+
+    Args:
+        scene: As `train` takes it.
+        config: Likewise.
+        flags: Values for the fields of `Settings`. None stands for one that was not given.
+        options: The scene's options.
+        minutes: A time limit.
+        out: The folder for a new run.
+        resume: A run folder to continue, or True for the one that the config's `run_id` names.
+        initialize_from: A run whose weights a new one starts from.
+        run_id: With `results_dir`, the name of the run folder as `mlagents-learn` takes it.
+        results_dir: The folder of the runs that have ids.
+
+    Attributes:
+        scene: A value for `scene=`.
+        plan: The settings.
+        unstored_options: The options that `run.json` cannot hold, such as side channels.
+    """
+
+    def __init__(
+        self,
+        scene: SceneLike,
+        config: PathLike | Config | Mapping[str, Any] | None,
+        flags: Mapping[str, Any],
+        options: Mapping[str, Any],
+        *,
+        minutes: float | None = None,
+        out: PathLike | None = None,
+        resume: PathLike | bool = False,
+        initialize_from: PathLike | None = None,
+        run_id: str | None = None,
+        results_dir: PathLike | None = None,
+    ) -> None:
+        if isinstance(config, str | os.PathLike):
+            config = load_config(config)
+        config = None if config is None else as_config(config, "The config")
+        stated = (config or Config()).checkpoint_settings
+        self._results = user_path(results_dir or stated.results_dir)
+        run_id = run_id or stated.run_id
+        self._out = Path(out) if out else self._results / run_id if run_id else None
+        resume = resume or ((stated.resume or stated.load_model) and not initialize_from)
+        self._resumed = self._open(resume, out) if resume else None
+        self._source = initialize_from or (None if resume else stated.initialize_from)
+        if resume and initialize_from:
+            raise UsageError(
+                "A resumed run has its weights, so leave out ", Mention.of("initialize_from"), "."
+            )
+
+        scene = scene or (config.env_settings.env_path if config else None)
+        given = {name: value for name, value in flags.items() if value is not None}
+        if isinstance(scene, str | os.PathLike):
+            given["scene"] = portable(os.fspath(scene))
+        elif not (scene or resume):
+            given["scene"] = EDITOR
+        if config:
+            given["config"] = config.model_dump(mode="json", exclude_unset=True)
+        settings = self._settings(given, self._sort_options(options, given))
+        if not (settings.scene or callable(scene)):
+            raise UsageError("A program gave this run its scene, so pass that again.")
+        self.scene = scene if callable(scene) else scene_from(settings.scene or EDITOR)
+        self.minutes = minutes
+        self.plan = Plan(settings, is_timed=minutes is not None and "steps" not in given)
+        self.plan.check_support()
+
+    def open_folder(self) -> RunFolder:
+        """Return the folder to continue, or else make one."""
+        settings = self.plan.settings
+        if self._resumed:
+            self._resumed.run.settings = settings
+            return self._resumed
+        name = getattr(self.scene, "__name__", None) or Path(settings.scene or "scene").stem
+        return RunFolder.create(self._out or Path("runs", safe_name(name)), settings)
+
+    def first_weights(self, behavior: str) -> Path | None:
+        """Return the checkpoint of another run that a new behavior starts from, if any.
+
+        As in `mlagents-learn`, an `init_path` without a folder names one of that run's checkpoints.
+        """
+        if self._resumed:
+            return None
+        init_path = self.plan.for_behavior(behavior).init_path
+        if init_path and not (self._source and Path(init_path).name == init_path):
+            return _checkpoint_in(user_path(init_path), behavior, None)
+        if not self._source:
+            return None
+        source = user_path(self._source)
+        return _checkpoint_in(
+            source if source.exists() else self._results / self._source, behavior, init_path
+        )
+
+    def _open(self, resume: PathLike | bool, out: PathLike | None) -> RunFolder:
+        if not isinstance(resume, bool) and out:
+            clash = " continues in its own folder, so it does not go with "
+            raise UsageError(Mention.of("resume"), clash, Mention.of("out"), ".")
+        path = self._out if isinstance(resume, bool) else Path(resume)
+        if path is None:
+            raise UsageError("Give ", Mention.of("resume"), " the run folder to continue.")
+        folder = RunFolder.open(path)
+        if not any(folder.path.glob("**/checkpoints/*.zip")):
+            raise UsageError(
+                f"'{folder.path}' holds no checkpoint to resume from. Start a new run."
+            )
+        return folder
+
+    def _sort_options(self, options: Mapping[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        """Move options to the flags that they are, set others apart, and return the rest."""
+        for name, value in options.items():
+            check_option(name, value)
+        rest = {name: value for name, value in options.items() if value is not None}
+        for name in rest.keys() & {"behavior", "max_restarts", "unaligned"}:
+            given[name] = rest.pop(name)
+        objects = {}
+        for name, policy in rest.pop("policies", {}).items():
+            if isinstance(policy, str | os.PathLike):
+                model = policy if policy == "random" else str(user_path(policy))
+                given.setdefault("opponents", {})[name] = model
+            else:
+                objects[name] = policy
+        stored = {name: rest.pop(name) for name in rest.keys() & _STORED_OPTIONS}
+        self.unstored_options = rest | {"policies": objects}
+        return stored
+
+    def _settings(self, given: dict[str, Any], options: dict[str, Any]) -> Settings:
+        stored = self._resumed.run.settings if self._resumed else Settings()
+        parameters = stored.options.get("parameters", {}) | dict(options.get("parameters", {}))
+        options = stored.options | options | {"parameters": parameters}
+        try:
+            settings = Settings.model_validate(stored.model_dump() | given | {"options": options})
+        except ValidationError as error:
+            raise OptionError(f"Wrong arguments:{problems_of(error)}") from None
+        if settings.config is None:
+            settings.algorithm = settings.algorithm or "ppo"
+        if self._resumed:
+            _check_unchanged(stored, settings, list(self._resumed.run.behaviors))
+        return settings
+
+
+def _checkpoint_in(path: Path, behavior: str, name: str | None) -> Path | None:
+    """Return a file itself, or for a run folder a behavior's named or newest checkpoint."""
+    if not path.is_dir():
+        return path
+    records = RunFolder.open(path).run.behaviors
+    if behavior not in records and len(records) > 1:
+        warn(f"'{path}' has not trained {behavior!r}, which starts afresh.")
+        return None
+    record = records.get(behavior) or next(iter(records.values()), None)
+    folder = path / record.folder if record else path
+    return folder / "checkpoints" / name if name else folder / "model.zip"
+
+
+def _check_unchanged(before: Settings, after: Settings, behaviors: list[str]) -> None:
+    differing = [name for name in _FIXED if getattr(before, name) != getattr(after, name)]
+    for behavior in behaviors or [bare_name(before.behavior or "")]:
+        old, new = (Plan(settings).for_behavior(behavior) for settings in (before, after))
+        if old.trainer_type != new.trainer_type:
+            differing.append("algorithm")
+        if old.network_settings != new.network_settings:
+            differing.append("network_settings")
+    if differing:
+        names = " and ".join(dict.fromkeys(differing))
+        raise UsageError(f"A resumed run keeps its {names}. Start a new run.")

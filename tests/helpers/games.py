@@ -1,0 +1,164 @@
+"""Small games for the trainer, each with one difficulty."""
+
+import numpy as np
+
+from mla_gym import ActionSpec, Scene
+from mla_gym.scenes import BufferSensor, ImageSensor, VectorSensor
+
+
+class Aim(Scene):
+    """One decision an episode: name the target. Random play earns about 0.4, and the best 1."""
+
+    count = 16
+    actions = ActionSpec(1)
+
+    def build(self):
+        self.target = np.zeros((self.count, 1))
+        self.agents = self.add_agents("Aim", self.count, self.sensors(), self.actions)
+
+    def sensors(self):
+        return [VectorSensor(1, lambda rows: self.target[rows] * self.parameter("unit", 1))]
+
+    def on_episode_begin(self, agents, rows):
+        self.target[rows] = self.rng.choice([-0.6, 0.6], (len(rows), 1))
+
+    def on_action(self, agents, rows, actions):
+        agents.add_reward(rows, self.reward(rows, actions))
+        self.record_stat("Level, in all", self.parameter("level", -1))
+        agents.end_episode(rows)
+
+    def reward(self, rows, actions):
+        return 1 - np.abs(actions.continuous - self.target[rows])[:, 0]
+
+
+class Forbidden(Aim):
+    """Hybrid. The last choice pays most, and is masked from tick 20 on. The best then earns 2."""
+
+    actions = ActionSpec(1, (3,))
+
+    def action_mask(self, agents, rows):
+        return np.tile([True, True, self.tick < 20], (len(rows), 1))
+
+    def reward(self, rows, actions):
+        choice = actions.discrete[:, 0]
+        assert self.tick <= 20 or choice.max() < 2, "a masked action was taken"
+        return (
+            super().reward(rows, actions)
+            + (choice == (self.target[rows, 0] > 0))
+            + 3 * (choice == 2)
+        )
+
+
+class Choose(Aim):
+    """Say on which side the target is. Random play earns 0.5."""
+
+    actions = ActionSpec(0, (2,))
+
+    def reward(self, rows, actions):
+        return 1.0 * (actions.discrete[:, 0] == (self.target[rows, 0] > 0))
+
+
+class InAGrid(Choose):
+    """The side shows only in one cell of a PNG grid that has more channels than rows."""
+
+    def sensors(self):
+        def read(rows):
+            grid = np.zeros((len(rows), 4, 4, 6), np.uint8)
+            grid[:, 1, 2, 5] = 255 * (self.target[rows, 0] > 0)
+            return grid
+
+        return [ImageSensor(4, 4, 6, read)]
+
+
+class InABuffer(Choose):
+    """The side is that of the one marked row among several, in any place."""
+
+    def sensors(self):
+        def table(row):
+            rows = np.c_[self.rng.choice([-0.6, 0.6], 4), -np.ones(4)][: self.rng.integers(1, 5)]
+            rows[0] = self.target[row, 0], 1
+            return self.rng.permutation(rows)
+
+        return [BufferSensor(6, 2, lambda rows: list(map(table, rows)))]
+
+
+class Recall(Choose):
+    """The side shows at the first decision, and is asked for at the third."""
+
+    def build(self):
+        self.age = np.zeros((self.count, 1))
+        super().build()
+
+    def sensors(self):
+        def read(rows):
+            return np.c_[self.target[rows] * (self.age[rows] == 0), self.age[rows] == 2]
+
+        return [VectorSensor(2, read)]
+
+    def on_action(self, agents, rows, actions):
+        self.age[rows] = (self.age[rows] + 1) % 3
+        if not self.age[rows].any():
+            super().on_action(agents, rows, actions)
+
+
+class TwoBehaviors(Aim):
+    """A second behavior, with other spaces, first appears on tick 40."""
+
+    def build(self):
+        super().build()
+        sensor = VectorSensor(2, lambda rows: np.ones((len(rows), 2)))
+        self.bosses = self.add_agents("Boss/1", 8, [sensor], ActionSpec(0, (3,)), max_step=2)
+        self.bosses.disable(slice(None))
+
+    def update(self):
+        if self.tick == 40:
+            self.bosses.enable(slice(None))
+
+    def on_episode_begin(self, agents, rows):
+        if agents is self.agents:
+            super().on_episode_begin(agents, rows)
+
+    def on_action(self, agents, rows, actions):
+        if agents is self.agents:
+            super().on_action(agents, rows, actions)
+        else:
+            agents.add_reward(rows, actions.discrete[:, 0] / 4)
+
+
+class Duel(Aim):
+    """Two teams with different behaviors. The higher of their two numbers wins."""
+
+    def build(self):
+        sensor = VectorSensor(1, lambda rows: np.ones((len(rows), 1)))
+        self.left = self.add_agents("Left", 8, [sensor], ActionSpec(1))
+        self.right = self.add_agents("Right", 8, [sensor], ActionSpec(0, (2,)), team=1)
+        self.numbers = {}
+
+    def on_episode_begin(self, agents, rows):
+        pass
+
+    def on_action(self, agents, rows, actions):
+        self.numbers[agents.team] = np.hstack(actions)[:, 0]
+
+    def update(self):
+        if self.numbers:
+            lead = np.sign(self.numbers[0] - self.numbers[1] / 2)
+            for team, reward in ((self.left, lead), (self.right, -lead)):
+                team.add_reward(np.arange(8), reward)
+                team.end_episode(np.arange(8))
+
+
+def quick(trainer_type="ppo", steps=3000, hyperparameters=(), network=(), **behavior):
+    """Return a config under which these games are learned in a second or two."""
+    common = {"batch_size": 64, "learning_rate": 5e-3}
+    own = {"buffer_size": 256}
+    if trainer_type in ("sac", "dqn"):
+        own = {"steps_per_update": 16, "init_entcoef": 0.05}
+    settings = {
+        "trainer_type": trainer_type,
+        "max_steps": steps,
+        "summary_freq": 1000,
+        "hyperparameters": common | own | dict(hyperparameters),
+        "network_settings": {"hidden_units": 32, **dict(network)},
+    }
+    return {"default_settings": settings | behavior}

@@ -1,0 +1,124 @@
+"""Trainer files: what they mean, and what a mistake in one is answered with."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from mla_gym import MLAGymWarning, UsageError
+from mla_gym.run_file import Settings
+from mla_gym.training import Config, load_config
+from mla_gym.training.config_file import usage_of
+from mla_gym.training.plan import Plan
+
+CORPUS = Path(os.environ.get("MLA_GYM_CORPUS", "none"), "configs")
+MANIFEST = json.loads((CORPUS / "manifest.json").read_bytes()) if CORPUS.exists() else {}
+CAUSES = {"old": "before ML-Agents release 3", "faulty": "linear_decay|env_settings.seed"}
+
+
+@pytest.fixture
+def load(tmp_path):
+    def write_and_load(text, encoding="utf-8"):
+        (tmp_path / "a.yaml").write_bytes(text.encode(encoding))
+        return load_config(tmp_path / "a.yaml")
+
+    return write_and_load
+
+
+def plan(config, **flags):
+    return Plan(Settings(config=Config(**config).model_dump(exclude_unset=True), **flags))
+
+
+@pytest.mark.filterwarnings("ignore:'num_epoch' is set again")
+@pytest.mark.parametrize("name", MANIFEST)
+def test_a_real_file_is_valid_if_the_official_parser_takes_it(name):
+    if MANIFEST[name]["official"] in ("ok", "not tried"):
+        config = load_config(CORPUS / name)
+        assert Config(**json.loads(config.model_dump_json(exclude_unset=True))) == config
+    else:
+        with pytest.raises(UsageError, match=CAUSES[name.partition("/")[0]]):
+            load_config(CORPUS / name)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_is_read_as_editors_save_it(load, encoding):
+    text = "behaviors:\r\n  Bär:\r\n    max_steps: 5e5\r\n    threaded: no\r\n  7:\r\n"
+    behaviors = load(text, encoding).behaviors
+    assert (behaviors["Bär"].max_steps, behaviors["Bär"].threaded) == (500_000, False)
+    assert behaviors["7"].time_horizon == 64
+
+
+def test_defaults_are_merged_at_every_depth_and_flags_win():
+    config = {
+        "default_settings": {
+            "trainer_type": "sac",
+            "hyperparameters": {"tau": 0.1},
+            "max_steps": 5,
+        },
+        "behaviors": {"A": {"hyperparameters": {"batch_size": 7}}},
+    }
+    given = plan(config).for_behavior("A").hyperparameters
+    assert (given.tau, given.batch_size, given.buffer_size) == (0.1, 7, 50_000)
+    assert plan(config).for_behavior("Other").max_steps == 5
+    assert plan(config, steps=9).for_behavior("A").max_steps == 9
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("behaviors: {A: {max_step: 1}}", r"behaviors\.A: 'max_step' .* Did you mean 'max_steps'"),
+        ("behaviors: {A: {batch_size: 8}}", "It belongs in the hyperparameters"),
+        ("behaviors: {A: {hyperparameters: {tau: 1}}}", "hyperparameters of sac"),
+        ("behaviors: {A: {max_steps: '500,000'}}", r"A\.max_steps: .* got '500,000'"),
+        ("behaviors: {A: {network_settings: {memory: {memory_size: 5}}}}", "multiple of 2"),
+        ("behaviors: {A: {self_play: true}}", "should be a section"),
+        ("behaviours: {A: {}}", "Did you mean 'behaviors'"),
+        ("default: {trainer: ppo}", "before ML-Agents release 3"),
+        ("behaviors:\n\tA: {}", "indented with spaces"),
+        ("# nothing", "holds no settings"),
+        ("#" * 2**19, "limit of 256 KiB"),
+        ("environment_parameters: {g: .nan}", r"environment_parameters\.g: Give a number"),
+        ("environment_parameters: {g: {curriculum: [&a {name: a, value: 1}, *a]}}", "criteria"),
+    ],
+    ids=range(13),
+)
+def test_a_mistake_gets_its_path_and_its_cause(load, text, words):
+    with pytest.raises(UsageError, match=words):
+        load(text)
+
+
+def test_the_last_of_two_values_wins_with_a_warning(load):
+    with pytest.warns(MLAGymWarning, match="'max_steps' is set again on line 3"):
+        config = load("default_settings:\n  max_steps: 1\n  max_steps: 2")
+    assert config.default_settings.max_steps == 2
+
+
+def test_no_setting_is_ignored_in_silence():
+    behavior = {"threaded": True, "max_steps": 5, "reward_signals": {"gail": {"demo_path": "a"}}}
+    config = {"behaviors": {"A": behavior}, "debug": False}
+    used, ignored, unsupported = usage_of(Config(**config))
+    assert used == {"behaviors.A.max_steps": 5, "debug": False}
+    assert [*ignored, *unsupported] == ["behaviors.A.threaded", "behaviors.A.reward_signals.gail"]
+    with pytest.raises(UsageError, match=r"(?s)reward_signals\.gail.*skip_unsupported"):
+        plan(config).check_support()
+    with pytest.warns(MLAGymWarning) as caught:
+        plan(config, skip_unsupported=True).check_support()
+    assert [str(each.message).split()[0] for each in caught] == [*unsupported, *ignored]
+
+
+def test_the_scene_gets_the_files_settings_unless_a_flag_differs():
+    sampler = {"sampler_type": "uniform", "sampler_parameters": {"max_value": 3}}
+    config = {
+        "env_settings": {"seed": 4, "env_args": ["-x"], "max_lifetime_restarts": 2},
+        "engine_settings": {"width": 640, "no_graphics": True},
+        "environment_parameters": {"a": 1, "b": sampler},
+    }
+    options = plan(config, options={"seed": 5, "parameters": {"a": 2}}).scene_options(False)
+    names = ("seed", "additional_args", "max_restarts", "no_graphics")
+    assert [options[name] for name in names] == [5, ["-x"], 2, True]
+    assert options["parameters"]["a"] == 2
+    assert options["parameters"]["b"]["sampler_parameters"] == {"min_value": 0, "max_value": 3}
+    assert list(options["engine"].values()) == [640, 84, 5, 20, -1, 60]
+    in_real_time = plan({}, options={"time_scale": 1}).scene_options(True)["engine"]
+    assert in_real_time["time_scale"] == 1 and "capture_frame_rate" not in in_real_time
