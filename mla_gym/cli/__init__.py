@@ -1,12 +1,13 @@
 """The `mla-gym` command."""
 
 import io
+import itertools
 import sys
 from typing import Annotated
 
 import typer
 
-from mla_gym.cli import inspect, run, serve, train
+from mla_gym.cli import export, inspect, run, serve, train
 from mla_gym.cli.messages import in_flags, printing_remarks
 from mla_gym.cli.output import note
 from mla_gym.errors import MLAGymError
@@ -21,6 +22,7 @@ app = typer.Typer(
 app.command()(inspect.inspect)
 app.command()(train.train)
 app.command()(run.run)
+app.command()(export.export)
 app.command(context_settings=serve.ENGINE_ARGUMENTS)(serve.serve)
 
 
@@ -39,16 +41,26 @@ def _options(
     pass
 
 
+def _with_bare_resume_named(words: list[str]) -> list[str]:
+    """Rename a `--resume` that has no folder after it, since Typer has no optional values."""
+    return [
+        train.RESUME_BY_ID if word == "--resume" and following.startswith("--") else word
+        for word, following in itertools.pairwise([*words, "--"])
+    ]
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. An error of ours, or of the file system, is one message and exit code 1."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # a legacy code page on Windows
+            # Windows would write a file or a pipe in a legacy code page, which lacks most scripts.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     words = sys.argv[1:] if arguments is None else arguments
     command = words[0] if words else None
     with printing_remarks(command):
         try:
-            app(arguments, prog_name="mla-gym")
+            # Given its arguments, Typer leaves wildcards alone on Windows, as in "Game[1]".
+            app(_with_bare_resume_named(words), prog_name="mla-gym")
         except (MLAGymError, OSError) as error:
             note(f"Error: {in_flags(error, command)}", "red")
             sys.exit(1)

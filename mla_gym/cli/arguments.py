@@ -11,7 +11,8 @@ import typer
 from mla_gym.errors import UsageError
 from mla_gym.files import user_path
 from mla_gym.options import FLAGS, Flag
-from mla_gym.references import EDITOR
+from mla_gym.parameters import Parameter
+from mla_gym.references import EDITOR, parameter_from
 from mla_gym.scenes.catalog import BUILT_IN
 
 SCENE_HELP = f"A build, '{EDITOR}', a built-in scene ({', '.join(BUILT_IN)}), or FILE.py:CLASS."
@@ -28,7 +29,7 @@ def with_scene_flags(command: Callable[..., None]) -> Callable[..., None]:
         for name, flag in FLAGS.items():
             value = arguments.pop(name)
             if value is not None and value is not False:
-                options[name] = _numbers_by_name(flag, value) if flag.kind is dict else value
+                options[name] = _values_by_name(flag, value) if flag.kind is dict else value
         command(**arguments, options=options)
 
     parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
@@ -55,23 +56,36 @@ def _parameter_for(name: str, flag: Flag) -> inspect.Parameter:
     )
 
 
-def _numbers_by_name(flag: Flag, texts: list[str]) -> dict[str, float]:
-    numbers: dict[str, float] = {}
+def _values_by_name(flag: Flag, texts: list[str]) -> dict[str, Parameter]:
+    values: dict[str, Parameter] = {}
     for text in texts:
-        name, _, digits = text.rpartition("=")
+        name, _, value = text.rpartition("=")
         try:
-            number = float(digits)
+            values[name.strip()] = parameter_from(value)
         except ValueError:
             name = ""
         if not name.strip():
             raise UsageError(
                 f"{flag.name} takes NAME=NUMBER, with a point for decimals; got {text!r}."
             )
-        numbers[name.strip()] = int(number) if number.is_integer() else number
-    return numbers
+    return values
+
+
+def is_trainer_file(text: str) -> bool:
+    """Tell whether an argument names a YAML file."""
+    return text.lower().removesuffix(".txt").endswith((".yaml", ".yml"))
 
 
 def split_policy(text: str) -> tuple[str | None, str]:
-    """Split [BEHAVIOR=]MODEL. Both a team ("?team=1") and a path may hold an equals sign."""
+    """Split [BEHAVIOR=]MODEL. A behavior's name and a path may both hold an equals sign.
+
+    So the split is where the rest names a model. If none does, the error is left to the model.
+    """
+    if user_path(text).exists():
+        return None, text
+    for sign in re.finditer(r"(?<=.)=(?=.)", text):
+        model = text[sign.end() :]
+        if model == "random" or user_path(model).exists():
+            return text[: sign.start()], model
     match = re.fullmatch(r"([^=?]+(?:\?team=-?\d+)?)=(.+)", text)
-    return (match[1], match[2]) if match and not user_path(text).exists() else (None, text)
+    return (match[1], match[2]) if match else (None, text)

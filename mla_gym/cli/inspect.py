@@ -1,4 +1,4 @@
-"""`mla-gym inspect`: what a scene, a model or a recording holds."""
+"""`mla-gym inspect`: what a scene, a model, a recording or a trainer file holds."""
 
 import warnings
 from pathlib import Path
@@ -16,10 +16,14 @@ from mla_gym.inspection.scene import survey
 from mla_gym.references import model_file, scene_from
 from mla_gym.scenes.catalog import BUILT_IN
 
+_USES = ("used", "ignored", "unsupported")
+
 
 @args.with_scene_flags
 def inspect(
-    target: Annotated[str, typer.Argument(help=f"{args.SCENE_HELP} Or a model, or a recording.")],
+    target: Annotated[
+        str, typer.Argument(help=f"{args.SCENE_HELP} Or a model, recording or trainer file.")
+    ],
     scene: Annotated[
         str | None, typer.Option(help="Check whether a model or a recording fits this scene.")
     ] = None,
@@ -30,16 +34,22 @@ def inspect(
 ) -> None:
     """Show the behaviors, sensors and actions of a scene, a model or a recording.
 
+    For a trainer file, show which of its settings are used, ignored and unsupported.
+
     With --scene, the exit code is 1 if the model or recording fits none of its behaviors.
     """
     kind = _kind(target)
-    if scene and kind == "scene":
+    if scene and kind in ("scene", "trainer file"):
         raise UsageError(f"--scene goes with a model or a recording, and '{target}' is neither.")
-    if frames and kind == "model":
-        raise UsageError("--frames goes with a scene or a recording; a model has no pictures.")
+    if frames and kind in ("model", "trainer file"):
+        raise UsageError(f"--frames goes with a scene or a recording; a {kind} has no pictures.")
     seen = survey(scene_from(scene), **options) if scene else None
     if kind == "model":
         report = facts.of_model(model_file(user_path(target)), seen)
+    elif kind == "trainer file":
+        from mla_gym.training.config_file import load_config, usage_of
+
+        report = dict(zip(_USES, usage_of(load_config(target)), strict=True))
     elif kind == "recording":
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", MLAGymWarning)  # the report lists them
@@ -60,6 +70,8 @@ def _kind(target: str) -> str:
     path = user_path(target)
     if target in BUILT_IN:
         return "scene"
+    if args.is_trainer_file(target):
+        return "trainer file"
     name = path.name.lower().removesuffix(".meta")
     if name.endswith((".onnx", ".nn", ".sentis")) or (path / "run.json").is_file():
         return "model"
@@ -76,6 +88,8 @@ def _show(report: dict[str, Any]) -> None:
         _show_facts(behavior)
         if "train" in behavior:
             output.say(f"To train it: {behavior['train']}")
+    for use in filter(report.get, _USES):
+        output.say_table([use.capitalize(), ""], report[use].items())
     for name, fit in report.get("fit", {}).items():
         output.say(f"{'Fits' if fit['fits'] else 'Does not fit'} {name}", "bold")
         for line in fit["differences"]:

@@ -13,13 +13,25 @@ from mla_gym.options import FLAGS
 # Arguments that are flags of some commands only.
 _OWN_FLAGS = {
     "train": {
+        "algorithm": "--algorithm",
         "behavior": "--behavior",
+        "initialize_from": "--initialize-from",
+        "minutes": "--minutes",
+        "out": "--out",
+        "resume": "--resume",
+        "skip_unsupported": "--skip-unsupported",
+        "steps": "--steps",
         "max_restarts": "--max-restarts",
         "num_instances": "--instances",
         "policies": "--opponent",
-        "unaligned": "--unaligned",
     },
-    "run": {"max_steps": "--max-steps", "policies": "--policy", "video": "--video"},
+    "export": {"behavior": "--behavior", "package": "--package", "step": "--step"},
+    "run": {
+        "max_steps": "--max-steps",
+        "policies": "--policy",
+        "record": "--record",
+        "video": "--video",
+    },
 }
 
 

@@ -1,5 +1,6 @@
 """Printing. Names from games and files stay plain text: no markup, and no control characters."""
 
+import contextlib
 import json
 import os
 import re
@@ -32,7 +33,13 @@ def say(value: object = "", style: str = "") -> None:
 
 def note(value: object, style: str = "") -> None:
     """Print a remark, on stderr, where it cannot spoil `--json`."""
-    _remarks.print(plain(value, style))
+    with contextlib.suppress(OSError):  # the terminal may be gone, while a run is being saved
+        _remarks.print(plain(value, style))
+
+
+def is_watched() -> bool:
+    """Tell whether remarks go to a terminal, where a progress bar can be seen."""
+    return _remarks.is_terminal
 
 
 def say_json(value: Any) -> None:
@@ -53,7 +60,15 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 def command_line(*words: object) -> str:
     """Return an `mla-gym` command, quoted for this system's shell."""
     parts = ["mla-gym", *map(str, words)]
-    return subprocess.list2cmdline(parts) if os.name == "nt" else shlex.join(parts)
+    return " ".join(map(quoted_for_cmd, parts)) if os.name == "nt" else shlex.join(parts)
+
+
+def quoted_for_cmd(word: str) -> str:
+    """Quote a word for Windows' shells, which also split at signs such as & and |."""
+    if re.fullmatch(r"[\w./\\:=+-]+", word):
+        return word
+    # Only a word with a space gets its quotes, so one is added, and taken out again.
+    return '"' + subprocess.list2cmdline([f" {word}"])[2:]
 
 
 def progress_bar() -> progress.Progress:
@@ -66,4 +81,5 @@ def progress_bar() -> progress.Progress:
         progress.TextColumn("{task.fields[detail]}", markup=False),
         console=_remarks,
         refresh_per_second=4,
+        disable=not is_watched(),
     )

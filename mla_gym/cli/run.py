@@ -8,7 +8,8 @@ import typer
 from mla_gym.cli import arguments as args
 from mla_gym.cli import output
 from mla_gym.errors import UsageError
-from mla_gym.references import load_policy, scene_from
+from mla_gym.files import user_path
+from mla_gym.references import load_policy, models_of_run, scene_from
 
 if TYPE_CHECKING:
     from mla_gym.evaluation import Evaluation
@@ -38,34 +39,49 @@ def run(
     options: dict[str, Any],
 ) -> None:
     """Play episodes with trained models, and print each behavior's returns."""
-    from mla_gym.evaluation import evaluate
+    from mla_gym.evaluation.play import EvaluationInterrupt, evaluate
 
     given = [args.split_policy(text) for text in policy or ()]
     if len(dict(given)) < len(given):
         raise UsageError("Two policies are for the same agents. Give each as BEHAVIOR=MODEL.")
     loaded = {
         behavior: load_policy(
-            model, options.get("seed"), deterministic=deterministic, device=device
+            model, behavior, options.get("seed"), deterministic=deterministic, device=device
         )
-        for behavior, model in given
+        for behavior, model in _with_runs_spread(dict(given)).items()
     }
-    with output.progress_bar() as bar:
-        task = bar.add_task("Playing", total=None, detail="episodes")
-        result = evaluate(
-            scene_from(scene),
-            episodes=episodes,
-            max_steps=max_steps,
-            video=video,
-            record=record,
-            progress=lambda ended, wanted: bar.update(task, completed=ended, total=wanted),
-            policies={behavior: each for behavior, each in loaded.items() if behavior},
-            fallback=loaded.get(None),
-            **options,
-        )
-    if json:
-        output.say_json(_as_json(result))
-    else:
-        _show(result)
+    result = None
+    try:
+        with output.progress_bar() as bar:
+            task = bar.add_task("Playing", total=None, detail="episodes")
+            result = evaluate(
+                scene_from(scene),
+                episodes=episodes,
+                max_steps=max_steps,
+                video=video,
+                record=record,
+                progress=lambda ended, wanted: bar.update(task, completed=ended, total=wanted),
+                policies={behavior: each for behavior, each in loaded.items() if behavior},
+                fallback=loaded.get(None),
+                **options,
+            )
+    except EvaluationInterrupt as interrupt:
+        result = interrupt.so_far
+        raise
+    finally:
+        if result and json:
+            output.say_json(_as_json(result))
+        elif result:
+            _show(result)
+
+
+def _with_runs_spread(models: dict[str | None, str]) -> dict[str | None, str]:
+    """Give each behavior of a run with several its own model, unless the user has named one."""
+    of_run = models_of_run(user_path(models[None])) if None in models else {}
+    if len(of_run) < 2:
+        return models
+    spread: dict[str | None, str] = {behavior: str(path) for behavior, path in of_run.items()}
+    return spread | {behavior: model for behavior, model in models.items() if behavior}
 
 
 def _as_json(result: "Evaluation") -> dict[str, Any]:

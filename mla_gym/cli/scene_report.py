@@ -9,7 +9,7 @@ from mla_gym.cli.output import command_line
 from mla_gym.errors import Message
 from mla_gym.inspection import facts
 from mla_gym.inspection.scene import Survey
-from mla_gym.specs import bare_name, covers
+from mla_gym.specs import team_of
 
 
 def scene_report(
@@ -25,7 +25,7 @@ def scene_report(
             "aligned": each.aligned,
             "masks_seen": each.masks_seen,
             "suits": _suitable_apis(each.aligned, len(seen.behaviors)),
-            "train": _train_command(scene, name, seen, no_graphics),
+            "train": _train_command(scene, seen, no_graphics),
             **facts.of_spec(each.spec),
         }
         if frames:
@@ -53,14 +53,12 @@ def _suitable_apis(aligned: bool, behaviors: int) -> str:
     return "every API" + ("; parallel_env for all behaviors at once" if behaviors > 1 else "")
 
 
-def _train_command(scene: str, name: str, seen: Survey, no_graphics: bool) -> str:
+def _train_command(scene: str, seen: Survey, no_graphics: bool) -> str:
+    """Return the command that trains all behaviors. Teams compete, and cameras need graphics."""
     words = ["train", scene]
-    if no_graphics:
+    is_blinded = any(each.blank_cameras for each in seen.behaviors.values())
+    if no_graphics and not is_blinded:
         words.append("--no-graphics")
-    if len(seen.behaviors) > 1:
-        words += ["--behavior", name]
-    if sum(covers(bare_name(name), other) for other in seen.behaviors) > 1:
+    if len(set(map(team_of, seen.behaviors))) > 1:
         words.append("--self-play")
-    if not seen.behaviors[name].aligned:
-        words += ["--unaligned", "pad"]
     return command_line(*words)

@@ -1,21 +1,19 @@
-"""`mla-gym train`: from a scene to a model for Unity."""
+"""`mla-gym train`: from a scene to its models for Unity."""
 
 import enum
-import signal
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from mla_gym.cli import arguments as args
 from mla_gym.cli import output
 from mla_gym.errors import UsageError
-from mla_gym.files import user_path
-from mla_gym.references import portable
-from mla_gym.training.run_folder import RunFolder, Settings
 
-if TYPE_CHECKING:
-    from mla_gym.training.run import Outcome, Training
+RESUME_BY_ID = "--resume-by-id"
+"""What a `--resume` with no folder after it becomes, as `mlagents-learn`'s users type that."""
+
+_HABITS = "As in mlagents-learn"
 
 
 class Algorithm(enum.StrEnum):
@@ -27,31 +25,35 @@ class Algorithm(enum.StrEnum):
     DQN = "dqn"
 
 
+def _habit(help: str, *names: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=_HABITS, show_default=False)
+
+
 @args.with_scene_flags
 def train(
-    scene: Annotated[str | None, typer.Argument(help=args.SCENE_HELP, show_default=False)] = None,
+    scene: Annotated[
+        str | None,
+        typer.Argument(help=f"{args.SCENE_HELP} Or a trainer file.", show_default=False),
+    ] = None,
+    config: Annotated[Path | None, typer.Option(help="A trainer file. Flags win over it.")] = None,
     steps: Annotated[
-        int | None, typer.Option(min=1, help="Agent decisions to train for in all (100000).")
+        int | None, typer.Option(min=1, help="Decisions of each behavior, in all (100000).")
     ] = None,
     minutes: Annotated[
         float | None, typer.Option(min=0, help="Train for this long, or until --steps if given.")
     ] = None,
     algorithm: Annotated[
         Algorithm | None,
-        typer.Option(
-            "--algorithm", "--algo", case_sensitive=False, help="ppo; masked if masks appear."
-        ),
+        typer.Option("--algorithm", "--algo", case_sensitive=False, help="Each obeys masks (ppo)."),
     ] = None,
-    behavior: Annotated[
-        str | None, typer.Option(help="Which to train, if there are several.")
+    behavior: Annotated[str | None, typer.Option(help="Train only this one.")] = None,
+    instances: Annotated[
+        int | None,
+        typer.Option("--instances", "--num-envs", min=1, help="Copies of the build (1)."),
     ] = None,
-    instances: Annotated[int | None, typer.Option(min=1, help="Copies of the build (1).")] = None,
     stack: Annotated[int | None, typer.Option(min=1, help="Frames to stack (1).")] = None,
-    unaligned: Annotated[
-        str | None, typer.Option(metavar="raise|pad", help="For agents that decide out of step.")
-    ] = None,
     self_play: Annotated[
-        bool, typer.Option("--self-play", help="Play the other teams with earlier snapshots.")
+        bool, typer.Option("--self-play", help="Let the teams take turns against snapshots.")
     ] = False,
     opponent: Annotated[
         list[str] | None,
@@ -61,78 +63,65 @@ def train(
         Path | None, typer.Option(help="The run folder (runs/SCENE); numbered if taken.")
     ] = None,
     resume: Annotated[
-        Path | None, typer.Option(help="Continue this run folder, with its settings.")
+        Path | None, typer.Option(help="Continue this run folder, or alone that of --run-id.")
     ] = None,
     checkpoint_every: Annotated[int | None, typer.Option(min=1, help="In steps (50000).")] = None,
     eval_episodes: Annotated[int | None, typer.Option(min=0, help="At the end (24).")] = None,
     max_restarts: Annotated[int | None, typer.Option(min=0, help="After crashes (5).")] = None,
+    skip_unsupported: Annotated[
+        bool, typer.Option("--skip-unsupported", help="Train without curiosity, GAIL and the like.")
+    ] = False,
+    env: Annotated[str | None, _habit("The build, after a trainer file.")] = None,
+    run_id: Annotated[str | None, _habit("The run folder's name, in --results-dir.")] = None,
+    results_dir: Annotated[Path | None, _habit("The folder of such runs (results).")] = None,
+    initialize_from: Annotated[str | None, _habit("Start from this run's weights.")] = None,
+    torch_device: Annotated[str | None, _habit("Such as cpu or cuda.")] = None,
+    force: Annotated[bool, _habit("No run is overwritten, even so.", "--force")] = False,
+    resume_by_id: Annotated[bool, typer.Option(RESUME_BY_ID, hidden=True)] = False,
+    unaligned: Annotated[str | None, typer.Option(hidden=True)] = None,
     *,
     options: dict[str, Any],
 ) -> None:
-    """Train a behavior with Stable-Baselines3, and export the result for Unity."""
-    given = {
-        "scene": scene and portable(scene),
+    """Train every behavior of a scene, and export the results for Unity."""
+    from mla_gym.cli.training_report import run_and_report
+    from mla_gym.training.request import Request
+
+    if scene and args.is_trainer_file(scene) and not config:
+        config, scene = Path(scene), None
+    if scene and env:
+        raise UsageError(f"Give the scene once: as '{scene}' or with --env.")
+    if not (scene or env or config or resume or resume_by_id):
+        raise UsageError("Give a SCENE to train on, such as BalanceBall, or --resume a run folder.")
+    if force:
+        output.note("--force overwrites no run. A folder that is taken gets a number.")
+    flags = {
         "steps": steps,
-        "algorithm": algorithm,
-        "behavior": behavior,
+        "algorithm": algorithm and algorithm.value,
         "instances": instances,
         "stack": stack,
-        "unaligned": unaligned,
         "self_play": self_play or None,
-        "opponents": dict(map(_opponent, opponent)) if opponent else None,
         "checkpoint_every": checkpoint_every,
         "eval_episodes": eval_episodes,
-        "max_restarts": max_restarts,
+        "device": torch_device,
+        "skip_unsupported": skip_unsupported or None,
     }
-    changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    if resume:
-        if out:
-            raise UsageError("--resume continues in its own folder, so it does not go with --out.")
-        folder = RunFolder.open(resume)
-        settings = folder.read_settings().changed(changes, options)
-    elif scene:
-        settings = Settings(**changes, options=options)
-        folder = None
-    else:
-        raise UsageError("Give a SCENE to train on, such as BalanceBall, or --resume a run folder.")
-    from mla_gym.training.run import Training  # loads torch
-
-    _show(settings, _run(Training(settings, folder, out), steps, minutes))
-
-
-def _run(training: "Training", steps: int | None, minutes: float | None) -> "Outcome":
-    def show_progress(done: int, target: int | None, mean_return: float | None) -> None:
-        detail = "steps" if mean_return is None else f"steps, mean return {mean_return:.2f}"
-        bar.update(task, completed=done, total=target, detail=detail)
-
-    # A scheduler's request to stop saves a checkpoint, as Ctrl-C does.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with output.progress_bar() as bar:
-            task = bar.add_task("Training", total=None, detail="")
-            return training.run(steps, minutes, show_progress)
-    except BaseException:
-        if training.was_cut_short:
-            words = ["train", "--resume", training.folder.path]
-            if training.minutes_left is not None:
-                words += ["--minutes", f"{training.minutes_left:.3g}"]
-            output.note(f"Saved a checkpoint. To continue: {output.command_line(*words)}")
-        raise
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-
-
-def _show(settings: Settings, outcome: "Outcome") -> None:
-    if outcome.elo is not None:
-        output.say(f"Elo rating: {outcome.elo:.0f}")
-    if outcome.model:
-        headless = ["--no-graphics"] if settings.options.get("no_graphics") else []
-        command = output.command_line("run", settings.scene, *headless, "--policy", outcome.model)
-        output.say(f"Model for Unity: {outcome.model}\nTo play it: {command}")
-    scores = outcome.scores
-    if scores.returns:
-        mean = f"{scores.mean_return:.2f} ± {scores.std_return:.2f}"
-        output.say(f"Mean return: {mean} over {len(scores.returns)} episodes", "bold")
+    options["behavior"] = behavior
+    options["max_restarts"] = max_restarts
+    options["unaligned"] = unaligned
+    options["policies"] = dict(map(_opponent, opponent or ()))
+    request = Request(
+        scene or env,
+        config,
+        flags,
+        options,
+        minutes=minutes,
+        out=out,
+        resume=resume or resume_by_id,
+        initialize_from=initialize_from,
+        run_id=run_id,
+        results_dir=results_dir,
+    )
+    run_and_report(request)
 
 
 def _opponent(text: str) -> tuple[str, str]:
@@ -141,4 +130,4 @@ def _opponent(text: str) -> tuple[str, str]:
         raise UsageError(
             f"--opponent takes BEHAVIOR=MODEL, as in 'Arena?team=1=a.onnx'; got {text!r}."
         )
-    return behavior, model if model == "random" else str(user_path(model))
+    return behavior, model

@@ -39,8 +39,10 @@ class Film:
         size = (frame.width * scale, frame.height * scale)
         self._frames.append(frame.resize(size, Image.Resampling.NEAREST))
 
-    def save(self, frames_a_second: int) -> Path:
-        """Write the file, and return its path."""
+    def save(self, frames_a_second: int) -> Path | None:
+        """Write the file and return its path, if there is a picture."""
+        if not self._frames:
+            return None
         samples = self._frames[:: math.ceil(len(self._frames) / 8)]
         # One palette for all frames keeps colors from flickering.
         palette = Image.fromarray(np.vstack([np.asarray(frame) for frame in samples])).quantize(128)

@@ -15,7 +15,7 @@ from mla_gym.errors import Mention, ModelError, UsageError, suggestion, warn
 from mla_gym.evaluation.film import Film
 from mla_gym.evaluation.recorder import Recorder
 from mla_gym.evaluation.scores import ScoreKeeper, Scores
-from mla_gym.files import safe_name, user_path
+from mla_gym.files import check_writable, safe_name, user_path
 from mla_gym.options import Options, SceneLike, check_count, parse_options
 from mla_gym.policies.assignments import as_policy
 from mla_gym.policies.simple import DefaultPolicy
@@ -45,6 +45,14 @@ class Evaluation:
     steps: int
     video: Path | None
     recordings: list[Path]
+
+
+class EvaluationInterrupt(KeyboardInterrupt):
+    """Ctrl-C during `evaluate`, with the `Evaluation` of what was played as `so_far`."""
+
+    def __init__(self, so_far: Evaluation) -> None:
+        super().__init__()
+        self.so_far = so_far
 
 
 def evaluate(
@@ -80,6 +88,8 @@ def evaluate(
     check_count("episodes", episodes)
     check_count("max_steps", max_steps)
     film = Film(video) if video else None
+    for path in filter(None, (video, record)):
+        check_writable(user_path(path))
     parsed = parse_options(scene, options)
     fallback = None if parsed["fallback"] is None else _WhereItFits(parsed["fallback"])
     parsed["fallback"] = fallback
@@ -90,31 +100,38 @@ def evaluate(
         board = _Scoreboard(core, fallback, episodes, user_path(record) if record else None)
         stack.callback(board.close)
         board.check_policies(is_final=False)
-        board.observe(core.reset())
         steps = 0
-        while True:
-            stats.add(core.take_stats())
-            if film and not film.is_full:
-                film.add(core.render()[0])
-            if progress:
-                progress(board.ended, board.wanted)
-            if board.is_complete or steps == max_steps:
-                break
-            actions = core.consult_policies()
-            board.act(actions)
-            board.observe(core.step(actions))
-            steps += 1
+
+        def so_far() -> Evaluation:
+            return Evaluation(
+                behaviors={name: board.keepers[name].scores for name in in_order(board.keepers)},
+                stats=stats.values(),
+                steps=steps,
+                video=film.save(core.instances[0].session.render_fps) if film else None,
+                recordings=[recorder.writer.path for recorder in board.recorders.values()],
+            )
+
+        board.observe(core.reset())
+        try:
+            while True:
+                stats.add(core.take_stats())
+                if film and not film.is_full:
+                    film.add(core.render()[0])
+                if progress:
+                    progress(board.ended, board.wanted)
+                if board.is_complete or steps == max_steps:
+                    break
+                actions = core.consult_policies()
+                board.act(actions)
+                board.observe(core.step(actions))
+                steps += 1
+        except KeyboardInterrupt:
+            raise EvaluationInterrupt(so_far()) from None
         board.check_policies(is_final=True)
     if not board.is_complete:
         count = f"Only {board.ended} of {board.wanted} episodes ended within "
         warn(count, Mention.of("max_steps", max_steps), ".")
-    return Evaluation(
-        behaviors={name: board.keepers[name].scores for name in in_order(board.keepers)},
-        stats=stats.values(),
-        steps=steps,
-        video=film.save(core.instances[0].session.render_fps) if film else None,
-        recordings=[recorder.writer.path for recorder in board.recorders.values()],
-    )
+    return so_far()
 
 
 class _WhereItFits(DefaultPolicy):

@@ -1,0 +1,105 @@
+"""What `mla-gym train` prints: progress, the models, their scores, and the commands that follow."""
+
+import contextlib
+import gc
+import importlib
+import sys
+import time
+from collections.abc import Iterator
+
+from rich.progress import TaskID
+
+from mla_gym.cli import output
+from mla_gym.options import FLAGS
+from mla_gym.references import parameter_as_text
+from mla_gym.training.request import Request
+from mla_gym.training.results import Progress, Run
+
+_OPTIONS_THAT_SHAPE_THE_GAME = ("no_graphics", "num_areas", "image_order", "additional_args")
+
+
+def run_and_report(request: Request) -> None:
+    """Train with a progress bar, or with a line at each summary if nobody would see one."""
+    with _loading_without_garbage_collection():
+        from mla_gym.training.run import Training  # loads torch
+
+    bar = output.progress_bar()
+    tasks: dict[str, TaskID] = {}
+    began = time.monotonic()
+
+    def show(now: Progress) -> None:
+        detail = "steps" if now.mean_return is None else f"steps, mean return {now.mean_return:.2f}"
+        if now.behavior not in tasks:
+            tasks[now.behavior] = bar.add_task(output.plain(now.behavior).plain, detail="")
+        bar.update(tasks[now.behavior], completed=now.steps, total=now.max_steps, detail=detail)
+        if now.is_summary and not output.is_watched():
+            output.note(f"{now.behavior}: {now.steps} {detail}, {time.monotonic() - began:.0f} s")
+
+    training = Training(request, None, show)
+    try:
+        with bar:
+            training.run()
+    except BaseException:
+        if training.result.models and training.has_news:
+            _show_how_to_continue(training.result, training.minutes_left)
+        raise
+    _show(request, training.result)
+
+
+@contextlib.contextmanager
+def _loading_without_garbage_collection() -> Iterator[None]:
+    """Keep the collector off torch's many objects, which saves two seconds of a short run."""
+    if "torch" in sys.modules:  # the command is part of a larger program
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+        importlib.import_module("torch._dynamo")  # which the first optimizer would load
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _show_how_to_continue(run: Run, minutes_left: float | None) -> None:
+    for path in run.models.values():
+        output.note(f"Model for Unity: {path}")
+    words = ["train", "--resume", run.folder]
+    if minutes_left is not None:
+        words += ["--minutes", f"{minutes_left:.3g}"]
+    output.note(f"To continue from the last checkpoint: {output.command_line(*words)}")
+
+
+def _show(request: Request, run: Run) -> None:
+    for name, elo in run.elo.items():
+        output.say(f"Elo rating: {elo:.0f}" + (f" for {name}" if len(run.elo) > 1 else ""))
+    for path in run.models.values():
+        output.say(f"Model for Unity: {path}")
+    if run.models:
+        output.say(f"To play it: {_command_to_play(request, run)}")
+    for name, scores in run.scores.items():
+        if scores.returns:
+            line = f"Mean return: {scores.mean_return:.2f} ± {scores.std_return:.2f}"
+            line += f" over {len(scores.returns)} episodes"
+            line += f" of {name}" if len(run.scores) > 1 else ""
+            line += f", against {run.opponents[name]}" if name in run.opponents else ""
+            output.say(line, "bold")
+
+
+def _command_to_play(request: Request, run: Run) -> str:
+    settings = request.plan.settings
+    options = request.plan.scene_options(is_editor=request.scene is None)
+    words: list[object] = ["run", settings.scene]
+    for name in filter(options.get, _OPTIONS_THAT_SHAPE_THE_GAME):
+        flag = FLAGS[name]
+        if flag.kind is list:
+            words += [f"{flag.name}={each}" for each in options[name]]
+        else:
+            words += [flag.name] if flag.kind is bool else [flag.name, options[name]]
+    for name, value in run.parameters.items():
+        words += ["--parameter", f"{name}={parameter_as_text(value)}"]
+    model = next(iter(run.models.values())) if len(run.models) == 1 else run.folder
+    words += ["--policy", f"{options['behavior']}={model}" if settings.behavior else model]
+    for behavior, opponent in settings.opponents.items():
+        words += ["--policy", f"{behavior}={opponent}"]
+    return output.command_line(*words)

@@ -1,0 +1,177 @@
+"""`mla-gym train` and `export`: their flags, their output, and the files that programs load."""
+
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import games
+import numpy as np
+import onnx
+import pytest
+from builds import HELPERS
+from PIL import Image
+
+import mla_gym
+from mla_gym import wrappers
+
+sb3 = pytest.importorskip("mla_gym.sb3", exc_type=ImportError)
+from sb3_contrib import MaskablePPO  # noqa: E402
+from stable_baselines3 import DQN, PPO, SAC  # noqa: E402
+from stable_baselines3.common.vec_env import VecNormalize  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("default::mla_gym.MLAGymWarning")
+GAMES = f"{HELPERS / 'games.py'}:"
+CLASSES = {"ppo": PPO, "maskable-ppo": MaskablePPO, "sac": SAC, "dqn": DQN}
+
+
+def test_from_a_scene_to_a_played_model(cli, train):
+    assert "mla-gym train BalanceBall" in cli("inspect", "BalanceBall")
+    assert "Mean return: " in train("BalanceBall")
+    folder = Path("runs/BalanceBall")
+    lines = (folder / "analytics.jsonl").read_text().splitlines()
+    events = [json.loads(line)["event"] for line in lines]
+    assert events == ["BehaviorConnected", "TrainingEnvironmentStarted", "TrainingBehaviorStarted"]
+    assert Image.open(folder / "learning_curve.png").width > 500
+    assert "Fits" in cli("inspect", folder / "BalanceBall.onnx", "--scene", "BalanceBall")
+    assert "expected (8,), found (6,)" in cli("inspect", folder, "--scene", "Corridor", code=1)
+    flags = ["--num-areas", 2, "--episodes", 3, "--video", "a.gif", "--json"]
+    played = json.loads(cli("run", "BalanceBall", "--policy", folder, *flags))
+    assert len(played["behaviors"]["BalanceBall?team=0"]["returns"]) == 3
+    assert Image.open("a.gif").n_frames > 5
+
+    first = (folder / "model.zip").read_bytes()
+    train("BalanceBall")
+    assert (folder / "model.zip").read_bytes() == first
+    assert Path("runs/BalanceBall-2/model.zip").exists()
+    assert "higher --steps" in train("--resume", folder, code=1)
+    assert "keeps its stack" in train("--resume", folder, "--stack", 2, code=1)
+    train(GAMES + "Aim", "--out", "aim")
+    assert "this run trains it with" in train(GAMES + "Choose", "--resume", "aim", code=1)
+    train("--resume", folder, "--steps", 300)
+    assert sorted(path.stem for path in folder.glob("checkpoints/*.onnx")) == ["300", "72"]
+
+
+def as_scores(env):
+    return sb3.UnityVecEnv(wrappers.VectorBoxActions(env.env))
+
+
+def flattened(env):
+    return sb3.UnityVecEnv(wrappers.VectorFlattenObservation(env.env))
+
+
+@pytest.mark.parametrize(
+    ("scene", "flags", "algorithm", "wrap"),
+    [
+        ("GridWorld", [], "maskable-ppo", None),
+        ("Corridor", ["--stack", 3], "ppo", None),
+        ("Corridor", ["--algorithm", "dqn"], "dqn", None),
+        ("Corridor", ["--algorithm", "sac"], "sac", as_scores),
+        ("Arena", ["--self-play"], "ppo", None),
+        (games.InAGrid, [], "ppo", flattened),
+    ],
+)
+def test_a_program_plays_the_checkpoint_as_the_export_plays(
+    train, closing, scene, flags, algorithm, wrap
+):
+    named = scene if isinstance(scene, str) else GAMES + scene.__name__
+    train(named, *flags, "--steps", 1100, "--out", "run")
+    assert json.loads(Path("run/run.json").read_text())["settings"]["algorithm"] == algorithm
+    assert Path("run/elo.png").exists() == ("--self-play" in flags)
+    inner = closing(sb3.make_vec_env(scene, stack=3 if "--stack" in flags else 1, seed=0))
+    env = VecNormalize.load("run/vecnormalize.pkl", wrap(inner) if wrap else inner)
+    model = CLASSES[algorithm].load("run/model.zip", env)
+    exported = mla_gym.OnnxPolicy(next(Path("run").glob("*.onnx")), inner.behavior_spec)
+    observations = env.reset()
+    table = inner.unity._core.tables[0]
+    latest = table.latest()
+    masks = {"action_masks": inner.action_masks()} if algorithm == "maskable-ppo" else {}
+    env.step(model.predict(observations, deterministic=True, **masks)[0])
+    expected = exported([values[0] for values in latest.observations], latest.masks[0])
+    expected = list(expected.values()) if isinstance(expected, dict) else [expected]
+    np.testing.assert_allclose(np.hstack(table._actions)[0], np.hstack(expected), atol=1e-4)
+    model.learn(1)
+
+
+def test_a_stack_that_unity_cannot_make_is_refused_before_training(train):
+    assert "stacked already" in train(f"{HELPERS / 'probes.py'}:Cameras", "--stack", 2, code=1)
+    assert not list(Path().iterdir())
+
+
+def test_a_timed_dqn_run_explores_less_and_less(cli):
+    cli("train", "Corridor", "--algorithm", "dqn", "--minutes", 0.03, "--eval-episodes", 0)
+    model = DQN.load("runs/Corridor/model.zip")
+    # However far it got, it is on the line from 1 to 0.05 over the first 30,000 steps.
+    expected = max(0.05, 1 - 0.95 * model.num_timesteps / 30_000)
+    assert model.num_timesteps > 300
+    assert model.exploration_rate == pytest.approx(expected, abs=0.002)
+
+
+def test_the_default_settings_learn_what_chance_cannot(cli, train):
+    """Without a memory of the sign, half of Corridor's turns are wrong and earn -1."""
+    train("Corridor", "--stack", 3, "--steps", 12_000, "--seed", 0, "--out", "run")
+    words = ["--policy", "run", "--episodes", 64, "--seed", 0, "--json"]
+    (played,) = json.loads(cli("run", "Corridor", *words))["behaviors"].values()
+    assert played["mean_return"] > 0.9
+
+
+def test_the_habits_of_mlagents_learn(cli):
+    Path("Aim.yaml").write_text(json.dumps(games.quick(steps=1000, threaded=True)))
+    assert (
+        "default_settings.threaded" in json.loads(cli("inspect", "Aim.yaml", "--json"))["ignored"]
+    )
+    common = ["train", "Aim.yaml", "--env", GAMES + "Aim", "--torch-device", "cpu"]
+    cli(*common, "--run-id", "a", "--num-envs", 2)
+    cli(*common, "--resume", "--run-id", "a", "--steps", 3000)
+    printed = cli(*common, "--run-id", "b", "--initialize-from", "a", "--steps", 16)
+    assert float(printed.partition("Mean return: ")[2].split()[0]) > 0.85
+    assert sorted(path.name for path in Path("results").iterdir()) == ["a", "b"]
+    assert "hold another network" in cli(*common, "--initialize-from", "checkpoint.pt", code=1)
+
+
+def test_redirected_output_has_a_line_at_each_summary(tmp_path, interruptible):
+    words = ["train", GAMES + "Aim", "--steps", "10000", "--out", str(tmp_path / "run")]
+    with interruptible(f"from mla_gym.cli import main; main({words!a})", stderr=-1) as process:
+        assert "Aim: 5008 steps, mean return" in process.stderr.read()
+
+
+def test_the_printed_command_plays_the_game_that_was_trained(cli, train):
+    flags = ["--parameter", "level=uniform:3,4", "--num-areas", 2, "--opponent", "Right=random"]
+    printed = train(GAMES + "Duel", *flags)
+    assert "against random play" in printed
+    line = printed.partition("To play it: mla-gym ")[2].splitlines()[0]
+    words = shlex.split(line.replace("\\", "/"))
+    assert {"level=uniform:3.0,4.0", "Right=random", "--num-areas"} <= set(words)
+    assert "Right?team=1" in cli(*words)
+
+
+def test_each_behavior_of_a_run_gets_its_own_model_unless_one_is_named(cli, train):
+    Path("Duel.yaml").write_text(json.dumps(games.quick()))
+    train(GAMES + "Duel", "--config", "Duel.yaml", "--steps", 2000, "--seed", 0, "--out", "run")
+
+    def left_wins(*policies):
+        words = [word for policy in policies for word in ("--policy", policy)]
+        played = cli("run", GAMES + "Duel", *words, "--episodes", 64, "--json")
+        return json.loads(played)["behaviors"]["Left?team=0"]["mean_return"]
+
+    assert left_wins("run") == left_wins("Left=run", "Right=random") == 1
+    assert left_wins("run", "Left=random") < 0.5
+
+
+def test_export_needs_no_scene(cli, train):
+    shutil.copy(HELPERS / "games.py", "gone.py")
+    train("gone.py:InABuffer", "--checkpoint-every", 32, "--out", "run")
+    Path("gone.py").unlink()
+    trained = Path("run/Aim.onnx").read_bytes()
+    cli("export", "run", "--out", "again")
+    assert Path("again/Aim.onnx").read_bytes() == trained
+    assert "32.onnx" in cli("export", "run", "--step", 32, "--package", "2.0.1")
+    assert onnx.load("run/checkpoints/32.onnx").metadata_props[0].value == "2.0.1"
+    assert Path("run/Aim.onnx").read_bytes() == trained
+    assert "--step must be one of [32, 64]" in cli("export", "run", "--step", 5, code=1)
+
+
+def test_a_run_that_is_told_to_use_the_present_folder_stays_inside_it(train):
+    Path("notes.txt").touch()
+    train("Corridor", "--out", ".")
+    assert Path("run/Corridor.onnx").is_file()
