@@ -1,0 +1,109 @@
+"""`mla-gym train` beside `mlagents-learn`, on the same games and files, as whole processes.
+
+    python -m benchmarks.training PLAYERS CONFIGS RESULTS --peer MLAGENTS_LEARN --chart chart.png
+
+CONFIGS holds GAME.yaml for each build GAME in PLAYERS. A run that RESULTS already has is not made
+again. mlagents-learn listens on every network interface, so run this where it has only loopback.
+"""
+
+import argparse
+import json
+import math
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import mla_gym
+
+PEER, OURS = "mlagents-learn", "mla-gym train"
+COLORS = {PEER: "#8a8f98", OURS: "#2f6fd6"}
+REWARD = "Environment/Cumulative Reward"
+# For each game that is not scored by its return: the behavior that plays at random, and the stat.
+SCORING = {"Dungeon": (None, "Win"), "Nim": ("Nim?team=0", None), "Duel": ("Keeper", "Goal")}
+CURVES = {"Dungeon": "Win", "Nim": "Self-play/ELO", "Duel": "Self-play/ELO"}
+
+
+def train(command: list[object], folder: Path) -> dict[str, float]:
+    """Run a trainer unless that has been done, and return when it began and how long it took."""
+    record = folder.with_suffix(".json")
+    if not record.exists():
+        began = time.time()
+        subprocess.run(list(map(str, command)), check=True, capture_output=True)
+        record.write_text(json.dumps({"began": began, "seconds": time.time() - began}))
+    return json.loads(record.read_bytes())
+
+
+def score(game: str, build: Path, folder: Path) -> float:
+    """Play the exported models as Unity would."""
+    at_random, stat = SCORING.get(game, (None, None))
+    policies = {p.stem: mla_gym.OnnxPolicy(p) for p in folder.glob("*.onnx")}
+    if at_random:
+        policies[at_random] = mla_gym.RandomPolicy()
+    played = mla_gym.evaluate(build, policies=policies, episodes=1000, max_steps=10**5, seed=100)
+    scores = [each for name, each in played.behaviors.items() if name != at_random]
+    return played.stats[stat] if stat else statistics.fmean(each.mean_return for each in scores)
+
+
+def curve(game: str, folder: Path, began: float) -> list[tuple[float, float]]:
+    """Return (seconds, value) at each summary of the behavior that comes first by name."""
+    events = EventAccumulator(str(min(folder.rglob("events.out.*")).parent)).Reload()
+    return [
+        (each.wall_time - began, each.value) for each in events.Scalars(CURVES.get(game, REWARD))
+    ]
+
+
+def draw(curves: dict[str, dict[str, list[tuple[float, float]]]], path: Path) -> None:
+    """Draw each game's score against time."""
+    figure = Figure(figsize=(11, 5.2), layout="constrained")
+    panels = figure.subplots(2, math.ceil(len(curves) / 2), squeeze=False).flat
+    for axes, (game, by_trainer) in zip(panels, curves.items(), strict=False):
+        for trainer, points in by_trainer.items():
+            axes.plot(*zip(*points, strict=True), color=COLORS[trainer], lw=2, label=trainer)
+        label = CURVES.get(game, "return").removeprefix("Self-play/").replace("ELO", "Elo")
+        axes.set(title=game, xlabel="seconds", ylabel=label, xlim=(0, None))
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False
+    )
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    """Print a row for each game."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("players", "configs", "results"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--peer", required=True, help="the path of mlagents-learn 1.1.0")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--chart", type=Path)
+    args = parser.parse_args()
+    programs = {PEER: [args.peer], OURS: [sys.executable, "-m", "mla_gym", "train"]}
+    curves: dict[str, dict[str, list[tuple[float, float]]]] = {}
+    ratios = []
+    print(f"| Game | {PEER} | {OURS} | Speed-up | Score, theirs | Score, ours |\n{'|---' * 6}|")
+    for config in sorted(args.configs.glob("*.yaml")):
+        game = config.stem
+        build = args.players / f"{game}.x86_64"
+        seconds, scores = [], []
+        for number, (trainer, program) in enumerate(programs.items()):
+            folder = args.results / f"{game}-{args.seed}-{('theirs', 'ours')[number]}"
+            place = ["--results-dir", args.results, "--run-id", folder.name]
+            timing = train([*program, config, "--env", build, "--seed", args.seed, *place], folder)
+            seconds.append(timing["seconds"])
+            scores.append(score(game, build, folder))
+            curves.setdefault(game, {})[trainer] = curve(game, folder, timing["began"])
+        ratios.append(seconds[0] / seconds[1])
+        times = f"{seconds[0]:.0f} s | {seconds[1]:.0f} s | {ratios[-1]:.1f}x"
+        print(f"| {game} | {times} | {scores[0]:.2f} | {scores[1]:.2f} |", flush=True)
+    print(f"The geometric mean of the speed-ups is {statistics.geometric_mean(ratios):.1f}x.")
+    if args.chart:
+        draw(curves, args.chart)
+
+
+if __name__ == "__main__":
+    main()
