@@ -7,7 +7,7 @@ NEWEST_GYMNASIUM := 1.4.0
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test clients inference lint proto
+.PHONY: assembled demo test clients inference windows docs lint proto
 
 demo: $(VENV)/.demo-ready
 	$(BIN)/mla-gym train BalanceBall --out $(DEMO)
@@ -28,13 +28,23 @@ clients: $(CLIENTS)/.ready
 inference: $(VENV)/.test-ready
 	$(BIN)/python -m pytest --numprocesses 2 --quiet tests/inference
 
-# mypy cannot follow the mapping of wrappers/ into the package, so it checks an assembled copy.
-lint: $(VENV)/.test-ready
+# WINDOWS_PYTHON runs Windows' Python under Wine. Ray has no wheels there.
+windows:
+	$(WINDOWS_PYTHON) -m pytest --numprocesses 2 --dist worksteal --quiet \
+	  tests/envs tests/unity tests/cli tests/training/test_keeping_work.py
+
+docs: $(VENV)/.test-ready assembled
+	$(BIN)/mkdocs build
+
+# mypy and mkdocstrings cannot follow the mapping of wrappers/ into the package, so they read a copy.
+assembled:
+	rm -rf build/assembled && mkdir -p build/assembled
+	cp -R mla_gym build/assembled/ && cp -R wrappers build/assembled/mla_gym/
+
+lint: $(VENV)/.test-ready assembled
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/typed && mkdir -p build/typed
-	cp -R mla_gym build/typed/ && cp -R wrappers build/typed/mla_gym/
-	$(BIN)/mypy --strict build/typed/mla_gym
+	$(BIN)/mypy --strict build/assembled/mla_gym
 
 # This protoc writes no check of the runtime's version, so its output imports beside protobuf 5 to 7.
 proto:

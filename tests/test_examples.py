@@ -27,7 +27,7 @@ EXAMPLES = {
     "train_sb3": (["--steps", "1"], "stable_baselines3", "earned"),
 }
 EXTRAS = ("stable_baselines3", "sb3_contrib", "torch", "ray")
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def test_every_example_is_listed():
@@ -49,12 +49,15 @@ def test_example(name, tmp_path, monkeypatch, capsys):
     assert words in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_manual(page, tmp_path, monkeypatch):
     text = page.read_text("utf-8")
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
         assert (page.parent / link).exists(), link
     monkeypatch.chdir(tmp_path)
+    for block in re.findall(r"(?s)```yaml\n(.*?)```", text):
+        Path("block.yaml").write_text(block, "utf-8")
+        assert mla_gym.training.load_config("block.yaml").behaviors
     names = {}
     for block in re.findall(r"(?s)```python\n(.*?)```", text):
         try:
@@ -74,3 +77,25 @@ def test_docstring_examples(name):
     (example,) = doctest.DocTestFinder(recurse=False).find(names[name], globs=names)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed
+
+
+@pytest.mark.parametrize("name", ["Config", "train"])
+def test_docstring_examples_of_the_trainer(name):
+    pytest.importorskip("stable_baselines3")
+    names = dict(vars(mla_gym.training))
+    (example,) = doctest.DocTestFinder(recurse=False).find(names[name], globs=names)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed
+
+
+def test_the_manual_has_every_setting_of_a_trainer_file():
+    page = (ROOT / "docs/config.md").read_text("utf-8")
+    sections = mla_gym.training.config.Section.__subclasses__()
+    keys = {key for section in sections for key in section.model_fields}
+    assert {key for key in keys if not re.search(rf"[`.]{key}[`.]", page)} == set()
+
+
+def test_the_reference_has_every_public_name():
+    listed = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md"))
+    names = [name for name in mla_gym.__all__ if not name.endswith(("Error", "__"))]
+    assert [name for name in names if f"::: mla_gym.{name}\n" not in listed] == []

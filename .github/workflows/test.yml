@@ -16,7 +16,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make lint
+      - run: make lint docs
 
   clients:
     runs-on: ubuntu-latest
