@@ -4,13 +4,13 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import exchange, in_process, soak
+from benchmarks import exchange, in_process, long_training, soak
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--peer", help="an interpreter that has mlagents_envs 1.1.0, to compare with")
 parser.add_argument("--model", type=Path, help="a version 3 model with vector sensors, to time")
 parser.add_argument("--chart", type=Path, help="draw the comparison into this PNG")
-parser.add_argument("--only", help="these parts, with commas between; 'soak' runs only if named")
+parser.add_argument("--only", help="these parts, with commas between; 'memory' and 'soak' only so")
 args = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as name:
@@ -23,9 +23,11 @@ with tempfile.TemporaryDirectory() as name:
         "policy": lambda: in_process.policy(args.model) if args.model else print("No --model."),
         "recording": lambda: in_process.recording(folder),
         "import": in_process.importing,
+        "instances": lambda: long_training.instances(folder),
+        "memory": lambda: long_training.memory(folder),
         "soak": lambda: soak.soak(folder),
     }
-    chosen = args.only.split(",") if args.only else list(parts)[:-1]
+    chosen = args.only.split(",") if args.only else list(parts)[:-2]
     if not parts.keys() >= set(chosen):
         parser.error(f"the parts are {', '.join(parts)}")
     for part in chosen:

@@ -1,6 +1,7 @@
 """Looking at the processes and ports of this test run."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import socket
@@ -40,6 +41,9 @@ class Interruptible(subprocess.Popen):
             self._cue.with_suffix(".new").replace(self._cue)
         else:
             self.send_signal(signal.SIGINT)
+
+
+IS_WINE = os.name == "nt" and hasattr(ctypes.windll.ntdll, "wine_get_version")
 
 
 def free_port():

@@ -16,7 +16,7 @@ import numpy as np
 import probes
 import psutil
 import pytest
-from processes import assert_gone, free_port, listening, offspring, players
+from processes import IS_WINE, assert_gone, free_port, listening, offspring, players
 
 import mla_gym
 from mla_gym.unity.process import describe_exit
@@ -119,6 +119,7 @@ def test_bad_data_names_its_source(faulty, fault, words):
         run(faulty(fault))
 
 
+@pytest.mark.skipif(IS_WINE, reason="grpcio cannot send 4 MiB under Wine")
 def test_a_request_of_16_mib_works(faulty):
     assert run(faulty("large"), steps=1)[0]["Lidar"][:, -1].tolist() == [3, 7]
 
