@@ -53,8 +53,8 @@ class Report:
     """
 
     def __init__(self, folder: Path, board: Path, steps: int) -> None:
-        progress, _ = claim(folder / "progress.csv", lambda free: free.touch(exist_ok=False))
-        self.logger = Logger(str(folder), [_ProgressTable(progress), _Board(board, steps)])
+        folder.mkdir(parents=True, exist_ok=True)
+        self.logger = Logger(str(folder), [_ProgressTable(folder), _Board(board, steps)])
         self._episodes = Table(folder / "episodes.csv", _EPISODE_COLUMNS)
         self._episodes.keep_if(lambda row: _is_whole(row) and int(row["steps"]) <= steps)
         self._since_summary: list[Episode] = []
@@ -117,15 +117,20 @@ class Report:
 class _ProgressTable(KVWriter):
     """Stands in for SB3's CSV writer, which does not quote a name that holds a comma."""
 
-    def __init__(self, path: Path) -> None:
-        self._table = Table(path, ["time/total_timesteps"])
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._table: Table | None = None
 
     def write(self, key_values: dict[str, Any], key_excluded: Any, step: int = 0) -> None:
+        if self._table is None:
+            path, _ = claim(self._folder / "progress.csv", lambda free: free.touch(exist_ok=False))
+            self._table = Table(path, ["time/total_timesteps"])
         self._table.add([dict(key_values)])
         self._table.flush()
 
     def close(self) -> None:
-        self._table.flush()
+        if self._table:
+            self._table.flush()
 
 
 class _Board(KVWriter):

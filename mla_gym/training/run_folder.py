@@ -78,7 +78,7 @@ class RunFolder:
         for name in ("logs", "behaviors", "tensorboard", "snapshots"):
             shutil.rmtree(self.path / name, ignore_errors=True)
         with contextlib.suppress(OSError):
-            for name in ("run.json", "analytics.jsonl", "progress.csv", "episodes.csv"):
+            for name in ("run.json", "analytics.jsonl", "episodes.csv"):
                 (self.path / name).unlink(missing_ok=True)
             for folder in self._made:
                 folder.rmdir()

@@ -1,10 +1,12 @@
 """A run never loses its work: not to a signal, a damaged file, an open file or a failed start."""
 
 import csv
+import ctypes
 import json
 import os
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -249,3 +251,20 @@ def test_a_run_folder_of_format_1_exports_and_resumes_with_its_own_network(cli, 
     assert acts_as_before(resume(steps=144).models["Aim"])
     assert not acts_as_before(resume(steps=3000).models["Aim"])
     assert checkpoints() == [128, 144, 3008]
+
+
+@pytest.mark.skipif(os.name != "nt", reason="only Windows ends a process with its console")
+def test_a_closing_console_waits_until_the_run_is_saved(monkeypatch):
+    handlers, saved = [], []
+    kernel = ctypes.windll.kernel32
+    monkeypatch.setattr(kernel, "SetConsoleCtrlHandler", lambda handler, _: handlers.append(handler))
+
+    def as_windows_does():
+        handlers[0](2)  # the process would end as soon as this returns
+        saved.append((RUN / "Aim.onnx").is_file())
+
+    closer = threading.Thread(target=as_windows_does)
+    with pytest.raises(KeyboardInterrupt):
+        train(quick(steps=10**6), callback=At(320, lambda _: closer.start()))
+    closer.join()
+    assert saved == [True]
