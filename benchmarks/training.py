@@ -25,7 +25,8 @@ COLORS = {PEER: "#8a8f98", OURS: "#2f6fd6"}
 REWARD = "Environment/Cumulative Reward"
 # For each game that is not scored by its return: the behavior that plays at random, and the stat.
 SCORING = {"Dungeon": (None, "Win"), "Nim": ("Nim?team=0", None), "Duel": ("Keeper", "Goal")}
-CURVES = {"Dungeon": "Win", "Nim": "Self-play/ELO", "Duel": "Self-play/ELO"}
+CURVES = {"Dungeon": "Win"}
+SELF_PLAY = ("Nim", "Duel")  # whose returns show no progress, since the opponent learns too
 
 
 def train(command: list[object], folder: Path) -> dict[str, float]:
@@ -59,12 +60,12 @@ def curve(game: str, folder: Path, began: float) -> list[tuple[float, float]]:
 
 def draw(curves: dict[str, dict[str, list[tuple[float, float]]]], path: Path) -> None:
     """Draw each game's score against time."""
-    figure = Figure(figsize=(11, 5.2), layout="constrained")
+    figure = Figure(figsize=(9, 5.2), layout="constrained")
     panels = figure.subplots(2, math.ceil(len(curves) / 2), squeeze=False).flat
     for axes, (game, by_trainer) in zip(panels, curves.items(), strict=False):
         for trainer, points in by_trainer.items():
             axes.plot(*zip(*points, strict=True), color=COLORS[trainer], lw=2, label=trainer)
-        label = CURVES.get(game, "return").removeprefix("Self-play/").replace("ELO", "Elo")
+        label = CURVES.get(game, "return")
         axes.set(title=game, xlabel="seconds", ylabel=label, xlim=(0, None))
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(
@@ -96,7 +97,8 @@ def main() -> None:
             timing = train([*program, config, "--env", build, "--seed", args.seed, *place], folder)
             seconds.append(timing["seconds"])
             scores.append(score(game, build, folder))
-            curves.setdefault(game, {})[trainer] = curve(game, folder, timing["began"])
+            if game not in SELF_PLAY:
+                curves.setdefault(game, {})[trainer] = curve(game, folder, timing["began"])
         ratios.append(seconds[0] / seconds[1])
         times = f"{seconds[0]:.0f} s | {seconds[1]:.0f} s | {ratios[-1]:.1f}x"
         print(f"| {game} | {times} | {scores[0]:.2f} | {scores[1]:.2f} |", flush=True)

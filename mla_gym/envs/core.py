@@ -194,8 +194,8 @@ class EnvCore:
         """Return the actions with which the policies would answer in the learner's place.
 
         Args:
-            rows: For each behavior, True for the rows to ask about. The others get zeros. Left
-                out, all active rows are asked about.
+            rows: For some behaviors, True for the rows to ask about. The others get zeros. Left
+                out, all active rows of all behaviors are asked about.
         """
         self.check_ready()
         return consult(self.assignments, self.tables, rows)

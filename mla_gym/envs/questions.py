@@ -46,13 +46,16 @@ def ask_policies(
 def consult(
     assignments: Assignments, tables: list[SlotTable], rows: Mapping[str, Array] | None
 ) -> dict[str, Actions]:
-    """Return the policies' actions for some `rows` of each behavior's shown slots, or for all."""
+    """Return the policies' actions for some `rows` of some behaviors' shown slots, or for all."""
+    tables = [table for table in tables if rows is None or table.behavior in rows]
     grouped = by_behavior(tables)
     among: dict[SlotTable, Array | None] = {}
     for name, same_behavior in grouped.items():
-        edges = np.cumsum([table.shown for table in same_behavior])
-        wanted = np.ones(edges[-1], bool) if rows is None else rows[name]
-        among |= zip(same_behavior, np.split(wanted, edges[:-1]), strict=True)
+        first = 0
+        for table in same_behavior:
+            own = slice(first, first + table.shown)
+            among[table] = np.ones(table.shown, bool) if rows is None else rows[name][own]
+            first = own.stop
     answers = {table: Actions.zeros(table.spec.action_spec, table.shown) for table in tables}
     for table, slots, actions in ask_policies(assignments, among):
         answers[table].put(slots, actions)

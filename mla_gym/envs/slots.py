@@ -246,7 +246,9 @@ class SlotTable:
     def question(self, among: Array | None = None) -> Question | None:
         """Return the waiting agents that a policy answers for, or those `among` the shown slots."""
         slots = np.arange(self.size)[self._slots]
-        chosen = ~self._learners if among is None else np.pad(among, (0, self.size - self.shown))
+        chosen = ~self._learners if among is None else np.zeros(self.size, bool)
+        if among is not None:
+            chosen[: self.shown] = among
         wanted = (_ASKS[self._states] & chosen)[slots]
         if not wanted.any():
             return None

@@ -47,7 +47,12 @@ class Section(BaseModel):
             raise ValueError(
                 " ".join(f"{key!r} is no setting here.{cls._hint(key)}" for key in unknown)
             )
-        return {key: value for key, value in given.items() if value is not None}
+        return {key: value for key, value in given.items() if not cls._is_left_out(key, value)}
+
+    @classmethod
+    def _is_left_out(cls, key: str, value: Any) -> bool:
+        """Tell whether a key is an empty section. An empty number or word is a mistake."""
+        return value is None and not isinstance(cls.model_fields[key].default, str | int | float)
 
     @classmethod
     def _hint(cls, key: str) -> str:

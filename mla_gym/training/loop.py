@@ -66,9 +66,9 @@ class Loop:
 
     def _act(self, steps: Mapping[str, Transitions]) -> dict[str, Actions]:
         actions = self._collector.act()
-        if any(step.active.any() for name, step in steps.items() if name not in actions):
-            rows = {name: step.active & (name not in actions) for name, step in steps.items()}
-            actions = self._core.consult_policies(rows) | actions
+        others = {name: step.active for name, step in steps.items() if name not in actions}
+        if rows := {name: active for name, active in others.items() if active.any()}:
+            actions |= self._core.consult_policies(rows)
         return actions
 
     def _note_results(self) -> None:

@@ -73,6 +73,7 @@ def test_defaults_are_merged_at_every_depth_and_flags_win():
         ("behaviors: {A: {max_steps: '500,000'}}", r"A\.max_steps: .* got '500,000'"),
         ("behaviors: {A: {network_settings: {memory: {memory_size: 5}}}}", "multiple of 2"),
         ("behaviors: {A: {self_play: true}}", "should be a section"),
+        ("behaviors: {A: {max_steps: }}", r"A\.max_steps: Input should be a valid integer"),
         ("behaviours: {A: {}}", "Did you mean 'behaviors'"),
         ("default: {trainer: ppo}", "before ML-Agents release 3"),
         ("behaviors:\n\tA: {}", "indented with spaces"),
@@ -81,7 +82,7 @@ def test_defaults_are_merged_at_every_depth_and_flags_win():
         ("environment_parameters: {g: .nan}", r"environment_parameters\.g: Give a number"),
         ("environment_parameters: {g: {curriculum: [&a {name: a, value: 1}, *a]}}", "criteria"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_mistake_gets_its_path_and_its_cause(load, text, words):
     with pytest.raises(UsageError, match=words):

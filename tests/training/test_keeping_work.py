@@ -257,7 +257,9 @@ def test_a_run_folder_of_format_1_exports_and_resumes_with_its_own_network(cli, 
 def test_a_closing_console_waits_until_the_run_is_saved(monkeypatch):
     handlers, saved = [], []
     kernel = ctypes.windll.kernel32
-    monkeypatch.setattr(kernel, "SetConsoleCtrlHandler", lambda handler, _: handlers.append(handler))
+    monkeypatch.setattr(
+        kernel, "SetConsoleCtrlHandler", lambda handler, _: handlers.append(handler)
+    )
 
     def as_windows_does():
         handlers[0](2)  # the process would end as soon as this returns
