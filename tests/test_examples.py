@@ -98,4 +98,6 @@ def test_the_manual_has_every_setting_of_a_trainer_file():
 def test_the_reference_has_every_public_name():
     listed = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md"))
     names = [name for name in mla_gym.__all__ if not name.endswith(("Error", "__"))]
+    assert "::: mla_gym.scenes\n" in listed
+    names = [name for name in names if name not in mla_gym.scenes.__all__]
     assert [name for name in names if f"::: mla_gym.{name}\n" not in listed] == []
