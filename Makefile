@@ -7,14 +7,18 @@ NEWEST_GYMNASIUM := 1.4.0
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: assembled demo test clients inference windows docs lint proto
+.PHONY: assembled demo test outside clients inference windows docs lint proto
 
 demo: $(VENV)/.demo-ready
 	$(BIN)/mla-gym train BalanceBall --out $(DEMO)
 	$(BIN)/mla-gym run BalanceBall --policy $(DEMO) --video $(DEMO)/BalanceBall.gif
 
 test: $(VENV)/.test-ready
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal --quiet
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal --quiet -m "not outside"
+
+# Against Unity's C#, real files and the official client. It skips without conftest.py's variables.
+outside: $(VENV)/.test-ready
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal --quiet -m outside
 
 # Other libraries as our clients, and then Gymnasium's wrappers on its oldest and newest release.
 clients: $(CLIENTS)/.ready

@@ -23,6 +23,13 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"rig", "corpus", "peer"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker(pytest.mark.outside)
+
+
 def outside(variable):
     if not os.environ.get(variable):
         pytest.skip(f"{variable} is not set")
