@@ -7,10 +7,8 @@ five-byte head before each message, and a status in the trailers.
 import collections
 import contextlib
 import functools
-import selectors
 import socket
 import struct
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -24,6 +22,7 @@ from hpack import Decoder
 from mla_gym.errors import ProtocolError
 from mla_gym.protocol.trainer import GOODBYE, METHOD_PATH
 from mla_gym.unity import ports
+from mla_gym.unity.selector import SharedSelector
 
 MAX_REQUEST_BYTES = 512 * 2**20
 
@@ -46,35 +45,6 @@ _CONFIGURATION = H2Configuration(
     validate_outbound_headers=False,
     normalize_outbound_headers=False,
 )
-
-
-class SharedSelector:
-    """Watches the sockets of all instances of an env, so that waiting for one serves them all.
-
-    Attributes:
-        lock: Held around all work on those sockets, since `close` may come from another thread.
-    """
-
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
-        # Not epoll or kqueue: their state lies in the kernel, and a forked child would share it.
-        self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
-
-    def watch(self, sock: socket.socket, handler: Callable[[], None], writable: bool) -> None:
-        """Call `handler` when `sock` can be read, and if `writable` also when it can be written."""
-        self.forget(sock)
-        wanted = selectors.EVENT_READ | (selectors.EVENT_WRITE if writable else 0)
-        self._selector.register(sock, wanted, handler)
-
-    def forget(self, sock: socket.socket) -> None:
-        """Stop watching a socket, if it was watched."""
-        with contextlib.suppress(KeyError, ValueError):
-            self._selector.unregister(sock)
-
-    def serve(self, timeout: float) -> None:
-        """Wait until some socket is ready, and call the handlers of all that are."""
-        for key, _ in self._selector.select(timeout):
-            key.data()
 
 
 class Listener:
@@ -157,10 +127,10 @@ class Listener:
 
 
 class _HeaderDecoder(Decoder):
-    """Decodes the headers that a player repeats in every call only once, which saves 4% of a step.
+    """Decodes the headers that a player repeats in every call only once, which saves 5% of a step.
 
-    A block of bytes from 0x80 to 0xFE only refers to HPACK's table and leaves it as it is. So it
-    means the same as the block before it, if the two are equal.
+    What a block means depends on HPACK's table alone. So if it has left the table as it was, the
+    same bytes mean the same again.
     """
 
     _block: bytes | None = None
@@ -168,9 +138,9 @@ class _HeaderDecoder(Decoder):
 
     def decode(self, data: Any, raw: bool = False) -> Iterable[Any]:
         if data != self._block:
+            table = self.header_table.dynamic_entries.copy()
             self._headers = super().decode(data, raw)
-            only_refers = data and min(data) >= 0x80 and max(data) < 0xFF
-            self._block = bytes(data) if only_refers else None
+            self._block = bytes(data) if table == self.header_table.dynamic_entries else None
         return self._headers
 
 

@@ -30,9 +30,10 @@ from mla_gym.protocol import png
 from mla_gym.protocol.trainer import TrainerCodec
 from mla_gym.steps import Actions, Steps
 from mla_gym.unity import ports
-from mla_gym.unity.listener import Listener, SharedSelector
+from mla_gym.unity.listener import Listener
 from mla_gym.unity.logs import PlayerLog
 from mla_gym.unity.process import BuildProcess
+from mla_gym.unity.selector import SharedSelector
 from mla_gym.unity.transport import Transport
 
 logger = logging.getLogger(__name__)

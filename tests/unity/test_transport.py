@@ -12,12 +12,14 @@ import pytest
 from h2 import events
 from h2.connection import H2Connection
 from h2.settings import SettingCodes
+from hpack import Decoder
 from processes import IS_WINE, free_port
 
 import mla_gym
 from mla_gym.protocol.trainer import GOODBYE, METHOD_PATH
 from mla_gym.side_channels import RawBytesChannel
-from mla_gym.unity.listener import Listener, SharedSelector
+from mla_gym.unity.listener import Listener, _HeaderDecoder
+from mla_gym.unity.selector import SharedSelector
 
 
 @pytest.fixture(params=["Unity's gRPC core", "current grpcio"])
@@ -148,6 +150,13 @@ def test_headers_that_change_are_read_anew(listener, closing):
         client.call(framed(GOODBYE), path)
         client.run_until(lambda: len(client.seen(events.StreamEnded)) == number)  # noqa: B023
     assert len(client.requests) == 4
+
+
+def test_a_repeated_block_that_adds_to_the_header_table_adds_again():
+    add, skip_the_table, second_entry = b"\x40\x01a\x01b", b"\x00\x01c\x01d", b"\xbf"
+    ours, plain = _HeaderDecoder(), Decoder()
+    for block in [add, add, second_entry, skip_the_table, skip_the_table, second_entry]:
+        assert ours.decode(block) == plain.decode(block)
 
 
 def test_pings_and_settings_are_answered(listener, closing):
