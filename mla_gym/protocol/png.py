@@ -1,4 +1,7 @@
-"""PNG files as Unity sends them: one or more, back to back, three planes of the image in each."""
+"""PNG files as Unity sends them: one or more, back to back, three planes of the image in each.
+
+Pillow decodes the pixels. libpng through imagecodecs is a sixth faster, but takes 80 MB to install.
+"""
 
 import io
 import os
