@@ -70,7 +70,8 @@ class Distribution:
         actions = np.zeros_like(outputs)
         log_probs = np.zeros(len(outputs))
         if size:
-            log_std = self._log_std.numpy(force=True)
+            assert self._all_log_std is not None
+            log_std = self._all_log_std.numpy(force=True)[..., :size]
             noise = np.random.standard_normal((len(outputs), size)) * (not deterministic)
             values = outputs[:, :size] + noise * np.exp(log_std)
             actions[:, :size] = np.tanh(values) if self._is_squashed else values
