@@ -14,7 +14,7 @@ from typing import NamedTuple
 import mla_gym
 from benchmarks.workloads import WORKLOADS, Workload, make_build
 
-_ROUNDS = 4
+_ROUNDS = 8
 _SECONDS_A_TURN = 1.0
 
 
