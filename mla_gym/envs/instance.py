@@ -205,6 +205,7 @@ class Instance:
         sensors = [sensor for table in tables for sensor in table.spec.observation_specs]
         carries_over = any(sensor.name.startswith("StackingSensor_") for sensor in sensors)
         carries_over |= any(table.running().any() for table in tables)
+        carries_over |= self._selection.whole_first_episodes
         return (self.is_build and carries_over) or self.session.router.keeps_user_messages
 
     def _add_table(self, name: str) -> None:

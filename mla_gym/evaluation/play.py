@@ -95,7 +95,8 @@ def evaluate(
     parsed["fallback"] = fallback
     stats = StatTotals()
     with contextlib.ExitStack() as stack:
-        core = EnvCore(parsed, Selection(autoreset=True, with_played=True))
+        selection = Selection(autoreset=True, with_played=True, whole_first_episodes=True)
+        core = EnvCore(parsed, selection)
         stack.callback(core.close)
         board = _Scoreboard(core, fallback, episodes, user_path(record) if record else None)
         stack.callback(board.close)

@@ -88,3 +88,15 @@ def test_behavior_narrows_what_is_scored():
     policies = {f"TicTacToe?team={team}": mla_gym.RandomPolicy() for team in (0, 1)}
     result = mla_gym.evaluate("TicTacToe", policies=policies, behavior="TicTacToe?team=0")
     assert list(result.behaviors) == ["TicTacToe?team=0"] and result.steps <= 12 * 5
+
+
+def test_the_first_episodes_of_a_build_lose_no_decision(rig):
+    # Cue shows its sign in an episode's first observation alone, which a later reset would skip.
+    seen = []
+
+    def watch(observation):
+        seen.append(np.array(observation))
+        return 0
+
+    mla_gym.evaluate(rig("Cue"), policies={"Cue": watch}, episodes=32)
+    np.testing.assert_array_equal(np.array(seen[:32])[:, :2].sum(1), 1)
