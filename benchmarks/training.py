@@ -75,12 +75,12 @@ def draw(curves: dict[str, dict[str, list[tuple[float, float]]]], path: Path) ->
 
 
 def main() -> None:
-    """Print a row for each game."""
+    """Print a row of means over the seeds for each game, and chart the first seed."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("players", "configs", "results"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--peer", required=True, help="the path of mlagents-learn 1.1.0")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--chart", type=Path)
     args = parser.parse_args()
     programs = {PEER: [args.peer], OURS: [sys.executable, "-m", "mla_gym", "train"]}
@@ -91,14 +91,18 @@ def main() -> None:
         game = config.stem
         build = args.players / f"{game}.x86_64"
         seconds, scores = [], []
-        for number, (trainer, program) in enumerate(programs.items()):
-            folder = args.results / f"{game}-{args.seed}-{('theirs', 'ours')[number]}"
-            place = ["--results-dir", args.results, "--run-id", folder.name]
-            timing = train([*program, config, "--env", build, "--seed", args.seed, *place], folder)
-            seconds.append(timing["seconds"])
-            scores.append(score(game, build, folder))
-            if game not in SELF_PLAY:
-                curves.setdefault(game, {})[trainer] = curve(game, folder, timing["began"])
+        for label, (trainer, program) in zip(("theirs", "ours"), programs.items(), strict=True):
+            runs = []
+            for seed in args.seeds:
+                folder = args.results / f"{game}-{seed}-{label}"
+                place = ["--results-dir", args.results, "--run-id", folder.name]
+                timing = train([*program, config, "--env", build, "--seed", seed, *place], folder)
+                runs.append((timing["seconds"], score(game, build, folder)))
+                if game not in SELF_PLAY and seed == args.seeds[0]:
+                    curves.setdefault(game, {})[trainer] = curve(game, folder, timing["began"])
+            mean_seconds, mean_score = map(statistics.fmean, zip(*runs, strict=True))
+            seconds.append(mean_seconds)
+            scores.append(mean_score)
         ratios.append(seconds[0] / seconds[1])
         times = f"{seconds[0]:.0f} s | {seconds[1]:.0f} s | {ratios[-1]:.1f}x"
         print(f"| {game} | {times} | {scores[0]:.2f} | {scores[1]:.2f} |", flush=True)
