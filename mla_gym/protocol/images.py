@@ -20,7 +20,9 @@ _BEST_DEFLATE_RATIO = 1032
 
 def mapping_for(channels: int, frames: int = 1) -> tuple[int, ...]:
     """Return the mapping that Unity gives `frames` stacked frames of `channels` each."""
-    inner = [0, 0, 0] if channels == 1 else [*range(channels), *[-1] * (-channels % 3)]
+    inner = [0, 0, 0] if channels == 1 else list(range(channels))
+    while len(inner) % 3:
+        inner.append(-1)  # an unused plane of the frame's last file
     return tuple(c if c < 0 else c + frame * channels for frame in range(frames) for c in inner)
 
 
