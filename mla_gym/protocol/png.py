@@ -1,6 +1,7 @@
 """PNG files as Unity sends them: one or more, back to back, three planes of the image in each.
 
-Pillow decodes the pixels. libpng through imagecodecs is a sixth faster, but takes 80 MB to install.
+libdeflate inflates a file's rows, and Pillow gets them uncompressed, only to undo their filters.
+Pillow alone takes half as long again, and would accept surplus pixels.
 """
 
 import io
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import NamedTuple
 
+import deflate
 import numpy as np
 from PIL import Image
 
@@ -94,8 +96,7 @@ def decode_rgb(
 def _decode_one(png: Png) -> Array:
     if png.format != _PLAIN_RGB:
         return decode_any(png, "RGB")
-    # Pillow would accept surplus pixels. So we inflate the rows, and it only undoes their filters.
-    stored = zlib.compress(_inflate(png), 0)
+    stored = bytes(deflate.zlib_compress(_inflate(png), 0))
     try:
         image = Image.frombytes("RGB", (png.width, png.height), stored, "zip", "RGB")
     except ValueError:
@@ -103,15 +104,17 @@ def _decode_one(png: Png) -> Array:
     return np.frombuffer(image.tobytes(), np.uint8).reshape(png.height, png.width, 3)
 
 
-def _inflate(png: Png) -> bytes:
+def _inflate(png: Png) -> bytearray:
+    """Return the filtered rows, each after a byte that names its filter."""
     size = png.height * (1 + 3 * png.width)
-    inflater = zlib.decompressobj()
     try:
-        rows = inflater.decompress(png.deflated, size + 1)
-    except zlib.error as error:
-        raise ProtocolError(f"the PNG's pixels are damaged ({error})") from None
-    if len(rows) != size or not inflater.eof:
-        raise ProtocolError("the PNG holds more or fewer pixels than its header declares")
+        rows = deflate.zlib_decompress(png.deflated, size)
+    except deflate.DeflateError:
+        raise ProtocolError(
+            "the PNG's pixels are damaged, or more than its header declares"
+        ) from None
+    if len(rows) < size:
+        raise ProtocolError("the PNG holds fewer pixels than its header declares")
     return rows
 
 
