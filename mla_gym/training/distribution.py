@@ -1,18 +1,12 @@
 """A policy's odds over continuous, masked discrete and hybrid actions."""
 
-import math
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from mla_gym.export.actor import masked
-from mla_gym.specs import ActionSpec
-from mla_gym.steps import Array
-
-_FORBIDDEN = -1e8
-_LOG_OF_ROOT_OF_TWO_PI = math.log(2 * math.pi) / 2
+from mla_gym.training.sampling import LOG_OF_ROOT_OF_TWO_PI, Sample, Sampler
 
 
 class Distribution:
@@ -22,27 +16,20 @@ class Distribution:
     is how `BoxActions` lays out hybrid actions.
 
     Args:
-        actions: The kinds of action.
+        sampler: The kinds of action, and how they are drawn.
         outputs: The means, then the logits.
         log_std: The Gaussians' log deviations, perhaps followed by unused columns.
         masks: 1 for each allowed choice, or None to allow all.
-        is_squashed: Whether continuous actions pass through tanh, as SAC's do. Otherwise they are
-            clipped on their way to the game.
     """
 
     def __init__(
-        self,
-        actions: ActionSpec,
-        outputs: Tensor,
-        log_std: Tensor | None,
-        masks: Tensor | None,
-        is_squashed: bool = False,
+        self, sampler: Sampler, outputs: Tensor, log_std: Tensor | None, masks: Tensor | None
     ) -> None:
-        self._actions = actions
         self._outputs = outputs
+        self._sampler = sampler
+        self._actions = sampler.actions
         self._all_log_std = log_std
-        self._masks = masks if actions.discrete_size else None
-        self._is_squashed = is_squashed
+        self._masks = masks if self._actions.discrete_size else None
 
     @cached_property
     def means(self) -> Tensor:
@@ -60,40 +47,18 @@ class Distribution:
         assert self._all_log_std is not None
         return self._all_log_std[..., : self._actions.continuous_size]
 
-    def pick(self, deterministic: bool) -> tuple[Array, Array]:
-        """Return sampled or most likely actions, and their log-probabilities before any squashing.
-
-        This runs at every step, on few agents, where NumPy is several times faster than torch.
-        """
-        outputs = self._outputs.numpy(force=True)
-        size = self._actions.continuous_size
-        actions = np.zeros_like(outputs)
-        log_probs = np.zeros(len(outputs))
-        if size:
-            assert self._all_log_std is not None
-            log_std = self._all_log_std.numpy(force=True)[..., :size]
-            noise = np.random.standard_normal((len(outputs), size)) * (not deterministic)
-            values = outputs[:, :size] + noise * np.exp(log_std)
-            actions[:, :size] = np.tanh(values) if self._is_squashed else values
-            log_probs -= (noise**2 / 2 + log_std + _LOG_OF_ROOT_OF_TWO_PI).sum(1)
-        logits = outputs[:, size:]
-        if self._masks is not None:
-            logits = np.where(self._masks.numpy(force=True), logits, _FORBIDDEN)
-        for branch in self._actions.branch_slices:
-            scores = logits[:, branch]
-            noisy = scores if deterministic else scores + np.random.gumbel(size=scores.shape)
-            rows = np.arange(len(scores))
-            chosen = noisy.argmax(1)
-            actions[rows, size + branch.start + chosen] = 1
-            log_probs += scores[rows, chosen] - np.logaddexp.reduce(scores, axis=1)
-        return actions, log_probs
+    def pick(self, deterministic: bool) -> Sample:
+        """Return sampled or most likely actions."""
+        log_std = self._log_std.numpy(force=True) if self._actions.continuous_size else None
+        masks = None if self._masks is None else self._masks.numpy(force=True)
+        return self._sampler.draw(self._outputs.numpy(force=True), log_std, masks, deterministic)
 
     def continuous(self, deterministic: bool) -> Tensor:
         """Return the continuous actions, in operations that an export can record."""
         values = self.means
         if self._actions.continuous_size and not deterministic:
             values = values + torch.randn_like(values) * self._log_std.exp()
-        return values.tanh() if self._is_squashed else values
+        return values.tanh() if self._sampler.is_squashed else values
 
     def log_prob(self, actions: Tensor) -> Tensor:
         """Return the log-probability of each row of actions, which must not be squashed."""
@@ -107,7 +72,7 @@ class Distribution:
         """Return the branches' entropies, plus the mean of the Gaussians' as ML-Agents has it."""
         total = self.means.new_zeros(len(self.means))
         if self._actions.continuous_size:
-            total = total + self._log_std.mean(-1) + _LOG_OF_ROOT_OF_TWO_PI + 0.5
+            total = total + self._log_std.mean(-1) + LOG_OF_ROOT_OF_TWO_PI + 0.5
         if self._actions.discrete_size:
             log_odds = self._log_odds()
             total = total - (log_odds.exp() * log_odds).sum(1)
@@ -130,7 +95,7 @@ class Distribution:
 
     def _log_density(self, values: Tensor) -> Tensor:
         deviations = (values - self.means) / self._log_std.exp()
-        return -(deviations**2 / 2 + self._log_std + _LOG_OF_ROOT_OF_TWO_PI).sum(1)
+        return -(deviations**2 / 2 + self._log_std + LOG_OF_ROOT_OF_TWO_PI).sum(1)
 
     def _log_odds(self) -> Tensor:
         branches = self._actions.branch_slices

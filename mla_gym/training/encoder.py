@@ -14,6 +14,9 @@ from torch import Tensor, nn
 from mla_gym.export.layers import attend, lstm_step
 from mla_gym.specs import ObservationSpec, ObservationType
 
+NORMAL_LIMIT = 5
+"""How many deviations from its mean a normalised value may lie."""
+
 # For each convolution: channels, kernel and stride.
 _CONVOLUTIONS = {
     "simple": [(16, 8, 4), (32, 4, 2)],
@@ -25,7 +28,6 @@ _CONVOLUTIONS = {
 _FOR_SMALL_IMAGES = [(32, 3, 1), (32, 3, 1)]
 _HEADS = 4
 _ROW_FEATURES = 64
-_NORMAL_LIMIT = 5
 
 
 class Encoder(BaseFeaturesExtractor):
@@ -75,6 +77,11 @@ class Encoder(BaseFeaturesExtractor):
             self.body.extend([nn.Linear(width if layer else size, width), nn.SiLU()])
         self.gate = _Gate(goal_size, body_size) if goal_size else None
         self.lstm = nn.LSTM(body_size, memory_size // 2, batch_first=True) if memory_size else None
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it does no more than normalise vectors and pass them through `body`."""
+        return len(self._vector_names) == len(self._sensors) and not (self.gate or self.lstm)
 
     def forward(self, observations: Any) -> Tensor:
         parts = self._by_name(observations)
@@ -150,7 +157,7 @@ class Normalizer(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         scaled = (values - self.running_mean) / self.running_spread
-        return scaled.clamp(-_NORMAL_LIMIT, _NORMAL_LIMIT)
+        return scaled.clamp(-NORMAL_LIMIT, NORMAL_LIMIT)
 
     def update(self, values: Tensor) -> None:
         """Take a batch into the statistics."""

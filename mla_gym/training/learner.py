@@ -12,11 +12,13 @@ from stable_baselines3.common.utils import ConstantSchedule, polyak_update
 from mla_gym import spaces
 from mla_gym.errors import TrainingError, warn
 from mla_gym.sb3.pipeline import Pipeline
-from mla_gym.steps import Array, all_finite
+from mla_gym.steps import Actions, Array, all_finite
+from mla_gym.training.acting import DenseActor
 from mla_gym.training.config import BehaviorSettings, OffPolicySettings, OnPolicySettings
 from mla_gym.training.encoder import Encoder
 from mla_gym.training.experience import Experience, Replay, Rollout
 from mla_gym.training.policies import Inputs
+from mla_gym.training.sampling import Sample, Sampler
 from mla_gym.training.trajectories import Choices, Episode, Situation, Trajectory
 
 _REPLAY_BYTES = 2**32
@@ -50,6 +52,8 @@ class Learner(abc.ABC):
         self.has_diverged = False
         self._pipeline = Pipeline(model.get_env())
         self._actions = self._pipeline.scene_spec.action_spec
+        self._dense_actor = DenseActor.of(model.policy)
+        self._sampler: Sampler = model.policy.sampler
         self._is_box = isinstance(model.action_space, gymnasium.spaces.Box)
         memory = settings.network_settings.memory
         self._sequence_length = memory.sequence_length if memory else 1
@@ -97,23 +101,15 @@ class Learner(abc.ABC):
             self.model.num_timesteps += len(situations.masks)
             self._normalize(situations)
         if not (self._is_box or self.has_seen_masks):
-            self.has_seen_masks = not situations.masks.all()
-        with torch.inference_mode():
-            odds, memory = self.model.policy.distribution(self._inputs(situations, None))
-            rows, log_probs = odds.pick(self.settings.network_settings.deterministic)
-        if not (all_finite(rows) and all_finite(log_probs)):
+            self.has_seen_masks = int(np.count_nonzero(situations.masks)) < situations.masks.size
+        (actions, log_probs), memory = self._draw(situations)
+        if not (all_finite(log_probs) and all_finite(actions.continuous)):
             raise self._diverged("its actions")
-        rows = self._explore(rows, situations.masks)
-        size = self._actions.continuous_size
-        scores = np.where(situations.masks, rows[:, size:], -np.inf)
-        actions = spaces.first_allowed(self._actions, scores)
-        actions.continuous[:] = rows[:, :size].clip(-1, 1)
-        return Choices(
-            actions=actions,
-            kept=rows if self._is_box else actions.discrete,
-            log_probs=log_probs,
-            memory=situations.memory if memory is None else memory.cpu().numpy(),
-        )
+        if not self._is_box:
+            actions = self._explore(actions, situations.masks)
+            return Choices(actions, actions.discrete, log_probs, memory)
+        rows = self._sampler.as_rows(actions)
+        return Choices(self._for_the_game(rows, situations.masks), rows, log_probs, memory)
 
     def learn(self) -> None:
         """Make an update, and stop the run if it has left anything not finite."""
@@ -121,6 +117,7 @@ class Learner(abc.ABC):
         schedule = self.settings.hyperparameters.learning_rate_schedule
         self.model.lr_schedule = ConstantSchedule(self._scheduled(rate, 1e-10, schedule))
         self._update()
+        self._dense_actor = DenseActor.of(self.model.policy)  # a callback may have swapped tensors
         for name, value in self.model.logger.name_to_value.items():
             if name.endswith("_loss") and not np.isfinite(value):
                 raise self._diverged(f"its {name.removeprefix('train/').replace('_', ' ')}")
@@ -133,7 +130,28 @@ class Learner(abc.ABC):
     @abc.abstractmethod
     def _update(self) -> None: ...
 
-    def _explore(self, actions: Array, masks: Array) -> Array:
+    def _draw(self, situations: Situation) -> tuple[Sample, Array]:
+        """Return the policy's actions, and the agents' next memory."""
+        deterministic = self.settings.network_settings.deterministic
+        actor = self._dense_actor
+        if actor and len(situations.masks) <= actor.most_agents:
+            outputs = actor.outputs(situations.sensors)
+            sample = self._sampler.draw(outputs, actor.log_std, situations.masks, deterministic)
+            return sample, situations.memory
+        with torch.inference_mode():
+            odds, memory = self.model.policy.distribution(self._inputs(situations, None))
+            sample = odds.pick(deterministic)
+        return sample, situations.memory if memory is None else memory.cpu().numpy()
+
+    def _explore(self, actions: Actions, masks: Array) -> Actions:
+        return actions
+
+    def _for_the_game(self, rows: Array, masks: Array) -> Actions:
+        """Clip a `Box`'s continuous actions, and take each branch's best allowed score."""
+        size = self._actions.continuous_size
+        scores = np.where(masks, rows[:, size:], -np.inf) if masks.size else masks
+        actions = spaces.first_allowed(self._actions, scores)
+        np.minimum(np.maximum(rows[:, :size], -1), 1, out=actions.continuous)
         return actions
 
     def _scheduled(self, first: float, last: float, schedule: str) -> float:
@@ -290,11 +308,13 @@ class DQNLearner(OffPolicyLearner):
         super().__init__(*arguments)
         self._last_copy = self.steps
 
-    def _explore(self, actions: Array, masks: Array) -> Array:
+    def _explore(self, actions: Actions, masks: Array) -> Actions:
         rate = max(0.05, 1 - 0.95 * self.steps / max(1, 0.3 * self.settings.max_steps))
         self.model.exploration_rate = rate
-        explores = np.random.random((len(actions), 1)) < rate
-        return np.where(explores, np.random.random(actions.shape), actions)
+        explores = np.random.random(len(masks)) < rate
+        scores = np.where(masks, np.random.random(masks.shape), -np.inf)
+        actions.put(explores, spaces.first_allowed(self._actions, scores[explores]))
+        return actions
 
     def _update(self) -> None:
         super()._update()

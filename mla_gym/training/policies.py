@@ -22,8 +22,9 @@ from torch import Tensor, nn
 
 from mla_gym.export.actor import masked
 from mla_gym.specs import ActionSpec
-from mla_gym.steps import Array
+from mla_gym.steps import Actions, Array
 from mla_gym.training.distribution import Distribution
+from mla_gym.training.sampling import Sampler
 
 
 class Inputs(NamedTuple):
@@ -71,11 +72,16 @@ class TrainerPolicy(BasePolicy):
 
     Attributes:
         actions: The kinds of action that the network chooses.
+        sampler: Draws them from its outputs.
         memory_size: How many floats an agent remembers.
     """
 
+    _is_squashed = False
+    _is_greedy = False
+
     def __init__(self, *arguments: Any, actions: ActionSpec, **settings: Any) -> None:
         self.actions = actions
+        self.sampler = Sampler(actions, self._is_squashed, self._is_greedy)
         self.memory_size = settings.get("features_extractor_kwargs", {}).get("memory_size", 0)
         super().__init__(*arguments, **settings)
 
@@ -99,7 +105,7 @@ class TrainerPolicy(BasePolicy):
             inputs = inputs._replace(memory=torch.as_tensor(state[0] * kept, device=self.device))
         with torch.no_grad():
             odds, memory = self.distribution(inputs)
-        actions = self._in_own_space(odds.pick(deterministic)[0])
+        actions = self._in_own_space(odds.pick(deterministic).actions)
         actions = actions.clip(-1, 1) if isinstance(self.action_space, spaces.Box) else actions
         state = None if memory is None else (memory.cpu().numpy(),)
         return actions if is_batch else actions[0], state
@@ -119,16 +125,16 @@ class TrainerPolicy(BasePolicy):
 
     def _predict(self, observation: Any, deterministic: bool = False) -> Tensor:
         odds, _ = self.distribution(Inputs(observation))
-        return torch.as_tensor(self._in_own_space(odds.pick(deterministic)[0]), device=self.device)
+        actions = self._in_own_space(odds.pick(deterministic).actions)
+        return torch.as_tensor(actions, device=self.device)
 
-    def _in_own_space(self, actions: Array) -> Array:
+    def _in_own_space(self, actions: Actions) -> Array:
         if isinstance(self.action_space, spaces.Box):
-            return actions
-        indices = [actions[:, branch].argmax(1) for branch in self.actions.branch_slices]
-        return np.stack(indices, 1).reshape(-1, *self.action_space.shape or ())
+            return self.sampler.as_rows(actions)
+        return actions.discrete.astype(np.int64).reshape(-1, *self.action_space.shape or ())
 
     def _as_rows(self, actions: Tensor) -> Tensor:
-        """Undo `_in_own_space`."""
+        """Turn a batch of the action space into the rows that `Distribution` takes."""
         if isinstance(self.action_space, spaces.Box):
             return actions
         indices = actions.reshape(len(actions), -1).long()
@@ -206,7 +212,7 @@ class PPOPolicy(TrainerPolicy, ActorCriticPolicy):
 
     def _odds(self, features: Tensor, inputs: Inputs) -> Distribution:
         outputs = self.action_net(self.mlp_extractor.forward_actor(features))
-        return Distribution(self.actions, outputs, getattr(self, "log_std", None), inputs.masks)
+        return Distribution(self.sampler, outputs, getattr(self, "log_std", None), inputs.masks)
 
 
 # A run on a game with masks has always loaded with `MaskablePPO.load`, which asks for this class.
@@ -214,13 +220,13 @@ MaskableActorCriticPolicy.register(PPOPolicy)
 
 
 class _SACActor(sac.Actor):
-    actions: ActionSpec
+    sampler: Sampler
 
     def distribution(self, inputs: Inputs) -> tuple[Distribution, Tensor | None]:
         features, memory = _encode(self, self.features_extractor, inputs)
         hidden = self.latent_pi(features)
         log_std = self.log_std(hidden).clamp(sac.LOG_STD_MIN, sac.LOG_STD_MAX)  # type: ignore[operator]
-        return Distribution(self.actions, self.mu(hidden), log_std, inputs.masks, True), memory
+        return Distribution(self.sampler, self.mu(hidden), log_std, inputs.masks), memory
 
     def action_log_prob(self, obs: Any) -> tuple[Tensor, Tensor]:
         return self.distribution(_as_inputs(obs))[0].expected()
@@ -247,13 +253,15 @@ class _SACCritic(ContinuousCritic):
 class SACPolicy(TrainerPolicy, sac.SACPolicy):
     """An actor and two critics, over the action space of `BoxActions`."""
 
+    _is_squashed = True
+
     def distribution(self, inputs: Inputs) -> tuple[Distribution, Tensor | None]:
         assert isinstance(self.actor, _SACActor)
         return self.actor.distribution(inputs)
 
     def make_actor(self, features_extractor: Any = None) -> sac.Actor:
         actor = _SACActor(**self._update_features_extractor(self.actor_kwargs, features_extractor))
-        actor.actions = self.actions
+        actor.sampler = self.sampler
         return actor.to(self.device)
 
     def make_critic(self, features_extractor: Any = None) -> ContinuousCritic:
@@ -271,10 +279,12 @@ class _QNetwork(dqn.QNetwork):
 class DQNPolicy(TrainerPolicy, dqn.DQNPolicy):
     """Values for the choices of one branch. Its odds are all on the best allowed one."""
 
+    _is_greedy = True
+
     def distribution(self, inputs: Inputs) -> tuple[Distribution, Tensor | None]:
         features, memory = _encode(self, self.q_net.features_extractor, inputs)
         values = self.q_net.q_net(features)
-        return _Greedy(self.actions, values, None, inputs.masks), memory
+        return Distribution(self.sampler, values, None, inputs.masks), memory
 
     def flat_outputs(
         self, observations: Any, memory: Tensor, stochastic: bool
@@ -284,8 +294,3 @@ class DQNPolicy(TrainerPolicy, dqn.DQNPolicy):
 
     def make_q_net(self) -> dqn.QNetwork:
         return _QNetwork(**self._update_features_extractor(self.net_args)).to(self.device)
-
-
-class _Greedy(Distribution):
-    def pick(self, deterministic: bool) -> tuple[Array, Array]:
-        return super().pick(deterministic=True)

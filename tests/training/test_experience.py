@@ -8,6 +8,7 @@ from mla_gym import ActionSpec  # noqa: E402
 from mla_gym.training.distribution import Distribution  # noqa: E402
 from mla_gym.training.experience import Experience, Replay, Rollout  # noqa: E402
 from mla_gym.training.policies import Inputs  # noqa: E402
+from mla_gym.training.sampling import Sampler  # noqa: E402
 from mla_gym.training.trajectories import Situation, Trajectory  # noqa: E402
 
 
@@ -65,8 +66,10 @@ def test_hybrid_odds_equal_torchs_own():
     torch.manual_seed(0)
     outputs, log_std = torch.randn(4000, 1).expand(-1, 6) * torch.arange(6), torch.tensor([-1.0])
     masks = torch.tensor([1, 0, 1, 1, 1]).expand(4000, -1)
-    odds = Distribution(ActionSpec(1, (3, 2)), outputs, log_std, masks)
-    actions, log_probs = map(torch.tensor, odds.pick(deterministic=False))
+    sampler = Sampler(ActionSpec(1, (3, 2)))
+    odds = Distribution(sampler, outputs, log_std, masks)
+    sample = odds.pick(deterministic=False)
+    actions, log_probs = map(torch.tensor, (sampler.as_rows(sample.actions), sample.log_probs))
     logits = outputs[:, 1:].masked_fill(masks == 0, -torch.inf)
     normal = torch.distributions.Normal(outputs[:, 0], log_std.exp())
     first = torch.distributions.Categorical(logits=logits[:, :3])
