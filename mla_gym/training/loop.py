@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 from mla_gym.envs.core import EnvCore
 from mla_gym.envs.transitions import Transitions
 from mla_gym.errors import warn
@@ -67,7 +69,7 @@ class Loop:
     def _act(self, steps: Mapping[str, Transitions]) -> dict[str, Actions]:
         actions = self._collector.act()
         others = {name: step.active for name, step in steps.items() if name not in actions}
-        if rows := {name: active for name, active in others.items() if active.any()}:
+        if rows := {name: active for name, active in others.items() if np.count_nonzero(active)}:
             actions |= self._core.consult_policies(rows)
         return actions
 
@@ -75,10 +77,13 @@ class Loop:
         stats = self._core.take_stats()
         for trainee in self._roles.trainees.values():
             learner = trainee.learner
+            if stats and trainee.is_active:
+                trainee.report.add_stats(stats)
+            if not learner.episodes:
+                continue
             episodes, learner.episodes = learner.episodes, []
             self._curriculum.add_returns(trainee.name, (each.total[0] for each in episodes))
             if trainee.is_active:
-                trainee.report.add_stats(stats)
                 trainee.report.add_episodes(episodes, trainee.steps)
                 self._roles.self_play.rate(trainee, episodes)
 

@@ -81,7 +81,7 @@ class SelfPlay:
                 self._take_snapshot(trainee)
         swapped = False
         for name, rival in self._rivals.items():
-            rival.steps += int(steps[name].active.sum())
+            rival.steps += int(np.count_nonzero(steps[name].active))
             if rival.steps >= _settings_of(self.players[name]).swap_steps:
                 self._swap(name)
                 swapped = True
