@@ -1,6 +1,5 @@
 """What crosses the boundary to a scene: batches of agents one way, actions the other."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -135,12 +134,16 @@ def with_rows(batch: AgentBatch, rows: Rows, source: AgentBatch) -> AgentBatch:
         return column
 
     observations = tuple(map(replaced, batch.observations, source.observations))
-    return dataclasses.replace(
-        batch,
+    return AgentBatch(
+        agent_ids=batch.agent_ids,
         observations=observations,
         unrounded=observations,
-        masks=replaced(batch.masks, source.masks),
+        rewards=batch.rewards,
         group_ids=replaced(batch.group_ids, source.group_ids),
+        group_rewards=batch.group_rewards,
+        masks=replaced(batch.masks, source.masks),
+        truncated=batch.truncated,
+        order=batch.order,
     )
 
 
@@ -188,6 +191,7 @@ class Actions(NamedTuple):
 
     def put(self, rows: Rows, actions: "Actions") -> None:
         """Overwrite the given rows."""
-        for table, values in zip(self, actions, strict=True):
-            if table.size:
-                table[rows] = values
+        if self.continuous.size:
+            self.continuous[rows] = actions.continuous
+        if self.discrete.size:
+            self.discrete[rows] = actions.discrete

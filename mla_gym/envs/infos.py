@@ -57,7 +57,7 @@ def info_rows(columns: Mapping[str, Array]) -> list[dict[str, Any]]:
 
 def vector_infos(step: Transitions, spec: BehaviorSpec) -> dict[str, Any]:
     """Return the infos as a Gymnasium vector env gives them, with those of the endings."""
-    infos = _with_presence(info_columns(step, spec.action_spec), step.active | True)
+    infos = _with_presence(info_columns(step, spec.action_spec), step.active.size, True)
     if step.ended_rows.size:
         count = len(step.ended_rows)
         ended = step.terminated | step.truncated
@@ -65,8 +65,8 @@ def vector_infos(step: Transitions, spec: BehaviorSpec) -> dict[str, Any]:
         each = spaces.split_observations(spec, step.final_observations, count)
         finals[step.ended_rows] = np.fromiter(each, object, count)
         parts = {"own_reward": step.own_rewards * ended, "group_reward": step.group_rewards * ended}
-        endings = {"final_obs": finals, "final_info": _with_presence(parts, ended)}
-        infos |= _with_presence(endings, ended)
+        endings = {"final_obs": finals, "final_info": _with_presence(parts, len(ended), ended)}
+        infos |= _with_presence(endings, len(ended), ended)
     return infos
 
 
@@ -89,10 +89,11 @@ def outcomes(
     )
 
 
-def _with_presence(columns: Mapping[str, Any], present: Array) -> dict[str, Any]:
+def _with_presence(columns: Mapping[str, Any], rows: int, present: Array | bool) -> dict[str, Any]:
     """Add Gymnasium's `_key` beside each key, which tells the rows that have a value."""
     infos = {}
-    copies = present[None].repeat(len(columns), axis=0)
+    copies = np.empty((len(columns), rows), bool)
+    copies[:] = present
     for place, key in enumerate(columns):
         infos[key] = columns[key]
         infos["_" + key] = copies[place]

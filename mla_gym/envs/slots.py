@@ -240,8 +240,8 @@ class SlotTable:
             self._actions.continuous[:] = actions.continuous[rows]
             self._actions.discrete[:] = actions.discrete[rows]
         else:
-            slots = np.flatnonzero(self._learners)
-            self._actions.put(slots, actions.take(first_row + slots))
+            slots = self._learners.nonzero()[0]
+            self._actions.put(slots, actions.take(slots + first_row if first_row else slots))
 
     def question(self, among: Array | None = None) -> Question | None:
         """Return the waiting agents that a policy answers for, or those `among` the shown slots."""
@@ -275,7 +275,7 @@ class SlotTable:
         """Note that the `outgoing` actions have left."""
         if not self._in_step:
             self._just_ended &= ~_ASKS[self._states]
-            self._may_be_in_step = bool(self._active().all())
+            self._may_be_in_step = np.count_nonzero(self._active()) == self.size
         self._states = _ON_ACTION[self._states]
         self._decisions = self._nobody
         self._slots = _NO_SLOTS
@@ -303,7 +303,9 @@ class SlotTable:
         if self._in_step:
             own = self._own
             shared = self._shared
-            self._own, self._shared = np.zeros((2, shown))
+            nothing = np.zeros((2, shown))
+            self._own = nothing[0]
+            self._shared = nothing[1]
             active = self._learners.copy()
         else:
             settled = (self._learners & (self._states == _WAITING))[:shown]
@@ -312,7 +314,9 @@ class SlotTable:
             self._own[:shown] -= own
             self._shared[:shown] -= shared
             active = self._active()[:shown]
-        terminated, truncated = np.zeros((2, shown), bool)
+        flags = np.zeros((2, shown), bool)
+        terminated = flags[0]
+        truncated = flags[1]
         ended_rows = _NO_SLOTS
         final_observations = self._no_finals
         if self._endings:
@@ -363,8 +367,8 @@ class SlotTable:
         self._slots = slots = self._last_slots
         if slots is ALL:
             self._states = _ON_DECISION[self._states]
-            self._own += decisions.rewards
-            self._shared += decisions.group_rewards
+            self._own += decisions.rewards.astype(float)  # a sum of two dtypes takes twice as long
+            self._shared += decisions.group_rewards.astype(float)
             self._latest = decisions
         else:
             self._states[slots] = _ON_DECISION[self._states[slots]]
@@ -379,8 +383,16 @@ class SlotTable:
                 f"Behavior {self.behavior!r}: an agent asked for two decisions at once, "
                 f"among the ids {ids}."
             )
+        slots = self._succession.find(ids)
+        if -1 in slots.tolist():
+            slots = self._admit(decisions)
+        is_everybody = len(slots) == self.size and np.array_equal(slots, np.arange(self.size))
+        return ALL if is_everybody else slots
+
+    def _admit(self, decisions: AgentBatch) -> Array:
+        """Find slots for the new ids among some decisions, and return the slots of all."""
         slots = self._succession.assign(
-            ids,
+            decisions.agent_ids,
             decisions.group_ids,
             vacant=np.flatnonzero(self._states == _VACANT),
             slot_groups=self._latest.group_ids,
@@ -389,7 +401,7 @@ class SlotTable:
         if self._succession.size > self.size:
             self._may_be_in_step = False
             self.reserve(self._succession.size)
-        return ALL if np.array_equal(slots, np.arange(self.size)) else slots
+        return slots
 
     def _end(self, terminals: AgentBatch) -> None:
         slots = self._succession.find(terminals.agent_ids)

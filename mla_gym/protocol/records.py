@@ -82,7 +82,7 @@ class RecordReader:
             unrounded += (exact,)
             is_rounded |= exact is not values
         count = len(ids)
-        numbers = np.array((ids, groups, range(count)), np.int32)
+        numbers = np.array((ids, groups, [*range(count)]), np.int32)
         earnings = np.array((rewards, group_rewards), np.float32)
         batch = AgentBatch(
             agent_ids=numbers[0],
