@@ -1,6 +1,7 @@
 """The base of all side channels, the messages they exchange, and their framing."""
 
 import abc
+import functools
 import struct
 import uuid
 from collections.abc import Hashable, Iterator, Sequence
@@ -152,10 +153,16 @@ def split_frames(data: bytes) -> Iterator[tuple[uuid.UUID, bytes]]:
         if start > len(data):
             raise ProtocolError("The side-channel data is cut inside a frame's header.")
         raw_id, size = _FRAME_HEAD.unpack_from(data, offset)
-        channel_id, offset = uuid.UUID(bytes_le=raw_id), start + size
+        channel_id = _parse_id(raw_id)
+        offset = start + size
         if not start <= offset <= len(data):
             raise ProtocolError(
                 f"A message on side channel {channel_id} is cut: it declares {size} bytes, "
                 f"and {len(data) - start} follow."
             )
         yield channel_id, data[start:offset]
+
+
+@functools.lru_cache(maxsize=64)  # a game that records stats repeats one id in every step
+def _parse_id(raw_id: bytes) -> uuid.UUID:
+    return uuid.UUID(bytes_le=raw_id)

@@ -34,6 +34,9 @@ class ChannelRouter:
             )
         self.is_held = False
         self._channels = [*own, *users]
+        self._receivers: dict[uuid.UUID, list[SideChannel]] = {}
+        for channel in self._channels:
+            self._receivers.setdefault(channel.channel_id, []).append(channel)
         self._settings: dict[tuple[uuid.UUID, Hashable], bytes] = {}
         self._sent_while_held: list[tuple[SideChannel, bytes]] = []
         self._kept: list[tuple[uuid.UUID, bytes]] = []
@@ -109,7 +112,7 @@ class ChannelRouter:
         return framed
 
     def _dispatch(self, channel_id: uuid.UUID, payload: bytes) -> None:
-        receivers = [channel for channel in self._channels if channel.channel_id == channel_id]
+        receivers = self._receivers.get(channel_id, [])
         if not receivers:
             self._warn_once(
                 channel_id,
