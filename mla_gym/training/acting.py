@@ -13,8 +13,9 @@ from mla_gym.steps import Array
 from mla_gym.training.encoder import NORMAL_LIMIT, Encoder
 from mla_gym.training.policies import PPOPolicy
 
-# In one layer. Past this, OpenBLAS wakes threads that take the core of the player.
+# In one call. Past this, OpenBLAS wakes threads that take the core of the player.
 _MOST_PRODUCTS = 2**18
+_MOST_SLICES = 3  # of a batch, each with calls of its own. Past this, torch is as fast
 
 
 class DenseActor:
@@ -35,7 +36,8 @@ class DenseActor:
         if normalizer := encoder.normalizer:
             self._scaling = _view(normalizer.running_mean), _view(normalizer.running_spread)
         self.log_std = _view(policy.log_std) if policy.actions.continuous_size else None
-        self.most_agents = _MOST_PRODUCTS // max(each.weight.numel() for each in layers)
+        self._slice_size = _MOST_PRODUCTS // max(each.weight.numel() for each in layers)
+        self.most_agents = _MOST_SLICES * self._slice_size
 
     @classmethod
     def of(cls, policy: Any) -> Self | None:
@@ -52,6 +54,13 @@ class DenseActor:
         if self._scaling:
             mean, spread = self._scaling
             values = np.minimum(np.maximum((values - mean) / spread, -NORMAL_LIMIT), NORMAL_LIMIT)
+        size = self._slice_size
+        if len(values) <= size:
+            return self._through_layers(values)
+        starts = range(0, len(values), size)
+        return np.concatenate([self._through_layers(values[at : at + size]) for at in starts])
+
+    def _through_layers(self, values: Array) -> Array:
         for weights, biases in self._hidden:
             values = values.dot(weights) + biases
             values /= 1 + np.exp(-values)  # SiLU

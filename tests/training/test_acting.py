@@ -33,6 +33,7 @@ class TwoVectors(games.Forbidden):
         (TwoVectors, {"normalize": True}, 2, True),
         (TwoVectors, {"num_layers": 3}, None, True),
         (games.Choose, {"num_layers": 0}, None, True),
+        (TwoVectors, {"hidden_units": 200}, None, True),  # in slices of 6, 6 and 4 agents
         (games.Choose, {"hidden_units": 512}, None, False),
         (games.InAGrid, {}, None, False),
         (games.InABuffer, {}, None, False),
