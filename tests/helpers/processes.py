@@ -24,11 +24,13 @@ def watch():
             signal.raise_signal(signal.SIGINT)
 if os.name == "nt":
     threading.Thread(target=watch, daemon=True).start()
+else:
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 """
 
 
 class Interruptible(subprocess.Popen):
-    """Python on a script, with Ctrl-C on even if a shell has turned that off for the tests."""
+    """Python on a script, which heeds Ctrl-C and SIGHUP even if the tests run under `nohup`."""
 
     def __init__(self, cue, script, **options):
         self._cue = cue
