@@ -9,7 +9,7 @@ from mla_gym.specs import bare_name
 from mla_gym.training.algorithms import Learner
 from mla_gym.training.results import Progress, StopRequest
 from mla_gym.training.roles import Roles
-from mla_gym.training.settings.schema import BehaviorSettings
+from mla_gym.training.settings.behavior import BehaviorSettings
 from mla_gym.training.state import RunState
 from mla_gym.training.workers.orders import ActorOrders, Harvest, Orders
 from mla_gym.training.workers.worker import Worker

@@ -12,7 +12,7 @@ from mla_gym import training
 from mla_gym.policies.snapshots import SnapshotPool, game_score
 from mla_gym.training.schedule.curriculum import Curriculum
 from mla_gym.training.schedule.states import CurriculumState
-from mla_gym.training.settings.schema import Lessons
+from mla_gym.training.settings.parameters import Lessons
 from mla_gym.training.workers.acting import ActorCopy
 
 

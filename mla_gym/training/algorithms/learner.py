@@ -20,7 +20,7 @@ from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.weights import fits, load_weights, part_of, weights_of
 from mla_gym.training.rewards.after_death import AfterDeath
 from mla_gym.training.rewards.extrinsic import Extrinsic
-from mla_gym.training.settings.schema import BehaviorSettings, Schedule
+from mla_gym.training.settings.behavior import BehaviorSettings, Schedule
 from mla_gym.trajectories.records import Trajectory
 
 Metrics = dict[str, float]

@@ -14,7 +14,7 @@ from mla_gym.training.algorithms.learner import Learner, Metrics
 from mla_gym.training.algorithms.replay import ReplayBuffer
 from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.inputs import Inputs
-from mla_gym.training.settings.schema import OffPolicySettings
+from mla_gym.training.settings.behavior import OffPolicySettings
 
 _MOST_REPLAY_BYTES = 2**32
 _OPEN_SHARE = 1 / 8  # of the replay buffer's size, which may lie in open trajectories

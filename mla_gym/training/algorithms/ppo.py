@@ -18,7 +18,7 @@ from mla_gym.training.networks.critics import ValueCritic
 from mla_gym.training.networks.initializers import initialize_orthogonally
 from mla_gym.training.networks.inputs import Inputs
 from mla_gym.training.networks.parts import make_encoder
-from mla_gym.training.settings.schema import OnPolicySettings
+from mla_gym.training.settings.behavior import OnPolicySettings
 
 _VALUE_WEIGHT = 0.5
 _LARGEST_GRADIENT = 0.5

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from mla_gym.protocol.stacking import stacked_shape
 from mla_gym.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from mla_gym.training.settings.schema import NetworkSettings, TrainerType
+from mla_gym.training.settings.behavior import NetworkSettings, TrainerType
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from mla_gym.protocol.stats import Stats, StatsAggregationMethod, StatTotals
 from mla_gym.training.reports import plots
 from mla_gym.training.reports.board import Board
 from mla_gym.training.reports.tables import Table
-from mla_gym.training.settings.schema import BehaviorSettings
+from mla_gym.training.settings.behavior import BehaviorSettings
 from mla_gym.trajectories.records import EpisodeResult
 
 _RECENT_EPISODES = 100

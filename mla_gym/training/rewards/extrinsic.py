@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from mla_gym.steps import ALL, Array, Rows
 from mla_gym.training.networks.experience import Experience
-from mla_gym.training.settings.schema import ExtrinsicReward
+from mla_gym.training.settings.behavior import ExtrinsicReward
 
 
 class Pay(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from mla_gym.protocol.parameters import Parameter
 from mla_gym.training.schedule.states import CurriculumState
-from mla_gym.training.settings.schema import CompletionCriteria, Lessons
+from mla_gym.training.settings.parameters import CompletionCriteria, Lessons
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from mla_gym.specs import bare_name, team_of
 from mla_gym.training.algorithms import Learner
 from mla_gym.training.networks.for_unity import for_unity
 from mla_gym.training.schedule.states import Opponent, SelfPlayState
-from mla_gym.training.settings.schema import SelfPlaySettings
+from mla_gym.training.settings.behavior import SelfPlaySettings
 from mla_gym.trajectories.records import EpisodeResult
 
 

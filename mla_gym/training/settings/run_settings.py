@@ -10,13 +10,10 @@ from pydantic_core import to_jsonable_python
 from mla_gym.errors import Mention, UsageError, suggestion, warn
 from mla_gym.options import parse_option
 from mla_gym.training.settings import defaults
-from mla_gym.training.settings.schema import (
-    BehaviorSettings,
-    Config,
-    Lessons,
-    OnPolicySettings,
-    merged,
-)
+from mla_gym.training.settings.behavior import BehaviorSettings, OnPolicySettings
+from mla_gym.training.settings.parameters import Lessons
+from mla_gym.training.settings.schema import Config
+from mla_gym.training.settings.section import merged
 from mla_gym.training.settings.trainer_file import as_config, usage_of
 
 Algorithm = Literal["ppo", "sac", "dqn"]

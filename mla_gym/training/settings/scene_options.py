@@ -4,8 +4,8 @@ import sys
 from typing import Any
 
 from mla_gym.specs import bare_name
+from mla_gym.training.settings.parameters import Lessons
 from mla_gym.training.settings.run_settings import RunSettings
-from mla_gym.training.settings.schema import Lessons
 
 _MAX_RESTARTS = 5
 

@@ -14,7 +14,8 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from mla_gym.errors import UsageError, warn
 from mla_gym.files.paths import impostor, user_path
 from mla_gym.files.validation import problems_of
-from mla_gym.training.settings.schema import Config, Lessons
+from mla_gym.training.settings.parameters import Lessons
+from mla_gym.training.settings.schema import Config
 
 MAX_CONFIG_BYTES = 2**18
 MAX_CONFIG_VALUES = 2**18

@@ -18,8 +18,8 @@ from mla_gym.files.writing import store
 from mla_gym.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from mla_gym.steps import Array
 from mla_gym.training.networks.blueprint import Blueprint
+from mla_gym.training.settings.behavior import BehaviorSettings
 from mla_gym.training.settings.run_settings import RunSettings
-from mla_gym.training.settings.schema import BehaviorSettings
 
 
 class BehaviorRecord(ModelEntry):

@@ -1,0 +1,58 @@
+"""What all parts of a trainer file share."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    model_validator,
+)
+
+from mla_gym.errors import suggestion
+
+
+class Section(BaseModel):
+    """Base of the parts of a file. It refuses an unknown key, and says which one may be meant.
+
+    Attributes:
+        home: Where the section lies, in words for a user who has put one of its keys elsewhere.
+    """
+
+    home: ClassVar[str | None] = None
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        if unknown := [str(key) for key in given if key not in cls.model_fields]:
+            raise ValueError(
+                " ".join(f"{key!r} is no setting here.{cls._hint(key)}" for key in unknown)
+            )
+        return {key: value for key, value in given.items() if not cls._is_left_out(key, value)}
+
+    @classmethod
+    def _is_left_out(cls, key: str, value: Any) -> bool:
+        """Tell whether a key is an empty section. An empty number or word is a mistake."""
+        return value is None and not isinstance(cls.model_fields[key].default, str | int | float)
+
+    @classmethod
+    def _hint(cls, key: str) -> str:
+        for section in Section.__subclasses__():
+            if section.home and key in section.model_fields:
+                return f" It belongs {section.home}."
+        return suggestion(key, cls.model_fields) or f" There are {', '.join(cls.model_fields)}."
+
+
+def merged(base: Any, changes: Any) -> Any:
+    """Return the keys that either of two sections or dicts sets, at any depth. The second wins."""
+    base, changes = (
+        each.model_dump(exclude_unset=True) if isinstance(each, Section) else each
+        for each in (base, changes)
+    )
+    if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):
+        return changes
+    return {**base, **{key: merged(base.get(key), value) for key, value in changes.items()}}
