@@ -20,6 +20,7 @@ class Algorithm(enum.StrEnum):
     """The choices for `--algorithm`."""
 
     PPO = "ppo"
+    POCA = "poca"
     SAC = "sac"
     DQN = "dqn"
 
@@ -43,7 +44,7 @@ def train(
     ] = None,
     algorithm: Annotated[
         Algorithm | None,
-        typer.Option("--algorithm", "--algo", case_sensitive=False, help="Each obeys masks (ppo)."),
+        typer.Option("--algorithm", "--algo", case_sensitive=False, help="ppo; poca in groups."),
     ] = None,
     behavior: Annotated[str | None, typer.Option(help="Train only this one.")] = None,
     instances: Annotated[

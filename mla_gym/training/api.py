@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from mla_gym.options import Options, SceneLike
 from mla_gym.training.request import PathLike, Request
 from mla_gym.training.results import Progress, Run
-from mla_gym.training.settings.run_settings import Algorithm
+from mla_gym.training.settings.behavior import TrainerType
 from mla_gym.training.settings.schema import Config
 
 
@@ -16,7 +16,7 @@ def train(
     *,
     steps: int | None = None,
     minutes: float | None = None,
-    algorithm: Algorithm | None = None,
+    algorithm: TrainerType | None = None,
     instances: int | None = None,
     stack: int | None = None,
     self_play: bool = False,

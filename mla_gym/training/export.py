@@ -39,7 +39,8 @@ def export_run(
     models = []
     for name, state in _chosen_states(folder, checkpoints, behavior, step).items():
         record = folder.run.behaviors[name]
-        actor = Actor(record.blueprint(folder.run.settings.for_behavior(name), state))
+        settings = folder.run.settings.for_behavior(name, record.traits)
+        actor = Actor(record.blueprint(settings, state))
         try:
             load_weights(actor, part_of(state, "actor"))
         except RuntimeError as error:

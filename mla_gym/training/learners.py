@@ -66,7 +66,7 @@ def _make(
     state: dict[str, Array],
     steps: int,
 ) -> Learner:
-    own = settings.for_behavior(behavior, record.has_images and not record.is_of_format_1)
+    own = settings.for_behavior(behavior, record.traits)
     blueprint = record.blueprint(own, state)
     sensors_in_unity(blueprint)  # what Unity cannot reproduce is refused now, not hours later
     device = _device(settings.torch_device, record.has_images)

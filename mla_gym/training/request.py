@@ -17,6 +17,7 @@ from mla_gym.specs import bare_name
 from mla_gym.training.settings.run_settings import RunSettings
 from mla_gym.training.settings.schema import Config
 from mla_gym.training.settings.trainer_file import as_config, load_config
+from mla_gym.training.storage.run_file import BehaviorRecord
 from mla_gym.training.storage.run_folder import RunFolder
 
 PathLike = str | os.PathLike[str]
@@ -132,8 +133,6 @@ class Request:
         parameters = stored.options.get("parameters", {}) | dict(options.get("parameters", {}))
         options = stored.options | options | {"parameters": parameters}
         fields = stored.model_dump() | given | {"options": options}
-        if fields["config"] is None:
-            fields["algorithm"] = fields["algorithm"] or "ppo"
         if "minutes" in given and "steps" not in given and self._has_done(stored.steps):
             fields["steps"] = None  # a finished run can go on only for a time
         try:
@@ -141,7 +140,7 @@ class Request:
         except ValidationError as error:
             raise OptionError(f"Wrong arguments:{problems_of(error)}") from None
         if self._resumed:
-            _check_unchanged(stored, settings, list(self._resumed.run.behaviors))
+            _check_unchanged(stored, settings, self._resumed.run.behaviors)
         return settings
 
     def _has_done(self, steps: int | None) -> bool:
@@ -151,13 +150,16 @@ class Request:
         return all(newest >= steps for newest in self._resumed.newest_steps())
 
 
-def _check_unchanged(before: RunSettings, after: RunSettings, behaviors: list[str]) -> None:
+def _check_unchanged(
+    before: RunSettings, after: RunSettings, records: Mapping[str, BehaviorRecord]
+) -> None:
     differing = [name for name in _FIXED_FLAGS if getattr(before, name) != getattr(after, name)]
     for name, default in _FIXED_OPTIONS.items():
         if before.options.get(name, default) != after.options.get(name, default):
             differing.append(name)
-    for behavior in behaviors or [bare_name(before.behavior or "")]:
-        old, new = (settings.for_behavior(behavior) for settings in (before, after))
+    for behavior in records or [bare_name(before.behavior or "")]:
+        traits = records[behavior].traits if records else None
+        old, new = (settings.for_behavior(behavior, traits) for settings in (before, after))
         if old.trainer_type != new.trainer_type:
             differing.append("algorithm")
         if old.network_settings != new.network_settings:

@@ -88,7 +88,7 @@ class Roles:
         record = self._folder.run.behaviors.get(name)
         if record is None:
             record = self._folder.add_behavior(name, seen.spec, is_alone)
-            record.critic_sees_group = self._settings.critic_sees_group(name, seen.has_groups)
+            record.critic_sees_group = seen.has_groups and self._settings.leaves_the_algorithm_open
         if _outline(record.spec) != _outline(seen.spec):
             raise UsageError(
                 f"{behavior!r} has {_outline(seen.spec)}, and this run trains it with "
@@ -104,6 +104,12 @@ class Roles:
                 continue
             name = bare_name(behavior)
             learner = self.learners[behavior] = self._learner_of(name)
+            if seen.has_groups and learner.settings.trainer_type != "poca":
+                logger.info(
+                    "%s plays in groups. Only with poca does an agent share in what its teammates "
+                    "earn, and in what its group earns after its death.",
+                    behavior,
+                )
             if learner.settings.self_play:
                 folder = self._folder.path / self._folder.run.behaviors[name].folder
                 self._state.self_play.add(behavior, learner, folder / "snapshots")

@@ -14,10 +14,10 @@ import numpy as np
 from mla_gym.envs.core.env_core import EnvCore
 from mla_gym.envs.core.transitions import Transitions
 from mla_gym.protocol.stacking import pushed, stacked_shape
-from mla_gym.specs import bare_name
 from mla_gym.steps import Actions, Array
-from mla_gym.trajectories.episode import Observation, OpenEpisode, Tracking
-from mla_gym.trajectories.records import Choices, EpisodeResult, Trajectory
+from mla_gym.trajectories.episode import OpenEpisode, Tracking
+from mla_gym.trajectories.groups import Groups
+from mla_gym.trajectories.records import Choices, EpisodeResult, Observation, Trajectory
 
 
 class Asking(NamedTuple):
@@ -45,7 +45,7 @@ class Collector:
         self._time = 0
         self._agents: dict[str, list[tuple[int, int]]] = {}
         self._episodes: dict[int, OpenEpisode] = {}  # by agent id
-        self._groups: dict[tuple[int, int], list[OpenEpisode]] = {}
+        self._groups = Groups()
         self._trajectories: list[Trajectory] = []
         self._results: list[EpisodeResult] = []
         self._step_counts: dict[str, int] = defaultdict(int)
@@ -67,18 +67,16 @@ class Collector:
         self._latest = steps
         self._time += 1
         self.asking = {}
-        followed = [name for name in steps if name in self._trackings]
-        ended = self._take_endings([name for name in followed if steps[name].ended_rows.size])
-        for name in followed:
-            self._take_decisions(name)
-        self._note_teammates(episode for episode, _ in ended)
-        for episode, _ in ended:
-            self._leave_group(episode)
-        for episode, truncated in ended:
-            outlived = episode.group in self._groups
-            last = episode.hand_in(terminated=not truncated, truncated=truncated, outlived=outlived)
-            self._trajectories.append(last)
-            self._results.append(episode.result(last))
+        for name in steps:
+            if name in self._trackings:
+                ended = self._take_endings(name) if steps[name].ended_rows.size else {}
+                self._take_decisions(name)
+                if self._trackings[name].teammates:
+                    self._note_outcomes(name, ended)
+                for episode, truncated in ended.items():
+                    last = episode.hand_in(terminated=not truncated, truncated=truncated)
+                    self._trajectories.append(last)
+                    self._results.append(episode.result(last))
         self._finish_observing(self.asking)
 
     def answer(self, behavior: str, choices: Choices, memories: Array) -> Actions:
@@ -88,6 +86,8 @@ class Collector:
         for episode, row, memory in zip(asking.episodes, rows, memories, strict=True):
             episode.choices.append(row)
             episode.memory = memory
+        if self._trackings[behavior].teammates:
+            self._groups.note_actions(asking.episodes)
         actions = Actions(choices.continuous, choices.discrete)
         row_count = len(self._latest[behavior].active)
         if len(asking.rows) == row_count:
@@ -97,12 +97,9 @@ class Collector:
         return padded
 
     def hand_in_open(self, behaviors: Collection[str]) -> None:
-        """End the open trajectories of some behaviors where they stand. Their episodes go on.
-
-        Those of all members of groups come too, since they tell what a group earned after a death.
-        """
+        """End the open trajectories of some behaviors where they stand. Their episodes go on."""
         for episode in self._episodes.values():
-            if episode.rewards and (episode.behavior in behaviors or episode.group):
+            if episode.rewards and episode.behavior in behaviors:
                 self._trajectories.append(episode.hand_in())
 
     def cut_off(self) -> None:
@@ -127,23 +124,12 @@ class Collector:
         counts, self._step_counts = self._step_counts, defaultdict(int)
         return counts
 
-    def _take_endings(self, behaviors: list[str]) -> list[tuple[OpenEpisode, bool]]:
+    def _take_endings(self, behavior: str) -> dict[OpenEpisode, bool]:
         """Return the episodes that have ended, in order, and whether each was truncated."""
-        endings = [ending for name in behaviors for ending in self._endings_of(name)]
-        # Unity orders endings only within a behavior. Across them, the later have had more reward.
-        if len(behaviors) > 1:
-            endings.sort(key=lambda ending: abs(ending[0].rewards[-1][1]))
-        for place, (episode, sensors, _) in enumerate(endings, 1):
-            time = self._time - 1 + place / (len(endings) + 1)
-            all_allowed = np.ones_like(episode.observations[-1].mask)
-            episode.observations.append(Observation(sensors, all_allowed, episode.memory, time))
-        return [(episode, truncated) for episode, _, truncated in endings]
-
-    def _endings_of(self, behavior: str) -> list[tuple[OpenEpisode, Sequence[Array], bool]]:
         step = self._latest[behavior]
         agents = self._agents_of(behavior)
         lost = step.lost_rows.tolist()
-        endings: list[tuple[OpenEpisode, Sequence[Array], bool]] = []
+        endings = {}
         for place, row in enumerate(step.ended_rows.tolist()):
             episode = self._episodes.get(agents[row][0])
             if episode and row in lost:
@@ -155,7 +141,10 @@ class Collector:
                 self._step_counts[behavior] += 1
                 final = [values[place : place + 1] for values in step.final_observations]
                 sensors = [values[0] for values in _stacked(final, [episode])]
-                endings.append((episode, sensors, bool(step.truncated[row])))
+                all_allowed = np.ones_like(episode.observations[-1].mask)
+                observation = Observation(sensors, all_allowed, episode.memory, self._time)
+                episode.observations.append(observation)
+                endings[episode] = bool(step.truncated[row])
         return endings
 
     def _take_decisions(self, behavior: str) -> None:
@@ -195,15 +184,26 @@ class Collector:
         self._step_counts[behavior] += outcomes
         return episodes
 
-    def _finish_observing(self, behaviors: Collection[str]) -> None:
+    def _note_outcomes(self, behavior: str, ended: Mapping[OpenEpisode, bool]) -> None:
+        """Note what teammates have earned, and who outlives those that have ended."""
+        asking = self.asking[behavior].episodes if behavior in self.asking else []
+        self._groups.note_rewards(list(ended), [each for each in asking if each.rewards])
+        dead = {episode for episode, truncated in ended.items() if not truncated}
+        self._groups.note_observations(ended, dead)
+        for episode in ended:
+            self._groups.leave(episode)
+
+    def _finish_observing(self, behaviors: Iterable[str]) -> None:
         """Bring the groups of the asking agents up to date, and hand in their full trajectories."""
         for name in behaviors:
+            episodes = self.asking[name].episodes
+            tracking = self._trackings[name]
             self._join_groups(name)
-        episodes = [episode for name in behaviors for episode in self.asking[name].episodes]
-        self._note_teammates(episodes)
-        for episode in episodes:
-            if len(episode.rewards) >= episode.tracking.horizon:
-                self._trajectories.append(episode.hand_in())
+            if tracking.teammates:
+                self._groups.note_observations(episodes)
+            for episode in episodes:
+                if len(episode.rewards) >= tracking.horizon:
+                    self._trajectories.append(episode.hand_in())
 
     def _join_groups(self, behavior: str) -> None:
         asking = self.asking[behavior]
@@ -211,28 +211,15 @@ class Collector:
         if not any(group_ids):
             return
         for episode, row in zip(asking.episodes, asking.rows.tolist(), strict=True):
-            if episode.group is None and group_ids[row]:
-                episode.group = (self._agents[behavior][row][1], group_ids[row])
-                self._groups.setdefault(episode.group, []).append(episode)
-
-    def _leave_group(self, episode: OpenEpisode) -> None:
-        if episode.group:
-            self._groups[episode.group].remove(episode)
-            if not self._groups[episode.group]:
-                del self._groups[episode.group]
-
-    def _note_teammates(self, episodes: Iterable[OpenEpisode]) -> None:
-        for episode in episodes:
-            if episode.tracking.teammate_sensors is None:
-                continue
-            members = self._groups[episode.group] if episode.group else [episode]
-            name = bare_name(episode.behavior)
-            others = [m for m in members if m is not episode and bare_name(m.behavior) == name]
-            episode.note_teammates(len(members), [each.observations[-1] for each in others])
+            if group_ids[row] and not episode.in_group:
+                episode.in_group = True
+                if episode.tracking.teammates:
+                    _, instance = self._agents[behavior][row]
+                    self._groups.join(episode, (behavior, instance, group_ids[row]))
 
     def _cut_off(self, episode: OpenEpisode) -> None:
         del self._episodes[episode.agent_id]
-        self._leave_group(episode)
+        self._groups.leave(episode)
         if episode.rewards:
             self._trajectories.append(episode.hand_in(truncated=True))
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mla_gym.specs import BehaviorSpec
 from mla_gym.steps import Array
-from mla_gym.trajectories.records import Choices, EpisodeResult, Teammates, Trajectory
+from mla_gym.trajectories.records import Choices, EpisodeResult, Observation, Teammates, Trajectory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,23 +19,13 @@ class Tracking:
         horizon: The most steps in one trajectory.
         stack_sizes: For each sensor, how many frames to stack. Left out, none are stacked.
         memory_size: How many floats the policy remembers for each agent.
-        teammate_sensors: The positions of the sensors to keep of each agent's teammates. None
-            keeps nothing of them.
+        teammates: Whether to keep what each agent's teammates see, do and earn.
     """
 
     horizon: int
     stack_sizes: tuple[int, ...] = ()
     memory_size: int = 0
-    teammate_sensors: tuple[int, ...] | None = None
-
-
-class Observation(NamedTuple):
-    """What an agent saw at one time."""
-
-    sensors: Sequence[Array]
-    mask: Array
-    memory: Array
-    time: float
+    teammates: bool = False
 
 
 class OpenEpisode:
@@ -46,7 +36,8 @@ class OpenEpisode:
         choices: A row of `Choices` for each of them that has been answered.
         rewards: Own and group reward for each answer whose outcome is known.
         memory: What the policy will remember at the next observation.
-        group: The group that the agent is a member of, as in `Trajectory`.
+        in_group: Whether the agent is a member of a group.
+        teammate_observations: With the next two, the parts of `Teammates` if they are tracked.
     """
 
     def __init__(
@@ -59,23 +50,19 @@ class OpenEpisode:
         self.choices: list[tuple[Any, ...]] = []
         self.rewards: list[tuple[float, float]] = []
         self.memory: Array = np.zeros(tracking.memory_size, np.float32)
-        self.group: tuple[int, int] | None = None
+        self.in_group = False
+        self.teammate_observations: list[Sequence[Observation]] = []
+        self.teammate_actions: list[Sequence[tuple[Array, Array]]] = []
+        self.teammate_rewards: list[float] = []
         self._spec = spec
-        self._teammates: list[tuple[int, Sequence[Observation]]] = []
         self._length = 0
         self._own_return = 0.0
         self._group_return = 0.0
 
-    def note_teammates(self, group_size: int, others: Sequence[Observation]) -> None:
-        """Note the agent's group as it is at the newest observation."""
-        self._teammates.append((group_size, others))
-
-    def hand_in(
-        self, *, terminated: bool = False, truncated: bool = False, outlived: bool = False
-    ) -> Trajectory:
+    def hand_in(self, *, terminated: bool = False, truncated: bool = False) -> Trajectory:
         """Return the steps whose outcomes are known, and go on from where they led."""
         count = len(self.rewards)
-        sensors, masks, memories, times = zip(*self.observations, strict=True)
+        sensors, masks, memories, _ = zip(*self.observations, strict=True)
         own_rewards, group_rewards = zip(*self.rewards, strict=True)
         trajectory = Trajectory(
             behavior=self.behavior,
@@ -90,15 +77,12 @@ class OpenEpisode:
             sensors=tuple(map(np.array, zip(*sensors, strict=True))),
             choices=Choices(*map(np.array, zip(*self.choices[:count], strict=True))),
             memories=np.array(memories),
-            times=np.array(times),
-            group=self.group,
-            outlived=outlived,
-            teammates=self._stack_teammates(),
+            teammates=self._take_teammates(count) if self.tracking.teammates else None,
         )
         self._length += count
         self._own_return += sum(own_rewards)
         self._group_return += sum(group_rewards)
-        for steps in (self.observations, self.choices, self.rewards, self._teammates):
+        for steps in (self.observations, self.choices, self.rewards):
             del steps[:count]
         return trajectory
 
@@ -111,19 +95,16 @@ class OpenEpisode:
             group_return=self._group_return,
             last_own_reward=float(last.own_rewards[-1]),
             last_group_reward=float(last.group_rewards[-1]),
-            in_group=self.group is not None,
+            in_group=self.in_group,
             truncated=last.truncated,
         )
 
-    def _stack_teammates(self) -> Teammates | None:
-        positions = self.tracking.teammate_sensors
-        if positions is None:
-            return None
-        group_sizes, others = zip(*self._teammates, strict=True)
-        seen = [observation.sensors for each in others for observation in each]
-        sensors = []
-        for position in positions:
-            like = self.observations[0].sensors[position]
-            values = np.array([each[position] for each in seen], like.dtype)
-            sensors.append(values.reshape(len(seen), *like.shape))
-        return Teammates(np.array(group_sizes), np.array(list(map(len, others))), tuple(sensors))
+    def _take_teammates(self, count: int) -> Teammates:
+        teammates = Teammates(
+            self.teammate_observations[:],
+            self.teammate_actions[:count],
+            np.array(self.teammate_rewards),
+        )
+        for steps in (self.teammate_observations, self.teammate_actions, self.teammate_rewards):
+            del steps[:count]
+        return teammates

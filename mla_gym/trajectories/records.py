@@ -1,5 +1,6 @@
 """What has happened in a game. These records hold only facts, and nothing rewrites them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -36,19 +37,29 @@ class Choices(NamedTuple):
         return cls(*actions, actions.continuous, np.zeros((count, 0)), np.zeros(count, int))
 
 
+class Observation(NamedTuple):
+    """What an agent saw at one time, which is counted in steps of the scene."""
+
+    sensors: Sequence[Array]
+    mask: Array
+    memory: Array
+    time: int
+
+
 class Teammates(NamedTuple):
-    """The living members of an agent's group, as last reported at each of its observations.
+    """The others of an agent's behavior and team who live in its group, as last reported.
 
     Attributes:
-        group_sizes: For each observation, the number of members, the agent included.
-        counts: For each observation, how many of the others have the agent's behavior.
-        sensors: One array for each sensor that was asked for. It has a row for each of those
-            others, observation after observation.
+        observations: For each of the agent's observations, the latest of each of them. All
+            trajectories of a group share these records, so that a large group takes little memory.
+        actions: For each step, their continuous and discrete answers to those observations.
+        rewards: For each step, the sum of their own rewards. If the agent ended ahead of them, its
+            last step also has what the group earned in the rest of that step.
     """
 
-    group_sizes: Array
-    counts: Array
-    sensors: tuple[Array, ...]
+    observations: Sequence[Sequence[Observation]]
+    actions: Sequence[Sequence[tuple[Array, Array]]]
+    rewards: Array
 
 
 @dataclass(frozen=True, kw_only=True, slots=True, eq=False)
@@ -85,9 +96,6 @@ class Trajectory:
     sensors: tuple[Array, ...]
     choices: Choices
     memories: Array  # the policy's, at each observation
-    times: Array  # of each observation, in steps of the scene. Endings fall between two steps
-    group: tuple[int, int] | None  # the instance's number, and Unity's id of the group
-    outlived: bool  # whether the episode has ended while others of that group play on
     teammates: Teammates | None
 
     def __len__(self) -> int:

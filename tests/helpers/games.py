@@ -59,12 +59,12 @@ class Choose(Aim):
 
 
 class InAGrid(Choose):
-    """The side shows only in one cell of a PNG grid that has more channels than rows."""
+    """The side shows only in the last channel of a PNG grid that has more channels than rows."""
 
     def sensors(self):
         def read(rows):
             grid = np.zeros((len(rows), 4, 4, 6), np.uint8)
-            grid[:, 1, 2, 5] = 255 * (self.target[rows, 0] > 0)
+            grid[self.target[rows, 0] > 0, 1:, :, 5] = 255
             return grid
 
         return [ImageSensor(4, 4, 6, read)]
@@ -146,6 +146,74 @@ class Duel(Aim):
             for team, reward in ((self.left, lead), (self.right, -lead)):
                 team.add_reward(np.arange(8), reward)
                 team.end_episode(np.arange(8))
+
+
+class Pairs(Scene):
+    """Eight groups of two with one behavior. Each agent sees only whether it is the first."""
+
+    def build(self):
+        sensor = VectorSensor(1, lambda rows: np.array(rows)[:, None] % 2 == 0)
+        self.agents = self.add_agents("Pair", 16, [sensor], ActionSpec(0, (2,)))
+        self.agents.group_ids[:] = 1 + np.arange(16) // 2
+
+
+class Favor(Pairs):
+    """The first may pay 0.2 to earn the second 1. Those are own rewards, and the group has none."""
+
+    def on_action(self, agents, rows, actions):
+        helps = actions.discrete[::2, 0]
+        agents.add_reward(rows[::2], -0.2 * helps)
+        agents.add_reward(rows[1::2], helps)
+        agents.end_episode(rows)
+
+
+class Sacrifice(Pairs):
+    """The first may die at once, for -0.2. Three decisions later, its group then earns 1."""
+
+    def on_action(self, agents, rows, actions):
+        if self.tick % 4 == 0:
+            dying = rows[(rows % 2 == 0) & (actions.discrete[:, 0] == 1)]
+            agents.add_reward(dying, -0.2)
+            agents.disable(dying)
+        elif self.tick % 4 == 3:
+            dead = np.flatnonzero(~agents.enabled)
+            agents.add_group_reward(dead + 1, 1)
+            agents.end_episode(rows)
+            agents.enable(dead)
+
+
+class Zoo(Scene):
+    """A behavior for each kind of network. They see noise, and earn their first action."""
+
+    def build(self):
+        def vector(size):
+            return VectorSensor(size, lambda rows: self.rng.normal(3, 2, (len(rows), size)))
+
+        def camera(*shape):
+            def film(rows):
+                return self.rng.integers(256, size=(len(rows), *shape), dtype=np.uint8)
+
+            return ImageSensor(*shape, film)
+
+        hybrid = ActionSpec(2, (3, 2))
+        cast = {
+            "Dense": ([vector(3), vector(2)], hybrid),
+            "Camera": ([vector(1), camera(20, 28, 1), vector(2)], ActionSpec(0, (3,))),
+            "Flat": ([camera(4, 5, 3), vector(2)], ActionSpec(1)),
+            "Recalling": ([vector(3)], hybrid),
+            "Soft": ([vector(3)], hybrid),
+            "SoftRecalling": ([vector(3)], ActionSpec(2)),
+        }
+        for name, (sensors, actions) in cast.items():
+            self.add_agents(name, 4, sensors, actions, max_step=8)
+        for team in (0, 1):
+            self.add_agents("Team", 4, [vector(3)], hybrid, team=team).group_ids[:] = 1 + team
+
+    def on_action(self, agents, rows, actions):
+        agents.add_reward(rows, np.hstack(actions)[:, 0])
+        if agents.group_ids.any() and self.tick % 8 == 0:
+            agents.add_group_reward(rows, 1 - 2 * agents.team)
+            agents.end_episode(rows)
 
 
 def quick(trainer_type="ppo", steps=3000, hyperparameters=(), network=(), **behavior):

@@ -34,7 +34,7 @@ def blueprint_of(spec=SCALAR, settings=None, **fields):
 def learner_of(spec=SCALAR, seed=0, **section):
     """Return a learner of the behavior "A", with a trainer file's section as its settings."""
     settings = settings_of(**section)
-    blueprint = blueprint_of(spec, settings, critic_sees_group=settings.trainer_type == "poca")
+    blueprint = blueprint_of(spec, settings)
     rng = np.random.default_rng(seed)
     return LEARNERS[settings.trainer_type]("A", blueprint, settings, math.inf, CPU, rng)
 
@@ -64,9 +64,6 @@ def trajectory(
         "sensors": (observations,),
         "choices": Choices(draws, discrete, draws, log_probs, np.zeros(count, int)),
         "memories": observations[:, :0],
-        "times": np.arange(count + 1.0),
-        "group": None,
-        "outlived": False,
         "teammates": None,
     }
     return Trajectory(**defaults | fields)

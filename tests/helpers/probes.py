@@ -229,7 +229,7 @@ def audit_trajectories(trajectories):
             ending = (trajectory.terminated and is_last, trajectory.truncated and is_last)
             audit.act(agent, seen[step], actions[step])
             audit.outcome(agent, seen[step + 1], Near(reward), *ending)
-        if trajectory.group:  # a member observes its group's reward so far
+        if trajectory.behavior.startswith(("Striker", "Goalie")):  # who see their group's reward
             first = int(trajectory.starts_episode)
             paid = np.diff(seen[:, -1])
             assert trajectory.group_rewards[first:].tolist() == paid[first:].tolist()

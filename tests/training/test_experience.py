@@ -2,41 +2,34 @@
 
 import numpy as np
 import pytest
-from learning import CPU, blueprint_of, settings_of, trajectory
+from learning import CPU, SCALAR, learner_of, trajectory
 
 from mla_gym.training.algorithms.advantages import ReturnScale, estimate_advantages
 from mla_gym.training.algorithms.replay import ReplayBuffer
 from mla_gym.training.algorithms.rollout import Rollout
-from mla_gym.training.networks.experience import Credit, Experience
-from mla_gym.training.rewards.extrinsic import Extrinsic
-from mla_gym.trajectories.records import Teammates
+from mla_gym.training.networks.experience import Experience
 
 
-def experience_of(*trajectories, credits=(), **blueprint):
-    return Experience.of(trajectories, dict(credits), blueprint_of(**blueprint))
+def experience_of(*trajectories):
+    return Experience.of(trajectories, SCALAR.action_spec)
 
 
 @pytest.mark.parametrize("sequence_length", [1, 2])
 def test_a_cut_bootstraps_and_an_ending_does_not(sequence_length):
-    """Each observation is its own value, for own and for group reward."""
-    dead = trajectory([100, 7], [1], terminated=True, group_rewards=np.array([1.0]))
+    """Each observation is its own value."""
     experience = experience_of(
         trajectory([1, 2, 4], [1, 1], terminated=True),
-        trajectory([10, 20], [1], truncated=True),
-        dead,
-        credits={dead: Credit(2, (trajectory([0, 200, 0], [0, 0]), 1), 0.5)},
+        trajectory([10, 20], [1], truncated=True, group_rewards=np.array([2.0])),
     )
+    pay = learner_of(reward_signals={"extrinsic": {"gamma": 0.5}})._signals.pay_all(experience)
     rollout = Rollout(experience, sequence_length, CPU)
-    values = rollout.values_by(lambda inputs: inputs.sensors[0].repeat(1, 2))
-    signal = Extrinsic(
-        settings_of(reward_signals={"extrinsic": {"gamma": 0.5}}).reward_signals.extrinsic
-    )
-    advantages = estimate_advantages(signal.pay(experience), values, experience.steps_left, 0.5)
+    values = rollout.estimates_by(lambda inputs: inputs.sensors[0], pay.discounts)
+    advantages = estimate_advantages(pay, values, experience.steps_left, 0.5)
     ((rows, inputs),) = rollout.shuffled(64, np.random.default_rng(0))
     seen = inputs.sensors[0][:, 0].tolist()
     assert experience.draws[rows, 0].tolist() == seen
     returns = dict(zip(seen, (advantages + values)[rows].tolist(), strict=True))
-    assert returns == {1: [1.75, 0.5], 2: [1, 0], 10: [11, 10], 100: [1, 53]}
+    assert returns == {1: [1.75], 2: [1], 10: [13]}
 
 
 def test_a_sequence_starts_from_the_memory_that_was_acted_on():
@@ -45,14 +38,6 @@ def test_a_sequence_starts_from_the_memory_that_was_acted_on():
     ((_, inputs),) = Rollout(experience, 2, CPU).shuffled(64, np.random.default_rng(0))
     lengths = inputs.filled.sum(1).tolist()
     assert dict(zip(inputs.memories[:, 0].tolist(), lengths, strict=True)) == {0: 2, 2: 2, 4: 1}
-
-
-def test_the_critic_is_shown_the_mean_and_the_extremes_of_the_living_group():
-    others = np.array([[0], [5], [9]], np.float32)
-    teammates = Teammates(np.array([4, 1, 2]), np.array([2, 0, 1]), (others,))
-    member = trajectory([1, 2, 3], [0, 0], teammates=teammates)
-    groups = experience_of(member, critic_sees_group=True).groups
-    assert groups.tolist() == [[2, 0, 5, 4], [2, 2, 2, 1], [6, 3, 9, 2]]
 
 
 def test_the_scale_of_returns_follows_an_episode_through_its_trajectories():
@@ -78,5 +63,5 @@ def test_a_replayed_step_is_followed_by_its_own_next_state_after_the_ring_wraps(
         _, next_inputs = replay.ring.sequences(starts + 1, lengths, CPU)
         before = inputs.sensors[0][:, 0].numpy()
         assert len(rows) >= 32 and (next_inputs.sensors[0][:, 0].numpy() == before + 1).all()
-        assert (replay.ring.rewards[rows, 0] == before).all()
-        assert (replay.ring.bootstraps[rows, 0] == (before % 100 != 99)).all()
+        assert (replay.ring.rewards[rows] == before).all()
+        assert (replay.ring.terminated[rows] == (before % 100 == 99)).all()

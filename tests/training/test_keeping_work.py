@@ -202,7 +202,7 @@ def test_a_wrong_value_in_a_stored_file_gets_a_message(file, old, new, words):
 def test_a_run_that_diverges_stops_and_keeps_its_last_good_model(watching):
     def spoil(state, orders):
         if state.learners["Aim"].steps >= 320:
-            state.learners["Aim"].critic.head.bias.data[:] = float("nan")
+            state.learners["Aim"].critic.heads["extrinsic"].bias.data[:] = float("nan")
 
     watching(spoil)
     with pytest.raises(mla_gym.TrainingError, match=r"NaN or infinity in its .*loss"):

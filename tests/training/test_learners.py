@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from learning import blueprint_of, feed, learner_of, trajectory
+from learning import SCALAR, blueprint_of, feed, learner_of, trajectory
 
 from mla_gym import ActionSpec, BehaviorSpec, MLAGymWarning, ObservationSpec
 from mla_gym.training.algorithms.outliers import Outliers
@@ -24,6 +24,8 @@ def are_equal(first, second):
 def test_the_unit_of_the_rewards_changes_only_the_units_of_ppos_metrics():
     given = {"buffer_size": 64, "batch_size": 32}
     learners = [learner_of(hyperparameters=given, network_settings=SMALL) for _ in range(2)]
+    for learner, unit in zip(learners, (1, 100), strict=True):
+        feed(learner, [trajectory(noise(65), unit * noise(64, seed=2))])
     small, large = (
         feed(learner, [trajectory(noise(65), unit * noise(64, seed=1))])
         for learner, unit in zip(learners, (1, 100), strict=True)
@@ -64,28 +66,10 @@ def test_sac_makes_a_gradient_step_for_each_steps_per_update_after_buffer_init_s
     assert counts == [0, 0, 7, 13]
 
 
-def test_sac_stores_a_dead_agents_steps_once_it_has_heard_from_its_own_survivors():
-    given = {"batch_size": 1, "buffer_init_steps": 99}
-    learner = learner_of(trainer_type="sac", time_horizon=2, hyperparameters=given)
-
-    def feed_steps(group, times, group_rewards, **fields):
-        """The group's number is also the observation."""
-        fields |= {"group": (0, group), "times": np.array(times, float)}
-        fields["group_rewards"] = np.array(group_rewards, float)
-        feed(learner, [trajectory([group] * len(times), [0] * len(group_rewards), **fields)])
-        stored = learner.replay.contents() if learner.replay else None
-        return stored and stored.rewards[stored.sensors[0][:, 0] == 1, 1].tolist()
-
-    assert feed_steps(1, [0, 0.5], [0], terminated=True, outlived=True) is None
-    assert feed_steps(1, [0, 1], [1]) == [1, 0]
-    assert feed_steps(2, [1, 2, 3], [9, 9]) == [1, 0]
-    assert feed_steps(1, [1, 2, 2.5], [2, 4], terminated=True)[2] == pytest.approx(1 + 0.99 * 2)
-
-
 def cut_down(outliers, observations, rewards):
-    experience = Experience.of([trajectory(observations, rewards)], {}, blueprint_of())
+    experience = Experience.of([trajectory(observations, rewards)], SCALAR.action_spec)
     outliers.cut_down(experience)
-    return experience.sensors[0][:, 0], experience.rewards[:-1, 0]
+    return experience.sensors[0][:, 0], experience.rewards[:-1]
 
 
 def test_a_glitch_is_cut_down_and_told_of_once():

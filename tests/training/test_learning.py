@@ -27,6 +27,7 @@ def train(tmp_path):
         (games.InAGrid, quick(), 1),
         (games.InABuffer, quick(steps=4000), 1),
         (games.Recall, quick(steps=6000, network=MEMORY), 1),
+        (games.Recall, quick("poca", steps=6000, network=MEMORY), 1),
         (games.Aim, quick("sac"), 0.9),
         (games.Forbidden, quick("sac", steps=5000), 1.8),
         (games.Recall, quick("sac", steps=8000, network=MEMORY), 1),

@@ -8,7 +8,7 @@ from learning import CPU, feed, learner_of, trajectory
 
 from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec, spaces
 from mla_gym.training.algorithms.off_policy import ReplayBatch
-from mla_gym.training.algorithms.ppo import Minibatch
+from mla_gym.training.algorithms.on_policy import Minibatch
 from mla_gym.training.networks.inputs import Inputs
 
 sb3 = pytest.importorskip("stable_baselines3")
@@ -59,16 +59,13 @@ def test_ppo(actions):
     spec = spec_with(actions)
     given = {"batch_size": 16, "buffer_size": 16, "learning_rate": RATE, "beta": 0.1, "lambd": 0.9}
     learner = learner_of(spec, hyperparameters=given, network_settings=NETWORK)
-    # Our value loss is a mean over two values.
-    weights = {"vf_coef": 0.5 / 2, "ent_coef": 0.1}
     model = reference(
-        sb3.PPO, spec, n_steps=16, batch_size=16, n_epochs=3, gae_lambda=0.9, **weights
+        sb3.PPO, spec, n_steps=16, batch_size=16, n_epochs=3, gae_lambda=0.9, ent_coef=0.1
     )
     actor, critic, policy = learner.actor, learner.critic, model.policy
-    with torch.no_grad():
-        critic.head.weight[1] = 0  # the value of the group's reward, of which there is none
-    ours = [*actor.parameters(), *critic.encoder.parameters()]
-    ours += [critic.head.weight[:1], critic.head.bias[:1]]
+    torch.nn.init.constant_(critic.heads["extrinsic"].weight, 0.1)
+    learner._returns["extrinsic"].update([trajectory([0, 0], [0])], np.zeros(1))
+    ours = parameters(actor, critic)
     extractor = policy.mlp_extractor
     theirs = [policy.log_std] if actions.continuous_size else []
     theirs += parameters(
@@ -92,7 +89,7 @@ def test_ppo(actions):
         )
 
     feed(learner, [part(0, 6, terminated=True), part(6, 16)])
-    scale = np.sqrt(learner.state()["returns.var"])
+    scale = np.sqrt(learner.state()["returns.extrinsic.var"])
     assert scale > 3
     for step in range(16):
         facts = seen[step].numpy(), chosen[step].numpy(), rewards[step] / scale, step == 6
@@ -108,17 +105,17 @@ def test_ppo_clips_the_ratio_of_each_action_apart():
     draws, picks = torch.zeros(1, 1), torch.zeros(1, 1).long()
     now = learner.actor.distribution(learner.actor(inputs), None).log_probs(draws, picks)
     before = now - torch.tensor([1.5, 1.1]).log()
-    batch = Minibatch(inputs, draws, picks, before, torch.ones(1), torch.zeros(1, 2))
+    batch = Minibatch(inputs, draws, picks, before, torch.ones(1), torch.zeros(1, 1))
     assert learner.loss(batch, epsilon=0.2, beta=0).policy.item() == pytest.approx(-(1.2 + 1.1) / 2)
 
 
 def train_both(learner, model, draws, picks):
     """Make three gradient steps with each, on one batch and with the same noise."""
     seen, following = torch.randn(2, 16, 3)
-    rewards = 3 * torch.randn(16)
-    ends = (torch.rand(16) < 0.3).float()
+    rewards = 3 * torch.randn(16, 1)
+    ends = (torch.rand(16, 1) < 0.3).float()
     actions = torch.cat([draws, picks], 1)
-    theirs = ReplayBufferSamples(seen, actions, following, ends[:, None], rewards[:, None])
+    theirs = ReplayBufferSamples(seen, actions, following, ends, rewards)
     model.replay_buffer.sample = lambda *_, **__: theirs
     torch.manual_seed(1)
     model.train(gradient_steps=3, batch_size=16)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from learning import CPU, blueprint_of, learner_of, settings_of
+from learning import blueprint_of, learner_of, settings_of
 
 from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec
 from mla_gym.training.networks.actor import Actor
@@ -36,13 +36,6 @@ def test_match3_sees_every_cell_of_a_board_unless_a_stored_run_had_another_strid
         return int((board.grad == 0).all(3).sum())
 
     assert (unseen_cells(), unseen_cells(match3_stride=3)) == (0, 19)
-
-
-def test_the_critic_of_poca_heeds_each_thing_that_it_sees_of_the_group():
-    critic = learner_of(trainer_type="poca").critic
-    groups = np.vstack([np.ones(4), 1 + np.eye(4)], dtype=np.float32)
-    values = critic(Inputs.of(CPU, [np.ones((5, 1))], None, None, None, groups))
-    assert ((values[1:] - values[0]).abs() > 1e-5).all()
 
 
 def test_a_shared_critic_has_the_actors_encoder_and_any_other_only_its_normaliser():

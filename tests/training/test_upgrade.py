@@ -23,10 +23,17 @@ from games import quick
 import mla_gym
 from mla_gym import MLAGymWarning, UsageError, training
 from mla_gym.scenes import ImageSensor
+from mla_gym.training.networks.inputs import Inputs
 
 STORED = Path(__file__).with_name("format_2")
 RUN = Path("run")
-SCENES = {"poca": games.Forbidden, "sac": games.Forbidden, "dqn": "TicTacToe"}
+NEW_CRITIC = "ignore:.*(resumes with a new critic|is ignored)"
+SCENES = {
+    "ppo": games.Forbidden,
+    "poca": games.Forbidden,
+    "sac": games.Forbidden,
+    "dqn": "TicTacToe",
+}
 
 
 def assert_the_same_actions(first, second):
@@ -40,6 +47,7 @@ def assert_the_same_actions(first, second):
         np.testing.assert_allclose(now, then, atol=1e-5)
 
 
+@pytest.mark.filterwarnings(NEW_CRITIC)
 @pytest.mark.parametrize("name", SCENES)
 def test_format_2_opens_with_all_that_it_holds(cli, state_at_start, name):
     shutil.copytree(STORED / name, RUN)
@@ -54,12 +62,19 @@ def test_format_2_opens_with_all_that_it_holds(cli, state_at_start, name):
     moments = sorted(
         [state[key].flat[0], state[f"optimizer.{key}.exp_avg"].flat[0]]
         for key in state
-        if f"optimizer.{key}.exp_avg" in state
+        if f"optimizer.{key}.exp_avg" in state and not key.startswith("critic.heads.")
     )
-    assert moments == expected["moments"] and learner.blueprint.match3_stride == 3
-    if name == "poca":
-        assert state["returns.var"] == expected["variance_of_returns"]
+    assert learner.blueprint.match3_stride == 3
+    if name == "poca":  # whose critic is a new one
+        assert len(moments) == len(list(learner.actor.parameters()))
+        assert all(each in expected["moments"] for each in moments)
         assert run.curriculum.parameters == {"level": 2}
+        return
+    assert moments == expected["moments"]
+    if name == "ppo":
+        assert state["returns.extrinsic.var"] == expected["variance_of_returns"]
+        values = learner.critic(Inputs([torch.tensor([[-0.6], [0.6]])]))
+        assert values[:, 0].tolist() == pytest.approx(expected["values"], abs=1e-6)
     else:
         replayed = learner.replay.contents()
         assert (replayed.steps_left > 0).sum() == expected["replayed_steps"]
@@ -68,15 +83,24 @@ def test_format_2_opens_with_all_that_it_holds(cli, state_at_start, name):
         assert round(ratings.elo) == 1244 and {"0.onnx", "100.onnx"} <= ratings.snapshots.keys()
 
 
+def test_a_run_with_the_pooled_critic_says_once_that_it_gets_a_new_one():
+    shutil.copytree(STORED / "poca", RUN)
+    with pytest.warns(MLAGymWarning, match="'Aim' keeps its actor, and resumes with a new critic"):
+        run = training.train(games.Forbidden, resume=RUN, steps=336, eval_episodes=0)
+    assert_the_same_actions(STORED / "poca/Aim.onnx", run.models["Aim"])
+    training.train(games.Forbidden, resume=RUN, steps=352, eval_episodes=0)
+
+
 def test_a_replayed_step_of_format_2_has_the_reward_that_the_game_pays_for_it(state_at_start):
     shutil.copytree(STORED / "sac", RUN)
     replayed = state_at_start(games.Forbidden, resume=RUN, steps=500).learners["Aim"].replay.ring
     rows = np.flatnonzero(replayed.steps_left)
     targets, picks = replayed.sensors[0][rows, 0], replayed.picks[rows, 0]
     paid = 1 - abs(replayed.draws[rows, 0] - targets) + (picks == (targets > 0)) + 3 * (picks == 2)
-    np.testing.assert_allclose(replayed.rewards[rows, 0], paid, atol=1e-5)
+    np.testing.assert_allclose(replayed.rewards[rows], paid, atol=1e-5)
 
 
+@pytest.mark.filterwarnings(NEW_CRITIC)
 @pytest.mark.parametrize("name", SCENES)
 def test_format_2_goes_on_as_format_3_and_keeps_its_originals(cli, name):
     shutil.copytree(STORED / name, RUN)

@@ -96,7 +96,7 @@ def test_choices_have_the_odds_that_the_update_computes(
     )
 
     def compare(learner, trajectories):
-        experience = Experience.of(trajectories, {}, learner.blueprint)
+        experience = Experience.of(trajectories, learner.blueprint.actions)
         starts = np.flatnonzero(np.roll(experience.steps_left, 1) == 0)
         rows, inputs = experience.sequences(starts, experience.steps_left[starts], CPU)
         odds = learner.actor.distribution(learner.actor(inputs), inputs.masks)

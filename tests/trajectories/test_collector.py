@@ -1,6 +1,7 @@
 """Trajectories against players that know the whole truth."""
 
 import numpy as np
+import pytest
 from collecting import collect
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -30,7 +31,7 @@ def test_every_step_is_exact_on_random_scenes(
     characters, ask, end, instances, horizon, stack, reset_at
 ):
     log = []
-    tracking = Tracking(horizon=horizon, stack_sizes=(stack,), memory_size=1, teammate_sensors=(0,))
+    tracking = Tracking(horizon=horizon, stack_sizes=(stack,), memory_size=1, teammates=True)
     cast = [("A?team=0", 0, 0), *characters]
     collector = collect(
         lambda: RandomPlayer(log, SPECS, cast, ask, end),
@@ -47,8 +48,12 @@ def test_every_step_is_exact_on_random_scenes(
         seen = trajectory.observations.astype(int)
         assert 0 < len(trajectory) <= horizon
         assert trajectory.starts_episode == (log[seen[0, -1]].previous is None)
-        assert (np.diff(trajectory.times) > 0).all()
-        assert len(trajectory.teammates.counts) == len(seen)
+        teammates = trajectory.teammates
+        assert len(teammates.observations) == len(seen) == len(teammates.rewards) + 1
+        for team, actions in zip(teammates.observations[:-1], teammates.actions, strict=True):
+            serials = [int(each.sensors[0][-1]) for each in team]
+            assert {log[n].behavior for n in serials} <= {trajectory.behavior}
+            assert [np.hstack(each)[0] for each in actions] == [n % 5 for n in serials]
         for step, serial in enumerate(seen[:-1, -1].tolist()):
             record = log[serial]
             learned.append(serial)
@@ -80,23 +85,54 @@ def member(number, **fields):
     return Record(id=number, group=1, **fields)
 
 
+def teammates_by_id(*reports, **specs):
+    """Play a script, and return what each agent's first trajectory holds of its teammates."""
+    player = ScriptedPlayer(*reports, [Record(id=9)], **specs)
+    names = specs.get("specs", ["Test?team=0"])
+    trackings = dict.fromkeys(names, Tracking(horizon=9, memory_size=1, teammates=True))
+    found = {}
+    for each in collect(lambda: player, trackings, len(reports)).take_trajectories():
+        seen = [[int(o.sensors[0][0]) for o in team] for team in each.teammates.observations]
+        first = player.log[int(each.observations[0, 0])]
+        found.setdefault(first.id, (seen, each.teammates.rewards.tolist()))
+    return found
+
+
 def test_teammates_are_the_living_members_as_last_reported():
+    """An observation is the number of its record."""
     reports = [member(1), member(2), member(3)], [member(1, done=True), member(2), member(3)]
-    player = ScriptedPlayer(*reports, [member(2)])
-    trackings = {"Test?team=0": Tracking(horizon=9, memory_size=1, teammate_sensors=(0,))}
-    longest = max(collect(lambda: player, trackings, 2).take_trajectories(), key=len)
-    assert longest.observations[:, 0].tolist() == [1, 4, 6]
-    assert longest.teammates.group_sizes.tolist() == [3, 2, 2]
-    assert longest.teammates.counts.tolist() == [2, 1, 1]
-    assert longest.teammates.sensors[0][:, 0].tolist() == [0, 2, 5, 5]
+    found = teammates_by_id(*reports, [member(2)])
+    assert found[2][0] == [[0, 2], [5], [5]] and found[1][0] == [[1, 2], [4, 5]]
 
 
-def test_an_ending_is_outlived_only_if_a_member_plays_on():
-    endings = [member(1, done=True), member(2)], [member(2, done=True), member(3, done=True)]
-    player = ScriptedPlayer([member(1), member(2), member(3)], *endings, [Record(id=9)])
-    trackings = {"Test?team=0": Tracking(horizon=9, memory_size=1)}
-    trajectories = collect(lambda: player, trackings, 3).take_trajectories()
-    assert [each.outlived for each in trajectories if each.terminated] == [True, False, False]
+def test_other_groups_and_other_behaviors_are_no_teammates():
+    cast = [member(1), Record(id=2, group=2, reward=5), member(3, behavior="B?team=0", reward=5)]
+    found = teammates_by_id(cast, cast, specs={"Test?team=0": SPEC, "B?team=0": SPEC})
+    assert found[1] == ([[], []], [0])
+
+
+@pytest.mark.parametrize(("truncated", "survivors"), [(False, []), (True, [3])])
+def test_an_agent_is_outlived_by_no_dead_teammate_and_no_new_episode(truncated, survivors):
+    endings = [member(1, done=True), member(2, done=True, truncated=truncated)]
+    found = teammates_by_id([member(1), member(2)], [*endings, member(1), member(2)])
+    assert found[1][0][-1] == survivors
+
+
+def test_a_teammates_own_reward_counts_once_however_often_each_decides():
+    found = teammates_by_id(
+        [member(1), member(2)],
+        [member(1, reward=1)],
+        [member(1, reward=2), member(2, reward=100)],
+        [member(1, reward=4)],
+    )
+    assert found[1][1] == [0, 100, 0] and found[2][1] == [3]
+
+
+@pytest.mark.parametrize("ends_too", [False, True])
+def test_a_dead_agents_step_gets_what_its_group_earned_in_the_rest_of_it(ends_too):
+    later = member(2, group_reward=5, reward=10, done=ends_too)
+    found = teammates_by_id([member(1), member(2)], [member(1, group_reward=1, done=True)], [later])
+    assert found[1][1] == [10 + 5 - 1] and found[2][1] == [0]
 
 
 def test_an_episodes_result_covers_all_its_trajectories():

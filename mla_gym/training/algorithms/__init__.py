@@ -2,10 +2,11 @@
 
 from mla_gym.training.algorithms.dqn import DQN
 from mla_gym.training.algorithms.learner import Learner
+from mla_gym.training.algorithms.poca import POCA
 from mla_gym.training.algorithms.ppo import PPO
 from mla_gym.training.algorithms.sac import SAC
 
 __all__ = ["LEARNERS", "Learner"]
 
-LEARNERS: dict[str, type[Learner]] = {"ppo": PPO, "poca": PPO, "sac": SAC, "dqn": DQN}
-"""The learner of each `trainer_type`. That of `poca` differs only in what its critic sees."""
+LEARNERS: dict[str, type[Learner]] = {"ppo": PPO, "poca": POCA, "sac": SAC, "dqn": DQN}
+"""The learner of each `trainer_type`."""

@@ -1,17 +1,19 @@
 """Generalized advantage estimation (Schulman et al., 2016), and the scale of PPO's rewards."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from mla_gym.steps import Array
-from mla_gym.training.rewards.extrinsic import Pay
+from mla_gym.training.algorithms.signals import Pay
 from mla_gym.trajectories.records import Trajectory
+
+_STATISTICS = ("mean", "var", "count")
 
 
 def estimate_advantages(pay: Pay, values: Array, steps_left: Array, lambd: float) -> Array:
-    """Return the advantage of each row of an `Experience`, for each column of its values."""
+    """Return the advantage of each row of an `Experience`, for each signal."""
     advantages: Array = pay.rewards - values
     advantages[:-1] += pay.discounts[:-1] * values[1:]
     last_rows = np.flatnonzero(steps_left == 0)
@@ -24,23 +26,36 @@ def estimate_advantages(pay: Pay, values: Array, steps_left: Array, lambd: float
 
 
 class ReturnScale:
-    """The spread of the discounted returns so far.
+    """The spread of one signal's discounted returns so far.
 
-    Rewards are divided by it, so that the critic's targets are about 1 in any game.
-
-    Attributes:
-        statistics: The mean, the variance and the number of those returns.
+    It is the unit of the critic's estimates, so that its targets are about 1 in any game. Ahead of
+    the first returns, it is 1.
     """
 
     def __init__(self, gamma: float) -> None:
-        self.statistics = RunningMeanStd()  # type: ignore[no-untyped-call]
+        self._statistics = RunningMeanStd()  # type: ignore[no-untyped-call]
         self._gamma = gamma
         self._open_returns: dict[int, float] = {}  # by agent id
 
     @property
     def scale(self) -> float:
         """What to divide by. Returns that hardly vary are not blown up."""
-        return max(float(self.statistics.var) ** 0.5, abs(float(self.statistics.mean)) / 10, 1e-4)
+        statistics = self._statistics
+        return max(float(statistics.var) ** 0.5, abs(float(statistics.mean)) / 10, 1e-4)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has had no return yet."""
+        return bool(self._statistics.count < 1)
+
+    def state(self) -> dict[str, Array]:
+        """Return the mean, the variance and the number of the returns."""
+        return {name: np.array(getattr(self._statistics, name)) for name in _STATISTICS}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        """Do the reverse of `state`."""
+        for name in _STATISTICS:
+            setattr(self._statistics, name, np.float64(state[name].item()))
 
     def update(self, trajectories: Iterable[Trajectory], rewards: Array) -> None:
         """Take in trajectories, with the reward of each of their steps in one array."""
@@ -54,4 +69,4 @@ class ReturnScale:
                 total = self._gamma * total + next(remaining)
                 returns.append(total)
             self._open_returns[trajectory.agent_id] = total
-        self.statistics.update(np.array(returns))  # type: ignore[no-untyped-call]
+        self._statistics.update(np.array(returns))  # type: ignore[no-untyped-call]

@@ -5,11 +5,11 @@ from torch import nn
 from torch.optim import Adam
 
 from mla_gym.errors import UsageError
-from mla_gym.training.algorithms.learner import Metrics
 from mla_gym.training.algorithms.off_policy import OffPolicyLearner, ReplayBatch
 from mla_gym.training.algorithms.optimizers import make_adam
 from mla_gym.training.networks.actor import Actor
 from mla_gym.training.networks.distribution import FORBIDDEN
+from mla_gym.training.rewards.signal import Metrics
 
 _STEPS_BETWEEN_TARGETS = 1000
 _LARGEST_GRADIENT = 10
@@ -29,8 +29,8 @@ class DQN(OffPolicyLearner):
         with torch.no_grad():
             next_values = self.target(batch.next_inputs).scores
             next_values = next_values.where(batch.next_inputs.masks, FORBIDDEN)
-            returns = batch.rewards + batch.discounts * next_values.amax(1)
-        values = self.actor(batch.inputs).scores.gather(1, batch.picks)[:, 0]
+            returns = batch.rewards + batch.discounts * next_values.amax(1, keepdim=True)
+        values = self.actor(batch.inputs).scores.gather(1, batch.picks)
         loss = nn.functional.smooth_l1_loss(values, returns)
         (optimizer,) = self._optimizers
         optimizer.zero_grad()

@@ -9,22 +9,19 @@ import torch
 from torch import nn
 from torch.optim import Adam
 
-from mla_gym.errors import TrainingError
+from mla_gym.errors import TrainingError, warn
 from mla_gym.specs import bare_name
 from mla_gym.steps import Array, all_finite
 from mla_gym.training.algorithms.optimizers import moments_of, restore_moments
 from mla_gym.training.algorithms.outliers import Outliers
+from mla_gym.training.algorithms.signals import Signals
 from mla_gym.training.networks.actor import Actor
 from mla_gym.training.networks.blueprint import Blueprint
 from mla_gym.training.networks.experience import Experience
-from mla_gym.training.networks.weights import fits, load_weights, part_of, weights_of
-from mla_gym.training.rewards.after_death import AfterDeath
-from mla_gym.training.rewards.extrinsic import Extrinsic
+from mla_gym.training.networks.weights import load_if_it_fits, load_weights, part_of, weights_of
+from mla_gym.training.rewards.signal import Metrics
 from mla_gym.training.settings.behavior import BehaviorSettings, Schedule
 from mla_gym.trajectories.records import Trajectory
-
-Metrics = dict[str, float]
-"""Figures of an update, by their tags in TensorBoard."""
 
 
 class Learner(abc.ABC):
@@ -64,8 +61,6 @@ class Learner(abc.ABC):
         self.version = 0
         self.has_diverged = False
         self._rng = rng
-        self._signal = Extrinsic(settings.reward_signals.extrinsic)
-        self._after_death = AfterDeath(behavior, self._signal.gamma, settings.time_horizon)
         self._outliers = Outliers(behavior, blueprint)
         self._unused: list[Trajectory] = []
         self._steps_at_update = 0
@@ -73,6 +68,7 @@ class Learner(abc.ABC):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(rng.integers(2**63)))
             self.actor = Actor(blueprint)
+            self._signals = Signals(settings.reward_signals.in_use)
             self.networks = nn.ModuleDict({"actor": self.actor, **self._build_networks()})
         self.networks.to(device)
         self._optimizers = self._build_optimizers()
@@ -112,7 +108,6 @@ class Learner(abc.ABC):
         Raises:
             TrainingError: If a loss is not finite.
         """
-        self._after_death.watch(trajectories)
         self._unused += [each for each in trajectories if bare_name(each.behavior) == self.behavior]
         metrics = self._learn(is_last or self.is_finished)
         for tag, value in metrics.items():
@@ -136,19 +131,22 @@ class Learner(abc.ABC):
 
     def restore(self, state: Mapping[str, Array], steps: int) -> None:
         """Go on from a `state`, which it had after so many steps."""
-        for name, network in self.networks.items():
-            load_weights(network, part_of(state, name))
-        restore_moments(self._optimizers, self.networks, part_of(state, "optimizer"))
+        misfits = self._load_networks(state)
+        if "critic" in misfits:
+            warn(
+                f"{self.behavior!r} keeps its actor, and resumes with a new critic, since the "
+                "stored one is of another kind."
+            )
+        moments = part_of(state, "optimizer").items()
+        kept = {name: each for name, each in moments if name.partition(".")[0] not in misfits}
+        restore_moments(self._optimizers, self.networks, kept)
         for name, peaks in part_of(state, "peaks").items():
             self._outliers.peaks[name][:] = peaks
         self.steps = self._steps_at_update = steps
 
     def start_from(self, state: Mapping[str, Array]) -> None:
-        """Take the actor from another run's `state`, and each other network that fits wholly."""
-        for name, network in self.networks.items():
-            if name != "actor" and fits(network, part_of(state, name)):
-                load_weights(network, part_of(state, name))
-        load_weights(self.actor, part_of(state, "actor"))  # last: a critic may share its encoder
+        """Take the actor from another run's `state`, and each other network that fits."""
+        self._load_networks(state)
 
     @abc.abstractmethod
     def _build_networks(self) -> dict[str, nn.Module]:
@@ -162,18 +160,25 @@ class Learner(abc.ABC):
     def _learn(self, is_last: bool) -> Metrics:
         """Learn from the unused trajectories, if that is due."""
 
-    def _take_as_experience(self, trajectories: Sequence[Trajectory]) -> Experience:
-        """Turn unused trajectories into experience, and take that into the normaliser."""
-        used = set(trajectories)
-        self._unused = [each for each in self._unused if each not in used]
-        credits = self._after_death.settle(trajectories)
-        experience = Experience.of(trajectories, credits, self.blueprint)
+    def _load_networks(self, state: Mapping[str, Array]) -> list[str]:
+        """Load the actor and each other network that fits, and return the names of the rest."""
+        misfits = []
+        for name, network in self.networks.items():
+            if network is not self.actor and not load_if_it_fits(network, part_of(state, name)):
+                misfits.append(name)
+        load_weights(self.actor, part_of(state, "actor"))  # last: a critic may share its encoder
+        return misfits
+
+    def _take_experience(self) -> tuple[list[Trajectory], Experience]:
+        """Lay the unused trajectories out as experience, and take that into the normaliser."""
+        trajectories, self._unused = self._unused, []
+        experience = Experience.of(trajectories, self.blueprint.spec.action_spec)
         self._outliers.cut_down(experience)
         if normalizer := self.actor.encoder.normalizer:
             vectors = np.hstack([experience.sensors[at] for at in self.blueprint.vectors])
             normalizer.update(torch.from_numpy(vectors).to(self.device))
             self.version += 1
-        return experience
+        return trajectories, experience
 
     def _set_learning_rate(self) -> float:
         """Give the optimizers the rate that is due, and return it."""

@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import statistics
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,10 +9,11 @@ from torch import Tensor
 
 from mla_gym.errors import warn
 from mla_gym.steps import Array
-from mla_gym.training.algorithms.learner import Learner, Metrics
+from mla_gym.training.algorithms.learner import Learner
 from mla_gym.training.algorithms.replay import ReplayBuffer
 from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.inputs import Inputs
+from mla_gym.training.rewards.signal import Metrics, mean_metrics
 from mla_gym.training.settings.behavior import OffPolicySettings
 
 _MOST_REPLAY_BYTES = 2**32
@@ -21,7 +21,10 @@ _OPEN_SHARE = 1 / 8  # of the replay buffer's size, which may lie in open trajec
 
 
 class ReplayBatch(NamedTuple):
-    """Steps from the replay buffer. `draws` and `picks` are as in `Experience`."""
+    """Steps from the replay buffer. `draws` and `picks` are as in `Experience`.
+
+    `rewards` and `discounts` have a column for each signal.
+    """
 
     inputs: Inputs
     draws: Tensor
@@ -96,16 +99,14 @@ class OffPolicyLearner(Learner):
         self._steps_trained_for += count * given.steps_per_update
         self._steps_at_update = self.steps
         self.version += 1
-        means = {tag: statistics.fmean(each[tag] for each in history) for tag in history[0]}
-        return means | {"Policy/Learning Rate": rate}
+        return mean_metrics(history) | {"Policy/Learning Rate": rate}
 
     def _store_new_steps(self, is_last: bool) -> None:
-        """Store the trajectories that wait for no credit, once they make up a first batch."""
-        is_waiting = self._after_death.is_waiting
-        ready = [each for each in self._unused if is_last or not is_waiting(each)]
+        """Store the unused trajectories, once they make up a first batch."""
         least = 1 if self.replay or is_last else self._given.batch_size
-        if sum(map(len, ready)) >= least:
-            self.store(self._take_as_experience(ready))
+        if sum(map(len, self._unused)) >= least:
+            _, experience = self._take_experience()
+            self.store(experience)
 
     def _draw(self, replay: ReplayBuffer) -> ReplayBatch:
         ring = replay.ring
@@ -114,9 +115,7 @@ class OffPolicyLearner(Learner):
         )
         rows, inputs = ring.sequences(starts, lengths, self.device)
         _, next_inputs = ring.sequences(starts + 1, lengths, self.device)
-        pay = self._signal.pay(ring, rows)
-        # One value covers own and group reward, so it ends with the agent's life.
-        columns = ring.draws[rows], ring.picks[rows], pay.rewards.sum(1), pay.discounts[:, 0]
+        columns = ring.draws[rows], ring.picks[rows], *self._signals.pay(ring, rows)
         draws, picks, rewards, discounts = map(self._tensor, columns)
         return ReplayBatch(inputs, draws, picks, rewards, discounts, next_inputs)
 

@@ -5,6 +5,8 @@ the run. So a rare value far past all before it is cut down. It still raises the
 that a large value which is part of the game soon passes whole.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from mla_gym.errors import warn
@@ -31,15 +33,13 @@ class Outliers:
     def __init__(self, behavior: str, blueprint: Blueprint) -> None:
         self._behavior = behavior
         self._has_warned = False
-        self._names = {"rewards": "a reward", "groups": "a teammate's observation"}
-        widths = {"rewards": 2}
+        self._names = {"rewards": "a reward"}
+        widths = {"rewards": 1}
         for place, sensor in enumerate(blueprint.sensors):
             if sensor.dtype != "uint8":
                 key = blueprint.spec.observation_keys[blueprint.shown[place]]
                 self._names[f"sensors.{place}"] = f"a value of the sensor {key!r}"
                 widths[f"sensors.{place}"] = sensor.shape[-1]
-        if blueprint.group_size:
-            widths["groups"] = blueprint.group_size
         self.peaks = {name: np.ones(width, np.float32) for name, width in widths.items() if width}
 
     def cut_down(self, experience: Experience) -> None:
@@ -54,6 +54,15 @@ class Outliers:
                 largest = _largest(values)
             fading = 0.5 ** (len(experience) / _HALF_LIFE)
             np.clip(np.maximum(fading * peaks, largest), *_PEAK_RANGE, out=peaks)
+        if experience.teammates:
+            self._cut_down_teammates(experience.teammates.sensors)
+
+    def _cut_down_teammates(self, sensors: Sequence[Array]) -> None:
+        """Bound what teammates saw by the peaks, which their own trajectories have just set."""
+        for place, values in enumerate(sensors):
+            if (name := f"sensors.{place}") in self.peaks:
+                limits = _CUT_TO * self.peaks[name]
+                np.clip(values, -limits, limits, out=values)
 
     def _cut_down(self, name: str, values: Array, factor: float) -> None:
         """Cut down what is far past both the peak so far and the size that is common here."""

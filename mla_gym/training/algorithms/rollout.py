@@ -6,10 +6,8 @@ import numpy as np
 import torch
 
 from mla_gym.steps import Array
-from mla_gym.training.networks.experience import Experience
+from mla_gym.training.networks.experience import ROWS_AT_ONCE, Experience
 from mla_gym.training.networks.inputs import Inputs
-
-_ROWS_TO_VALUE_AT_ONCE = 1024
 
 
 class Rollout:
@@ -26,17 +24,19 @@ class Rollout:
         self._lengths = np.minimum(steps_left[self._starts], sequence_length)
 
     @torch.no_grad()
-    def values_by(self, critic: Callable[[Inputs], torch.Tensor]) -> Array:
-        """Return a critic's values for all rows. A last row that nothing counts on gets zeros."""
-        experience = self.experience
-        open_ends = self._last_rows[experience.bootstraps[self._last_rows - 1].any(1)]
+    def estimates_by(self, critic: Callable[[Inputs], torch.Tensor], discounts: Array) -> Array:
+        """Return a critic's outputs for all rows. A last row that nothing counts on gets zeros."""
+        open_ends = self._last_rows[discounts[self._last_rows - 1].any(1)]
         starts = np.append(self._starts, open_ends)
         lengths = np.append(self._lengths, np.ones_like(open_ends))
-        values = np.zeros_like(experience.rewards)
-        for share in _shares(np.arange(len(starts)), lengths, _ROWS_TO_VALUE_AT_ONCE):
-            rows, inputs = experience.sequences(starts[share], lengths[share], self._device)
-            values[rows] = critic(inputs).numpy(force=True)
-        return values
+        rows, outputs = [], []
+        for share in _shares(np.arange(len(starts)), lengths, ROWS_AT_ONCE):
+            own, inputs = self.experience.sequences(starts[share], lengths[share], self._device)
+            rows.append(own)
+            outputs.append(critic(inputs).numpy(force=True))
+        estimates = np.zeros((len(self.experience), *outputs[0].shape[1:]), np.float32)
+        estimates[np.concatenate(rows)] = np.concatenate(outputs)
+        return estimates
 
     def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Array, Inputs]]:
         """Yield the rows and the inputs of every step once, in batches of about `batch_size`."""

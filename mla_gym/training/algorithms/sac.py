@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Adam
 
-from mla_gym.training.algorithms.learner import Metrics
 from mla_gym.training.algorithms.off_policy import OffPolicyLearner, ReplayBatch
 from mla_gym.training.algorithms.optimizers import make_adam
 from mla_gym.training.networks.critics import TwinQCritic
 from mla_gym.training.networks.initializers import initialize_normally
 from mla_gym.training.networks.inputs import Inputs
 from mla_gym.training.networks.parts import make_encoder
+from mla_gym.training.rewards.signal import Metrics
 
 _SHARE_OF_DISCRETE_ENTROPY = 0.2  # of the most that a branch can have, as in ML-Agents
 
@@ -32,7 +32,8 @@ class SAC(OffPolicyLearner):
         with torch.no_grad():
             *next_actions, next_log_probs = self._act(batch.next_inputs)
             next_values = torch.minimum(*self.target(batch.next_inputs, *next_actions))
-            returns = batch.rewards + batch.discounts * (next_values - coefficient * next_log_probs)
+            next_values -= coefficient * next_log_probs[:, None]
+            returns = batch.rewards + batch.discounts * next_values
         first, second = self.critic(batch.inputs, batch.draws, self._one_hot(batch.picks))
         first_loss = nn.functional.mse_loss(first, returns)
         second_loss = nn.functional.mse_loss(second, returns)
@@ -40,7 +41,7 @@ class SAC(OffPolicyLearner):
         _descend(for_critic, critic_loss)
 
         values = torch.minimum(*self.critic(batch.inputs, continuous, odds))
-        policy_loss = (coefficient * log_probs - values).mean()
+        policy_loss = (coefficient * log_probs - values.mean(1)).mean()
         _descend(for_actor, policy_loss)
 
         with torch.no_grad():
@@ -52,17 +53,18 @@ class SAC(OffPolicyLearner):
             "Losses/Q1 Loss": first_loss / 2,
             "Losses/Q2 Loss": second_loss / 2,
             "Policy/Entropy": entropy,
-            "Policy/Extrinsic Value": values.mean(),
         }
         figures |= dict.fromkeys(self._coefficient_tags, coefficient)
-        return {tag: value.item() for tag, value in figures.items()}
+        metrics = {tag: value.item() for tag, value in figures.items()}
+        return metrics | self._signals.by_tag("Policy/{} Value", values.numpy(force=True).mean(0))
 
     def _build_networks(self) -> dict[str, nn.Module]:
         blueprint = self.blueprint
         normalizer = self.actor.encoder.normalizer
-        self.critic = TwinQCritic(blueprint, make_encoder(blueprint, normalizer))
+        signals = self._signals.by_name
+        self.critic = TwinQCritic(blueprint, make_encoder(blueprint, normalizer), signals)
         self._initialize()
-        self.target = TwinQCritic(blueprint, make_encoder(blueprint, normalizer))
+        self.target = TwinQCritic(blueprint, make_encoder(blueprint, normalizer), signals)
         self.target.load_state_dict(self.critic.state_dict())
         first = torch.tensor([math.log(self._given.init_entcoef)])
         self.entropy = nn.ParameterDict({"log_coefficient": first})
@@ -79,8 +81,7 @@ class SAC(OffPolicyLearner):
             if isinstance(head, nn.Linear):
                 initialize_normally(head, 0.2)
         for twin in self.critic.twins:
-            *_, last = twin.children()
-            initialize_normally(last, 1)
+            initialize_normally(twin.get_submodule("heads"), 1)
 
     def _build_optimizers(self) -> list[Adam]:
         self._pairs = list(zip(self.target.parameters(), self.critic.parameters(), strict=True))

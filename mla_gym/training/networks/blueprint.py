@@ -19,7 +19,6 @@ class Blueprint:
         algorithm: What the networks are for.
         network: The trainer file's section of that name.
         stack: How many frames Python stacks.
-        critic_sees_group: Whether the critic also observes the agent's living group.
         match3_stride: That of the first convolution of `match3`. Runs of format 2 had 3.
         is_of_format_1: Whether the networks are those of `format_1.py`.
     """
@@ -29,7 +28,6 @@ class Blueprint:
     algorithm: TrainerType
     network: NetworkSettings
     stack: int = 1
-    critic_sees_group: bool = False
     match3_stride: int = 1
     is_of_format_1: bool = False
 
@@ -59,9 +57,9 @@ class Blueprint:
         return sum(self.sensors[position].shape[0] for position in self.vectors)
 
     @property
-    def group_size(self) -> int:
-        """The width of what the critic sees of the group."""
-        return 3 * self.vector_size + 1 if self.critic_sees_group else 0
+    def action_size(self) -> int:
+        """The width of an action as an input: its continuous values, and a one-hot a branch."""
+        return self.spec.action_spec.continuous_size + self.spec.action_spec.mask_size
 
     @property
     def memory_size(self) -> int:
@@ -89,6 +87,10 @@ class Blueprint:
         if self.is_of_format_1 and (own.continuous_size or self.algorithm == "sac"):
             return ActionSpec(own.continuous_size + own.mask_size)
         return own
+
+    def without_memory(self, network: NetworkSettings) -> "Blueprint":
+        """Return the plan of another network on the same sensors, which sees one step at a time."""
+        return dataclasses.replace(self, network=network.model_copy(update={"memory": None}))
 
     def positions_of_rank(self, rank: int) -> tuple[int, ...]:
         """Return where the vectors (1), buffers (2) or images (3) lie among `sensors`."""

@@ -1,68 +1,119 @@
-"""The networks that estimate returns."""
+"""The networks that estimate returns. Each gives a column for each reward signal."""
+
+import math
+from collections.abc import Collection
 
 import torch
 from torch import Tensor, nn
 
 from mla_gym.training.networks.blueprint import Blueprint
-from mla_gym.training.networks.encoder import dense_layers
+from mla_gym.training.networks.encoder import Encoder, dense_layers
 from mla_gym.training.networks.inputs import Inputs
+from mla_gym.training.networks.normalizer import Normalizer
 from mla_gym.training.networks.parts import AnyEncoder, make_hidden_layers
+
+_ATTENTION_HEADS = 4
+
+
+class Heads(nn.ModuleDict):
+    """A linear layer for each signal, under its name. So a resumed run may have other signals."""
+
+    def __init__(self, signals: Collection[str], inputs: int, outputs: int = 1) -> None:
+        super().__init__({name: nn.Linear(inputs, outputs) for name in signals})
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Return the heads' outputs side by side."""
+        return torch.cat([head(features) for head in self.values()], 1)
 
 
 class ValueCritic(nn.Module):
-    """Gives the value of an observation, with a column for each kind of reward.
+    """Gives the value of an observation.
 
     Args:
         blueprint: The behavior's networks.
         encoder: Its own, or the actor's.
-        columns: How many kinds of reward there are.
+        signals: The names of the reward signals.
     """
 
-    def __init__(self, blueprint: Blueprint, encoder: AnyEncoder, columns: int) -> None:
+    def __init__(self, blueprint: Blueprint, encoder: AnyEncoder, signals: Collection[str]) -> None:
         super().__init__()
         self.encoder = encoder
         self.hidden, width = make_hidden_layers(blueprint, encoder.size)
-        self.group = None
-        if blueprint.group_size:
-            self.group = dense_layers(width + blueprint.group_size, width, 2)
-        self.head = nn.Linear(width, columns)
+        self.heads = Heads(signals, width)
 
     def forward(self, inputs: Inputs, features: Tensor | None = None) -> Tensor:
         """Return the values. `features` are the encoder's for these inputs, if they are at hand."""
         if features is None:
             features, _ = self.encoder(inputs)
-        hidden = self.hidden(features)
-        if self.group:
-            hidden = self.group(torch.cat([hidden, *self._scaled_groups(inputs)], 1))
-        values: Tensor = self.head(hidden)
+        values: Tensor = self.heads(self.hidden(features))
         return values
 
-    def _scaled_groups(self, inputs: Inputs) -> list[Tensor]:
-        """Scale the mean, the least and the most of the members' vectors, and their number."""
-        assert inputs.groups is not None
-        vectors = inputs.groups[:, :-1].tensor_split(3, 1)
-        normalizer = self.encoder.normalizer or nn.Identity()
-        return [*map(normalizer, vectors), inputs.groups[:, -1:].log1p()]
+
+class TeamCritic(nn.Module):
+    """Gives POCA's two estimates, by attention over a team's living members.
+
+    The value sees the observation of each. The baseline also sees the teammates' actions, and so
+    lacks only the agent's own. It has no LSTM: with each observation it gets what that member's
+    actor remembers.
+    """
+
+    def __init__(
+        self, blueprint: Blueprint, normalizer: Normalizer | None, signals: Collection[str]
+    ) -> None:
+        super().__init__()
+        network = blueprint.network
+        width = _ATTENTION_HEADS * math.ceil(network.hidden_units / _ATTENTION_HEADS)
+        self.encoder = Encoder(blueprint.without_memory(network), normalizer, layers=0)
+        size = self.encoder.size + blueprint.memory_size
+        self.observing = dense_layers(size, width, 1)
+        self.acting = dense_layers(size + blueprint.action_size, width, 1)
+        self.attention = nn.MultiheadAttention(width, _ATTENTION_HEADS, batch_first=True)
+        self.norm = nn.LayerNorm(width, elementwise_affine=False)
+        self.hidden = dense_layers(width + 1, width, max(1, network.num_layers))
+        self.heads = Heads(signals, width)
+
+    def forward(self, inputs: Inputs) -> tuple[Tensor, ...]:
+        """Return the values and the baselines."""
+        assert inputs.teams
+        members, actions, places, is_present = inputs.teams
+        features, _ = self.encoder(members)
+        if members.memories is not None:
+            features = torch.cat([features, members.memories], 1)
+        observing = nn.functional.embedding(places, self.observing(features))
+        acting = nn.functional.embedding(places, self.acting(torch.cat([features, actions], 1)))
+        counterfactual = torch.cat([observing[:, :1], acting[:, 1:]], 1)
+        both = self._estimate(torch.cat([observing, counterfactual]), is_present.repeat(2, 1))
+        return both.chunk(2)
+
+    def _estimate(self, entities: Tensor, is_present: Tensor) -> Tensor:
+        entities = self.norm(entities)
+        attended, _ = self.attention(entities, entities, entities, key_padding_mask=~is_present)
+        counts = is_present.sum(1, keepdim=True)
+        means = (self.norm(entities + attended) * is_present[..., None]).sum(1) / counts
+        estimates: Tensor = self.heads(self.hidden(torch.cat([means, counts.log()], 1)))
+        return estimates
 
 
 class TwinQCritic(nn.Module):
     """Gives two independent values of an observation and an action, from one encoder.
 
-    Each twin has an output for the continuous actions, and one to add for each discrete choice.
+    Each head has an output for the continuous actions, and one to add for each discrete choice.
     """
 
-    def __init__(self, blueprint: Blueprint, encoder: AnyEncoder) -> None:
+    def __init__(self, blueprint: Blueprint, encoder: AnyEncoder, signals: Collection[str]) -> None:
         super().__init__()
         actions = blueprint.actions
         self.encoder = encoder
         self.twins = nn.ModuleList()
         for _ in range(2):
-            layers, width = make_hidden_layers(blueprint, encoder.size + actions.continuous_size)
-            self.twins.append(layers.append(nn.Linear(width, 1 + actions.mask_size)))
+            hidden, width = make_hidden_layers(blueprint, encoder.size + actions.continuous_size)
+            hidden.add_module("heads", Heads(signals, width, 1 + actions.mask_size))
+            self.twins.append(hidden)
 
     def forward(self, inputs: Inputs, continuous: Tensor, odds: Tensor) -> tuple[Tensor, ...]:
         """Return both twins' values, in expectation over the `odds` of the discrete choices."""
         features, _ = self.encoder(inputs)
         given = torch.cat([features, continuous], 1)
-        weights = nn.functional.pad(odds, (1, 0), value=1)
-        return tuple((twin(given) * weights).sum(1) for twin in self.twins)
+        weights = nn.functional.pad(odds, (1, 0), value=1)[:, None]
+        by_signal = (twin(given).unflatten(1, (-1, weights.shape[2])) for twin in self.twins)
+        return tuple((outputs * weights).sum(2) for outputs in by_signal)

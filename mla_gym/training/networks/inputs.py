@@ -3,10 +3,28 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from mla_gym.specs import ActionSpec
 from mla_gym.steps import Array
+
+
+class Teams(NamedTuple):
+    """The agents of a batch of steps, each with its teammates.
+
+    Attributes:
+        members: The observations and the memories of the agents, and then those of teammates.
+        actions: What each of those members did, as `action_vectors` gives it.
+        places: For each step, where its team lies among the members. The agent comes first.
+        is_present: Which of those places hold a living member.
+    """
+
+    members: "Inputs"
+    actions: Tensor
+    places: Tensor
+    is_present: Tensor
 
 
 class Inputs(NamedTuple):
@@ -17,22 +35,44 @@ class Inputs(NamedTuple):
         masks: True for each allowed choice. None allows all.
         memories: The actor's memory at the start of each sequence, if it has one.
         filled: (sequences, longest), True where there is a step. None for one step each.
-        groups: What the critic sees of each agent's group, if it sees that.
+        teams: What POCA's critic sees.
     """
 
     sensors: Sequence[Tensor]
     masks: Tensor | None = None
     memories: Tensor | None = None
     filled: Tensor | None = None
-    groups: Tensor | None = None
+    teams: Teams | None = None
 
     @classmethod
-    def of(cls, device: torch.device, sensors: Sequence[Array], *others: Array | None) -> "Inputs":
-        """Move arrays to a device, in the order of the fields. One without columns becomes None."""
-        return cls(
-            [torch.from_numpy(values).to(device, torch.float32) for values in sensors],
-            *(
-                torch.from_numpy(values).to(device) if values is not None and values.size else None
-                for values in others
-            ),
-        )
+    def of(
+        cls,
+        device: torch.device,
+        sensors: Sequence[Array],
+        masks: Array | None = None,
+        memories: Array | None = None,
+        filled: Array | None = None,
+    ) -> "Inputs":
+        """Move arrays to a device. One without columns becomes None."""
+
+        def moved(values: Array | None) -> Tensor | None:
+            is_empty = values is None or not values.size
+            return None if is_empty else torch.from_numpy(values).to(device)
+
+        floats = [torch.from_numpy(values).to(device, torch.float32) for values in sensors]
+        return cls(floats, moved(masks), moved(memories), moved(filled))
+
+
+def picks_of(actions: ActionSpec, discrete: Array) -> Array:
+    """Return each branch's choice as its place among the choices of all branches."""
+    picks: Array = discrete + np.array([branch.start for branch in actions.branch_slices], int)
+    return picks
+
+
+def action_vectors(actions: ActionSpec, draws: Array, picks: Array) -> Array:
+    """Return actions as inputs: the continuous values that the game got, and a one-hot a branch."""
+    size = actions.continuous_size
+    vectors = np.zeros((len(draws), size + actions.mask_size), np.float32)
+    vectors[:, :size] = draws[:, :size].clip(-1, 1)
+    np.put_along_axis(vectors, size + picks, 1, axis=1)
+    return vectors

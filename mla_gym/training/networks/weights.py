@@ -18,13 +18,29 @@ def load_weights(network: nn.Module, weights: Mapping[str, Array]) -> None:
     network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
 
 
-def fits(network: nn.Module, weights: Mapping[str, Array]) -> bool:
-    """Tell whether weights have just the names and the shapes of a network's."""
-    shapes = {name: tuple(each.shape) for name, each in network.state_dict().items()}
-    return shapes == {name: each.shape for name, each in weights.items()}
+def load_if_it_fits(network: nn.Module, weights: Mapping[str, Array]) -> bool:
+    """Load weights that have the names and the shapes of a network's, and tell whether they do.
+
+    A critic's heads may differ. One that the weights lack stays as it is.
+    """
+    own = weights_of(network)
+    heads = {name: weights.get(name, each) for name, each in own.items() if _is_of_a_head(name)}
+    weights = {name: each for name, each in weights.items() if not _is_of_a_head(name)} | heads
+    if _shapes_of(weights) != _shapes_of(own):
+        return False
+    load_weights(network, weights)
+    return True
 
 
 def part_of(arrays: Mapping[str, Array], name: str) -> dict[str, Array]:
     """Return the arrays whose names begin with a name and a dot, without that beginning."""
     start = f"{name}."
     return {key.removeprefix(start): each for key, each in arrays.items() if key.startswith(start)}
+
+
+def _is_of_a_head(name: str) -> bool:
+    return "heads" in name.split(".")
+
+
+def _shapes_of(arrays: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
+    return {name: each.shape for name, each in arrays.items()}

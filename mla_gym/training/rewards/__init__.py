@@ -1,1 +1,1 @@
-"""Reward signals: what a learner makes of the rewards in its trajectories."""
+"""Reward signals: what a step is worth to a learner."""

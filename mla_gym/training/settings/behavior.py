@@ -116,6 +116,11 @@ class RewardSignals(Section):
     rnd: dict[str, Any] | None = None
     gail: dict[str, Any] | None = None
 
+    @property
+    def in_use(self) -> dict[str, ExtrinsicReward]:
+        """The signals that a behavior learns from, by their names."""
+        return {"extrinsic": self.extrinsic}
+
 
 class SelfPlaySettings(Section):
     """How a behavior plays against its earlier selves. `team_change` is five saves by default."""

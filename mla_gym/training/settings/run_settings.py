@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, field_validator
 from pydantic_core import to_jsonable_python
@@ -10,13 +10,23 @@ from pydantic_core import to_jsonable_python
 from mla_gym.errors import Mention, UsageError, suggestion, warn
 from mla_gym.options import parse_option
 from mla_gym.training.settings import defaults
-from mla_gym.training.settings.behavior import BehaviorSettings, OnPolicySettings
+from mla_gym.training.settings.behavior import BehaviorSettings, OnPolicySettings, TrainerType
 from mla_gym.training.settings.parameters import Lessons
 from mla_gym.training.settings.schema import Config
 from mla_gym.training.settings.section import merged
 from mla_gym.training.settings.trainer_file import as_config, usage_of
 
-Algorithm = Literal["ppo", "sac", "dqn"]
+
+class Traits(NamedTuple):
+    """What a run has found out about a behavior, as far as its settings depend on that.
+
+    Attributes:
+        has_images: Whether it observes a camera or a grid, which changes the defaults.
+        plays_as_a_team: Whether `poca` takes the place of `ppo`.
+    """
+
+    has_images: bool = False
+    plays_as_a_team: bool = False
 
 
 class RunSettings(BaseModel):
@@ -37,7 +47,7 @@ class RunSettings(BaseModel):
     config: dict[str, Any] | None = None
     steps: PositiveInt | None = None
     minutes: float | None = Field(default=None, ge=0, exclude=True)
-    algorithm: Algorithm | None = None
+    algorithm: TrainerType | None = None
     behavior: str | None = None
     instances: PositiveInt | None = None
     stack: PositiveInt = 1
@@ -94,6 +104,11 @@ class RunSettings(BaseModel):
         """Whether only time limits the run."""
         return self.minutes is not None and self.steps is None and self.config is None
 
+    @property
+    def leaves_the_algorithm_open(self) -> bool:
+        """Whether neither a file nor a flag chooses it."""
+        return self.config is None and self.algorithm is None
+
     def check_support(self) -> None:
         """Refuse what the file asks for and the trainer lacks, and warn of what it ignores."""
         _, ignored, unsupported = usage_of(self.trainer_file)
@@ -123,11 +138,13 @@ class RunSettings(BaseModel):
         has_defaults = self.config is None or file.default_settings is not None
         return has_defaults or behavior in file.behaviors
 
-    def for_behavior(self, behavior: str, has_images: bool = False) -> BehaviorSettings:
-        """Return how a behavior learns. Its images matter only without a trainer file."""
+    def for_behavior(self, behavior: str, traits: Traits | None = None) -> BehaviorSettings:
+        """Return how a behavior learns."""
+        traits = traits or Traits()
         if self.config is None:
             # The learning rate for images has to fall, which it cannot without an end.
-            stated = defaults.without_a_file(self.algorithm, has_images and not self.is_endless)
+            has_images = traits.has_images and not self.is_endless
+            stated = defaults.without_a_file(self.algorithm, has_images)
         else:
             stated = self._section_of(behavior)
         self_play = stated.get("self_play") or defaults.SELF_PLAY
@@ -139,14 +156,10 @@ class RunSettings(BaseModel):
             "self_play": self_play if self.self_play else None,
         }
         given = {name: value for name, value in flags.items() if value is not None}
-        return self._with_schedules(BehaviorSettings.model_validate(stated | given))
-
-    def critic_sees_group(self, behavior: str, has_groups: bool) -> bool:
-        """Tell whether a behavior learns as poca: by the file, or without one if it has groups."""
-        trainer_type = self.for_behavior(behavior).trainer_type
-        return (
-            has_groups and trainer_type == "ppo" if self.config is None else trainer_type == "poca"
-        )
+        section = stated | given
+        if traits.plays_as_a_team and section.get("trainer_type", "ppo") == "ppo":
+            section["trainer_type"] = "poca"
+        return self._with_schedules(BehaviorSettings.model_validate(section))
 
     def last_step(self, settings: BehaviorSettings) -> float:
         """Return where a behavior stops learning, which may be infinity."""
@@ -159,7 +172,7 @@ class RunSettings(BaseModel):
             file.behaviors.get(behavior, file.default_settings) or {}, {}
         )
         is_off_policy = stated.get("trainer_type") in ("sac", "dqn")
-        if self.algorithm and (self.algorithm == "ppo") == is_off_policy:
+        if self.algorithm and (self.algorithm in ("sac", "dqn")) != is_off_policy:
             stated.pop("hyperparameters", None)
             warn(Mention.of("algorithm"), f" replaces the hyperparameters of {behavior!r}.")
         return stated

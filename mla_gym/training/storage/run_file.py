@@ -19,7 +19,7 @@ from mla_gym.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from mla_gym.steps import Array
 from mla_gym.training.networks.blueprint import Blueprint
 from mla_gym.training.settings.behavior import BehaviorSettings
-from mla_gym.training.settings.run_settings import RunSettings
+from mla_gym.training.settings.run_settings import RunSettings, Traits
 
 
 class BehaviorRecord(ModelEntry):
@@ -30,7 +30,7 @@ class BehaviorRecord(ModelEntry):
         package: The ML-Agents package that the scene reported.
         sensors: The option of that name.
         stack: How many frames Python stacks.
-        critic_sees_group: Whether the critic also observes the agent's living group.
+        critic_sees_group: Whether it began in a group, and learns with `poca` for that reason.
         is_of_format_1: Whether the run began in that format, whose networks it keeps.
     """
 
@@ -54,6 +54,11 @@ class BehaviorRecord(ModelEntry):
         shown = positions_of(self.spec, self.sensors)
         return any(len(self.observation_specs[position].shape) == 3 for position in shown)
 
+    @property
+    def traits(self) -> Traits:
+        """What its settings depend on. Format 1 had the same defaults for every behavior."""
+        return Traits() if self.is_of_format_1 else Traits(self.has_images, self.critic_sees_group)
+
     def blueprint(self, settings: BehaviorSettings, state: Mapping[str, Array]) -> Blueprint:
         """Return the plan of its networks, to fit a learner's stored `state` if there is one."""
         return Blueprint(
@@ -62,7 +67,6 @@ class BehaviorRecord(ModelEntry):
             algorithm=settings.trainer_type,
             network=settings.network_settings,
             stack=self.stack,
-            critic_sees_group=self.critic_sees_group and not self.is_of_format_1,
             match3_stride=int(state.get("match3_stride", 1)),
             is_of_format_1=self.is_of_format_1,
         )

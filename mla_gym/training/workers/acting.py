@@ -37,7 +37,7 @@ class ActorCopy:
             horizon=orders.horizon,
             stack_sizes=blueprint.stack_sizes,
             memory_size=blueprint.memory_size,
-            teammate_sensors=blueprint.vectors if blueprint.critic_sees_group else None,
+            teammates=blueprint.algorithm == "poca",
         )
 
     def obey(self, orders: ActorOrders) -> None:
@@ -81,7 +81,7 @@ class ActorCopy:
             scores, log_std = self._dense.outputs(asking.sensors)
         else:
             with torch.inference_mode():
-                outputs = self._actor(Inputs.of(self._device, asking.sensors, None, memories))
+                outputs = self._actor(Inputs.of(self._device, asking.sensors, memories=memories))
             scores = outputs.scores.numpy(force=True)
             log_std = None if outputs.log_std is None else outputs.log_std.numpy(force=True)
             if outputs.memories is not None:

@@ -31,14 +31,17 @@ def _columns_of(
     ring: Mapping[str, Any], record: BehaviorRecord, strength: float
 ) -> dict[str, Array]:
     rows = np.roll(np.arange(ring["rows_used"]), -ring["_next_row"])
-    sensors, masks, memories, groups = ring["situations"].arguments
+    sensors, masks, memories, _ = ring["situations"].arguments
     pickled = {f"sensors.{place}": values for place, values in enumerate(sensors)}
-    pickled |= {"masks": masks, "memories": memories, "groups": groups}
+    pickled |= {"masks": masks, "memories": memories}
     pickled |= {name: ring[name] for name in ("actions", "rewards", "steps_left")}
     pickled["bootstraps"] = ring["bootstrap"]
     columns = {name: as_array(values)[rows] for name, values in pickled.items()}
     columns["log_probs"] = np.zeros((len(rows), 0), np.float32)
-    columns["rewards"] /= strength or 1
+    # Own and group reward each had a column. A credit after death is part of the group's.
+    columns["rewards"] = columns["rewards"].sum(1) / np.float32(strength or 1)
+    columns["terminated"] = (columns.pop("bootstraps")[:, 0] == 0) & (columns["steps_left"] > 0)
+    columns["outlived"] = np.zeros(len(rows), bool)
     actions = columns.pop("actions")
     columns["draws"], columns["picks"] = _split(actions, record.action_spec, record.is_of_format_1)
     return columns

@@ -26,7 +26,7 @@ _RENAMINGS = [
     (r"^mlp_extractor\.policy_net\.", "actor.hidden."),
     (r"^mlp_extractor\.value_net\.", "critic.hidden."),
     (r"^action_net\.", "actor.head."),
-    (r"^value_net\.", "critic.head."),
+    (r"^value_net\.", "critic.heads.extrinsic."),
     (r"^group_net\.", "critic.group."),
     # SAC and DQN
     (r"^(critic|q_net)_target\.", "target."),
@@ -44,6 +44,7 @@ _OF_FORMAT_1 = [
     (r"(\.cnns\.\d+)\.linear\.0\.", r"\1.7."),
 ]
 _OF_FORMAT_2 = [(r"^(\w+)\.q_net\.0\.", r"\1.head.")]
+_IN_A_TWIN = re.compile(r"\.twins\.\d\.(\d+)")
 _IN_A_DICT = re.compile(r"(?<=\.encoder\.)extractors\.([^.]+)")
 
 # The file of each optimizer, and how our names of its parameters begin.
@@ -107,7 +108,14 @@ def _renamed(
         for pattern, replacement in _OF_FORMAT_1 if record.is_of_format_1 else _OF_FORMAT_2:
             name = re.sub(pattern, replacement, name)
         renamed[name] = values
-    return renamed
+    return _with_heads(renamed)
+
+
+def _with_heads(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Name the last layer of each of SAC's twins as the head of the game's reward."""
+    layers = [int(found[1]) for name in tensors if (found := _IN_A_TWIN.search(name))]
+    last = rf"(?<=\.twins\.\d\.){max(layers, default=0)}\b"
+    return {re.sub(last, "heads.extrinsic", name): values for name, values in tensors.items()}
 
 
 def _moments(saved: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> dict[str, Any]:
@@ -125,7 +133,7 @@ def _moments(saved: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> d
 
 
 def _resized(tensors: Mapping[str, torch.Tensor], record: BehaviorRecord) -> dict[str, Array]:
-    """Drop the deviations that format 2 had for discrete choices, and give format 1 two values."""
+    """Drop format 2's deviations for discrete choices, and add its group's value to the own."""
     arrays = {}
     size = record.action_spec.continuous_size
     for name, tensor in tensors.items():
@@ -134,8 +142,8 @@ def _resized(tensors: Mapping[str, torch.Tensor], record: BehaviorRecord) -> dic
             if not size:
                 continue
             values = values[:size] if values.ndim else values
-        elif "critic.head" in name and record.is_of_format_1 and values.ndim:
-            values = np.concatenate([values, np.zeros_like(values)])
+        elif "critic.heads" in name and values.ndim:
+            values = values.sum(0, keepdims=True)
         arrays[name] = values
     return arrays
 
@@ -145,7 +153,8 @@ def _statistics(
 ) -> dict[str, Array]:
     """Return the statistics of the returns, and for format 1 those of the observations."""
     returns = normalization["ret_rms"].state
-    arrays = {f"returns.{name}": as_array(returns[name]) for name in ("mean", "var", "count")}
+    names = ("mean", "var", "count")
+    arrays = {f"returns.extrinsic.{name}": as_array(returns[name]) for name in names}
     if not record.is_of_format_1:
         return arrays
     found = normalization["obs_rms"] if normalization["norm_obs"] else {}

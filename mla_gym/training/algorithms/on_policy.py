@@ -1,0 +1,179 @@
+"""What PPO and POCA share: an update on each `buffer_size` steps, which are then dropped."""
+
+import abc
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import Adam
+
+from mla_gym.steps import Array
+from mla_gym.training.algorithms.advantages import ReturnScale, estimate_advantages
+from mla_gym.training.algorithms.learner import Learner
+from mla_gym.training.algorithms.optimizers import make_adam
+from mla_gym.training.algorithms.rollout import Rollout
+from mla_gym.training.networks.critics import TeamCritic, ValueCritic
+from mla_gym.training.networks.initializers import initialize_orthogonally
+from mla_gym.training.networks.inputs import Inputs
+from mla_gym.training.networks.weights import part_of
+from mla_gym.training.rewards.signal import Metrics, mean_metrics
+from mla_gym.training.settings.behavior import OnPolicySettings
+from mla_gym.trajectories.records import Trajectory
+
+_LARGEST_GRADIENT = 0.5
+
+
+class Minibatch(NamedTuple):
+    """The steps of one gradient step. `draws`, `picks` and `log_probs` are as in `Experience`.
+
+    Attributes:
+        advantages: Those of all signals together.
+        returns: A column for each signal, in the units of the critic.
+    """
+
+    inputs: Inputs
+    draws: Tensor
+    picks: Tensor
+    log_probs: Tensor
+    advantages: Tensor
+    returns: Tensor
+
+
+class Loss(NamedTuple):
+    """The loss on a minibatch, and its terms.
+
+    Attributes:
+        errors: The critic's mean squared error for each signal, by the tag of what it estimates.
+    """
+
+    total: Tensor
+    policy: Tensor
+    entropy: Tensor
+    errors: dict[str, Tensor]
+
+
+class OnPolicyLearner(Learner):
+    """Goes `num_epoch` times through each `buffer_size` steps."""
+
+    @abc.abstractmethod
+    def loss(self, batch: Minibatch, epsilon: float, beta: float) -> Loss:
+        """Return the loss of the actor and the critic together."""
+
+    @property
+    def steps_until_update(self) -> float:
+        return self._steps_at_update + self._given.buffer_size - self.steps
+
+    def state(self) -> dict[str, Array]:
+        state = super().state()
+        for signal, returns in self._returns.items():
+            state |= {f"returns.{signal}.{key}": each for key, each in returns.state().items()}
+        return state
+
+    @property
+    def _given(self) -> OnPolicySettings:
+        assert isinstance(self.settings.hyperparameters, OnPolicySettings)
+        return self.settings.hyperparameters
+
+    @abc.abstractmethod
+    def _build_critic(self) -> ValueCritic | TeamCritic:
+        """Make the critic."""
+
+    @abc.abstractmethod
+    def _estimate(self, rollout: Rollout, discounts: Array) -> Mapping[str, Array]:
+        """Return the critic's "Value" of each row, and its "Baseline" if that is another."""
+
+    def _build_networks(self) -> dict[str, nn.Module]:
+        self.critic = self._build_critic()
+        signals = self.settings.reward_signals.in_use.items()
+        self._returns = {name: ReturnScale(each.gamma) for name, each in signals}
+        initialize_orthogonally(nn.ModuleList([self.actor, self.critic]), math.sqrt(2))
+        initialize_orthogonally(self.actor.head, 0.01)
+        initialize_orthogonally(self.critic.heads, 0)
+        return {"critic": self.critic}
+
+    def _build_optimizers(self) -> list[Adam]:
+        return [make_adam(nn.ModuleList([self.actor, self.critic]).parameters())]
+
+    def _load_networks(self, state: Mapping[str, Array]) -> list[str]:
+        misfits = super()._load_networks(state)
+        for signal, returns in self._returns.items():
+            if "critic" not in misfits and (stored := part_of(state, f"returns.{signal}")):
+                returns.restore(stored)
+        return misfits
+
+    def _learn(self, is_last: bool) -> Metrics:
+        given = self._given
+        least = given.batch_size if is_last else given.buffer_size
+        if self.steps - self._steps_at_update < min(least, given.buffer_size):
+            return {}
+        trajectories, experience = self._take_experience()
+        is_step = experience.steps_left > 0
+        pay = self._signals.pay_all(experience)
+        scales = self._update_scales(trajectories, pay.rewards[is_step])
+
+        rollout = Rollout(experience, self.blueprint.sequence_length, self.device)
+        scaled = self._estimate(rollout, pay.discounts)
+        estimates = {kind: scales * each for kind, each in scaled.items()}
+        values = estimates["Value"]
+        returns = values + estimate_advantages(pay, values, experience.steps_left, given.lambd)
+        advantages = (returns - estimates.get("Baseline", values)).sum(1)
+        metrics = self._optimize(self._minibatches(rollout, advantages, returns / scales), scales)
+        self._steps_at_update = self.steps
+        self.version += 1
+
+        for kind, each in estimates.items():
+            metrics |= self._signals.by_tag(f"Policy/{{}} {kind} Estimate", each[is_step].mean(0))
+        return metrics
+
+    def _update_scales(self, trajectories: Sequence[Trajectory], rewards: Array) -> Array:
+        """Take in the rewards of new steps, and return the unit of each signal's values."""
+        for (signal, returns), own in zip(self._returns.items(), rewards.T, strict=True):
+            is_first = returns.is_empty
+            returns.update(trajectories, own)
+            if is_first:  # a head from mlagents-learn is in the game's units, and a new one is 0
+                for parameter in self.critic.heads[signal].parameters():
+                    parameter.data /= returns.scale
+        return np.array([returns.scale for returns in self._returns.values()], np.float32)
+
+    def _minibatches(
+        self, rollout: Rollout, advantages: Array, returns: Array
+    ) -> Iterator[Minibatch]:
+        """Yield every step `num_epoch` times."""
+        experience = rollout.experience
+        columns = experience.draws, experience.picks, experience.log_probs, advantages, returns
+        for _ in range(self._given.num_epoch):
+            for rows, inputs in rollout.shuffled(self._given.batch_size, self._rng):
+                yield Minibatch(inputs, *(self._tensor(each[rows]) for each in columns))
+
+    def _optimize(self, minibatches: Iterator[Minibatch], scales: Array) -> Metrics:
+        """Make a gradient step on each minibatch, and return figures in mlagents-learn's units."""
+        given = self._given
+        rate = self._set_learning_rate()
+        epsilon = self._scheduled(given.epsilon, 0.1, given.epsilon_schedule)
+        beta = self._scheduled(given.beta, 1e-5, given.beta_schedule)
+        (optimizer,) = self._optimizers
+        parameters = optimizer.param_groups[0]["params"]
+        variances = self._tensor(scales) ** 2
+        history = []
+        for batch in minibatches:
+            loss = self.loss(batch, epsilon, beta)
+            optimizer.zero_grad()
+            loss.total.backward()  # type: ignore[no-untyped-call]
+            nn.utils.clip_grad_norm_(parameters, _LARGEST_GRADIENT)
+            optimizer.step()
+            with torch.no_grad():
+                figures = {tag: (each * variances).mean() for tag, each in loss.errors.items()}
+                figures["Losses/Policy Loss"] = loss.policy.abs()
+                figures["Policy/Entropy"] = loss.entropy
+            history.append({tag: each.item() for tag, each in figures.items()})
+        metrics = mean_metrics(history)
+        if self.blueprint.actions.continuous_size:
+            metrics["Policy/Entropy"] += math.log(3)  # its draws are three times the game's actions
+        return metrics | {
+            "Policy/Learning Rate": rate,
+            "Policy/Epsilon": epsilon,
+            "Policy/Beta": beta,
+        }
