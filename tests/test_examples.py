@@ -16,7 +16,6 @@ import mla_gym
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {
     "cleanrl_ppo": (["--steps", "1"], "torch", "episodes earned"),
-    "clone_behavior": (["--episodes", "1"], "torch", "Its clone, fitted to 1000 steps"),
     "custom_scene": ([], None, "arrived"),
     "frame_stacking": (["--steps", "1"], "stable_baselines3", "Stack of 3"),
     "learn_nim": (["--games", "3000"], None, "winning move in 100%"),
@@ -90,7 +89,9 @@ def test_docstring_examples_of_the_trainer(name):
 
 def test_the_manual_has_every_setting_of_a_trainer_file():
     page = (ROOT / "docs/config.md").read_text("utf-8")
-    sections = mla_gym.training.settings.schema.Section.__subclasses__()
+    sections = mla_gym.training.settings.section.Section.__subclasses__()
+    for section in sections:
+        sections += section.__subclasses__()
     keys = {key for section in sections for key in section.model_fields}
     assert {key for key in keys if not re.search(rf"[`.]{key}[`.]", page)} == set()
 

@@ -17,7 +17,7 @@ from mla_gym.policies.references import model_file
 from mla_gym.scenes.catalog import BUILT_IN
 from mla_gym.scenes.references import scene_from
 
-_USES = ("used", "ignored", "unsupported")
+_USES = ("used", "ignored")
 
 
 @args.with_scene_flags
@@ -35,7 +35,7 @@ def inspect(
 ) -> None:
     """Show the behaviors, sensors and actions of a scene, a model or a recording.
 
-    For a trainer file, show which of its settings are used, ignored and unsupported.
+    For a trainer file, show which of its settings are used, and which are ignored.
 
     With --scene, the exit code is 1 if the model or recording fits none of its behaviors.
     """

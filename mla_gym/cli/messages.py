@@ -15,11 +15,11 @@ _OWN_FLAGS = {
     "train": {
         "algorithm": "--algorithm",
         "behavior": "--behavior",
+        "demo": "--demo",
         "initialize_from": "--initialize-from",
         "minutes": "--minutes",
         "out": "--out",
         "resume": "--resume",
-        "skip_unsupported": "--skip-unsupported",
         "steps": "--steps",
         "max_restarts": "--max-restarts",
         "num_instances": "--instances",

@@ -68,9 +68,9 @@ def train(
     checkpoint_every: Annotated[int | None, typer.Option(min=1, help="In steps (50000).")] = None,
     eval_episodes: Annotated[int | None, typer.Option(min=0, help="At the end (24).")] = None,
     max_restarts: Annotated[int | None, typer.Option(min=0, help="After crashes (5).")] = None,
-    skip_unsupported: Annotated[
-        bool, typer.Option("--skip-unsupported", help="Train without curiosity, GAIL and the like.")
-    ] = False,
+    demo: Annotated[
+        Path | None, typer.Option(help="Clone this recording or folder, and go on learning.")
+    ] = None,
     env: Annotated[str | None, _habit("The build, after a trainer file.")] = None,
     run_id: Annotated[str | None, _habit("The run folder's name, in --results-dir.")] = None,
     results_dir: Annotated[Path | None, _habit("The folder of such runs (results).")] = None,
@@ -103,7 +103,7 @@ def train(
         "checkpoint_every": checkpoint_every,
         "eval_episodes": eval_episodes,
         "device": torch_device,
-        "skip_unsupported": skip_unsupported or None,
+        "demo": demo,
     }
     options["behavior"] = behavior
     options["max_restarts"] = max_restarts

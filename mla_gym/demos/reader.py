@@ -1,8 +1,10 @@
 """Reading `.demo` files and folders."""
 
+import contextlib
 import dataclasses
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -104,6 +106,13 @@ def read_demo(
     )
 
 
+def recorded_behavior(path: str | os.PathLike[str]) -> str:
+    """Return the name of the behavior in a recording, or in the first one of a folder."""
+    (first, *_), _ = _list_files(user_path(path))
+    with _naming(first):
+        return read_container(first).brain.name
+
+
 def _list_files(path: Path) -> tuple[list[Path], list[str]]:
     if not path.is_dir():
         return [path], []
@@ -122,8 +131,15 @@ def _form(file: _File) -> tuple[object, ...]:
 
 
 def _read_file(path: Path, rules: ImageRules) -> _File:
-    try:
+    with _naming(path):
         return _decode(path, read_container(path), rules)
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """Turn what goes wrong in reading a file into a `DemoError` that names it."""
+    try:
+        yield
     except OSError as error:
         raise DemoError(f"Cannot read the recording '{path}': {error.strerror}.") from None
     except DemoError as error:

@@ -9,9 +9,13 @@ _REFUSED = re.compile(r'[<>:"/\\|?*\x00-\x1f\x7f-\x9f]|[. ]$')
 _MOST_BYTES = 200  # of a file system's 255, which leaves room for a suffix and a temporary name
 
 
-def user_path(path: str | os.PathLike[str]) -> Path:
-    """Return a path made absolute, with `~` expanded. An unknown `~name` stays as it is."""
-    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path.expanduser would raise)
+def user_path(path: str | os.PathLike[str], start: str | Path = "") -> Path:
+    """Return a path made absolute, with `~` expanded. An unknown `~name` stays as it is.
+
+    A relative one counts from `start`, which is by default the working directory.
+    """
+    expanded = os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser would raise)
+    return Path(start, expanded).absolute()
 
 
 def impostor(start: bytes) -> str | None:

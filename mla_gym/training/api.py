@@ -26,7 +26,7 @@ def train(
     checkpoint_every: int | None = None,
     eval_episodes: int | None = None,
     device: str | None = None,
-    skip_unsupported: bool = False,
+    demo: PathLike | None = None,
     progress: Callable[[Progress], object] | None = None,
     **options: Unpack[Options],
 ) -> Run:
@@ -52,7 +52,7 @@ def train(
         checkpoint_every: The steps between checkpoints.
         eval_episodes: How many episodes each exported model plays at the end (24).
         device: torch's device, such as "cuda".
-        skip_unsupported: Train without the parts of the config that are not supported.
+        demo: A recording, or a folder of them, which its behavior clones while it learns.
         progress: Is told how far each behavior has got, and may stop the run.
         options: Those in `docs/connecting.md`. `behavior` chooses who learns, and `policies` gives
             the others their opponents, where "random" may stand for a path.
@@ -74,7 +74,7 @@ def train(
         "checkpoint_every": checkpoint_every,
         "eval_episodes": eval_episodes,
         "device": device,
-        "skip_unsupported": skip_unsupported or None,
+        "demo": demo,
     }
     request = Request(
         scene,

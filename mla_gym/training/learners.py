@@ -9,6 +9,7 @@ from mla_gym.training.algorithms import LEARNERS, Learner
 from mla_gym.training.algorithms.off_policy import OffPolicyLearner
 from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.for_unity import sensors_in_unity
+from mla_gym.training.recordings import read_steps
 from mla_gym.training.settings.run_settings import RunSettings
 from mla_gym.training.storage.behavior_files import BehaviorFiles
 from mla_gym.training.storage.first_weights import first_weights
@@ -51,8 +52,8 @@ def resumed_learner(
         ) from None
     if isinstance(learner, OffPolicyLearner) and learner.saves_replay:
         try:
-            strength = learner.settings.reward_signals.extrinsic.strength
-            if columns := files.read_replay(steps, strength):
+            extrinsic = learner.settings.reward_signals.extrinsic
+            if columns := files.read_replay(steps, extrinsic.strength if extrinsic else 1):
                 learner.store(Experience.from_columns(columns))
         except (*_MISFITS, TypeError) as error:
             warn(f"{behavior!r} goes on with an empty replay buffer. {error}")
@@ -71,8 +72,14 @@ def _make(
     sensors_in_unity(blueprint)  # what Unity cannot reproduce is refused now, not hours later
     device = _device(settings.torch_device, record.has_images)
     rng = generator(settings.seed, behavior, str(steps))
+    if own.behavioral_cloning and own.behavioral_cloning.is_over_at(steps):
+        own = own.model_copy(update={"behavioral_cloning": None})  # so its recording may be gone
+    if own.behavioral_cloning and blueprint.actions != record.action_spec:
+        raise UsageError("This run has the networks of release 0.1, and cannot clone. Start anew.")
+    paths = {each.demo_path for each in (own.behavioral_cloning, own.reward_signals.gail) if each}
+    recordings = {path: read_steps(path, behavior, blueprint, settings) for path in paths}
     return LEARNERS[own.trainer_type](
-        behavior, blueprint, own, settings.last_step(own), device, rng
+        behavior, blueprint, own, settings.last_step(own), device, rng, recordings
     )
 
 

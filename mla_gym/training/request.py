@@ -16,7 +16,7 @@ from mla_gym.scenes.references import EDITOR, portable, scene_from
 from mla_gym.specs import bare_name
 from mla_gym.training.settings.run_settings import RunSettings
 from mla_gym.training.settings.schema import Config
-from mla_gym.training.settings.trainer_file import as_config, load_config
+from mla_gym.training.settings.trainer_file import as_config, load_config, with_recordings_found
 from mla_gym.training.storage.run_file import BehaviorRecord
 from mla_gym.training.storage.run_folder import RunFolder
 
@@ -84,14 +84,17 @@ class Request:
         if not resume and (source := initialize_from or stated.initialize_from):
             path = user_path(source)
             given["initialize_from"] = str(path if path.exists() else self._results / source)
+        if "demo" in given:
+            given["demo"] = str(user_path(given["demo"]))
         if config:
+            config = with_recordings_found(config, Path.cwd())
             given["config"] = config.model_dump(mode="json", exclude_unset=True)
         settings = self._settings(given, self._sort_options(options, given))
         if not (settings.scene or callable(scene)):
             raise UsageError("A program gave this run its scene, so pass that again.")
         self.scene = scene if callable(scene) else scene_from(settings.scene or EDITOR)
         self.settings = settings
-        settings.check_support()
+        settings.warn_of_ignored()
 
     def open_folder(self) -> RunFolder:
         """Return the folder to continue, or else make one."""

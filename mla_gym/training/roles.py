@@ -11,6 +11,7 @@ from mla_gym.options import ParsedOptions
 from mla_gym.protocol.trainer_codec import parse_version
 from mla_gym.specs import BehaviorSpec, bare_name, unmatched_keys
 from mla_gym.training.algorithms import Learner
+from mla_gym.training.recordings import pupil_of
 from mla_gym.training.reports.announcing import announce
 from mla_gym.training.state import RunState
 from mla_gym.training.storage.run_folder import RunFolder
@@ -59,6 +60,10 @@ class Roles:
         is_alone = not records and len({*names, *self._settings.trainer_file.behaviors}) == 1
         for behavior, seen in first.items():
             self._record(behavior, seen, is_alone)
+        if self._settings.demo:
+            pupil = pupil_of(self._settings.demo, records)
+            for name, record in records.items():
+                record.follows_demo = name == pupil
         self._state.begin()
         self._assign(behaviors)
         for name in records:

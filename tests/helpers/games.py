@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mla_gym import ActionSpec, Scene
+from mla_gym import ActionSpec, Scene, evaluate
 from mla_gym.scenes import BufferSensor, ImageSensor, VectorSensor
 
 
@@ -148,6 +148,17 @@ class Duel(Aim):
                 team.end_episode(np.arange(8))
 
 
+class Everything(Forbidden):
+    """Hybrid, in groups of four, with a camera, a buffer and a vector."""
+
+    def build(self):
+        super().build()
+        self.agents.group_ids[:] = 1 + np.arange(self.count) // 4
+
+    def sensors(self):
+        return [*InAGrid.sensors(self), *InABuffer.sensors(self), *super().sensors()]
+
+
 class Pairs(Scene):
     """Eight groups of two with one behavior. Each agent sees only whether it is the first."""
 
@@ -230,3 +241,14 @@ def quick(trainer_type="ppo", steps=3000, hyperparameters=(), network=(), **beha
         "network_settings": {"hidden_units": 32, **dict(network)},
     }
     return {"default_settings": settings | behavior}
+
+
+def record(game, expert, path="Expert.demo", episodes=64, **options):
+    """Let a policy play, and return its recording's path."""
+    played = evaluate(game, fallback=expert, record=path, episodes=episodes, seed=0, **options)
+    return str(played.recordings[0])
+
+
+def forbidden_expert(observation):
+    """Plays `Forbidden` as well as it can be played once its last choice is masked."""
+    return {"continuous": observation, "discrete": int(observation[0] > 0)}

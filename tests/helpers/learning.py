@@ -31,12 +31,12 @@ def blueprint_of(spec=SCALAR, settings=None, **fields):
     )
 
 
-def learner_of(spec=SCALAR, seed=0, **section):
+def learner_of(spec=SCALAR, seed=0, recordings=None, **section):
     """Return a learner of the behavior "A", with a trainer file's section as its settings."""
     settings = settings_of(**section)
     blueprint = blueprint_of(spec, settings)
     rng = np.random.default_rng(seed)
-    return LEARNERS[settings.trainer_type]("A", blueprint, settings, math.inf, CPU, rng)
+    return LEARNERS[settings.trainer_type]("A", blueprint, settings, math.inf, CPU, rng, recordings)
 
 
 def trajectory(

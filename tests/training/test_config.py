@@ -121,16 +121,51 @@ def test_the_last_of_two_values_wins_with_a_warning(load):
 
 
 def test_no_setting_is_ignored_in_silence():
-    behavior = {"threaded": True, "max_steps": 5, "reward_signals": {"gail": {"demo_path": "a"}}}
+    rnd = {"network_settings": {"memory": {}}}
+    behavior = {"threaded": True, "max_steps": 5, "reward_signals": {"rnd": rnd}}
     config = {"behaviors": {"A": behavior}, "debug": False}
-    used, ignored, unsupported = usage_of(Config(**config))
+    used, ignored = usage_of(Config(**config))
     assert used == {"behaviors.A.max_steps": 5, "debug": False}
-    assert [*ignored, *unsupported] == ["behaviors.A.threaded", "behaviors.A.reward_signals.gail"]
-    with pytest.raises(UsageError, match=r"(?s)reward_signals\.gail.*skip_unsupported"):
-        settings(config).check_support()
+    assert [path.rpartition(".")[2] for path in ignored] == ["memory", "threaded"]
     with pytest.warns(MLAGymWarning) as caught:
-        settings(config, skip_unsupported=True).check_support()
-    assert [str(each.message).split()[0] for each in caught] == [*unsupported, *ignored]
+        settings(config).warn_of_ignored()
+    assert [str(each.message).split()[0] for each in caught] == list(ignored)
+
+
+@pytest.mark.parametrize(
+    ("defaults", "own", "expected"),
+    [
+        (None, None, ["extrinsic"]),
+        (None, {}, ["extrinsic"]),
+        (None, {"rnd": None}, ["rnd"]),
+        (None, {"rnd": {}, "extrinsic": None}, ["extrinsic", "rnd"]),
+        ({"max_steps": 5}, {"rnd": {}}, ["extrinsic", "rnd"]),
+        ({"reward_signals": {"curiosity": {}}}, {"rnd": {}}, ["curiosity", "rnd"]),
+    ],
+)
+def test_the_signals_are_those_named_and_those_of_default_settings(defaults, own, expected):
+    config = {"default_settings": defaults, "behaviors": {"A": {"reward_signals": own}}}
+    assert list(settings(config).for_behavior("A").reward_signals.in_use) == expected
+
+
+def test_a_behavior_can_turn_off_what_default_settings_turn_on():
+    defaults = {"self_play": {}, "behavioral_cloning": {"demo_path": "a"}}
+    config = {"default_settings": defaults, "behaviors": {"A": dict.fromkeys(defaults)}}
+    own = settings(config).for_behavior("A")
+    assert own.self_play is None and own.behavioral_cloning is None
+
+
+@pytest.mark.parametrize(("more", "units"), [({}, 16), ({"network_settings": {}}, 128)])
+def test_encoding_size_counts_only_without_network_settings(more, units):
+    signals = {"curiosity": {"encoding_size": 16, **more}}
+    own = settings({"default_settings": {"reward_signals": signals}}).for_behavior("A")
+    assert own.reward_signals.curiosity.network.hidden_units == units
+
+
+def test_dqn_refuses_other_signals_also_as_a_flag():
+    config = {"default_settings": {"trainer_type": "sac", "reward_signals": {"rnd": {}}}}
+    with pytest.raises(UsageError, match="Use ppo or sac"):
+        settings(config, algorithm="dqn").for_behavior("A")
 
 
 def test_the_scene_gets_the_files_settings_unless_a_flag_differs():

@@ -24,7 +24,7 @@ def train(tmp_path):
     [
         (games.Aim, quick(), 0.9),
         (games.Forbidden, quick(steps=5000), 1.8),
-        (games.InAGrid, quick(), 1),
+        (games.InAGrid, quick(hyperparameters={"learning_rate": 1e-3}), 1),
         (games.InABuffer, quick(steps=4000), 1),
         (games.Recall, quick(steps=6000, network=MEMORY), 1),
         (games.Recall, quick("poca", steps=6000, network=MEMORY), 1),

@@ -2,7 +2,8 @@
 
 The folders in `format_2/` were trained with that format, and have lost only their logs, charts and
 copies. `expected.json` holds what that release itself read back from each: for every parameter its
-first value and Adam's first moment for that, and a few other figures.
+first value and Adam's first moment for that, and a few other figures. The file of `ppo` asks for
+GAIL and cloning, which that run was told to skip.
 """
 
 import io
@@ -27,7 +28,7 @@ from mla_gym.training.networks.inputs import Inputs
 
 STORED = Path(__file__).with_name("format_2")
 RUN = Path("run")
-NEW_CRITIC = "ignore:.*(resumes with a new critic|is ignored)"
+NEW_CRITIC = "ignore:.*resumes with a new critic"
 SCENES = {
     "ppo": games.Forbidden,
     "poca": games.Forbidden,

@@ -6,7 +6,7 @@ from torch.optim import Adam
 
 from mla_gym.errors import UsageError
 from mla_gym.training.algorithms.off_policy import OffPolicyLearner, ReplayBatch
-from mla_gym.training.algorithms.optimizers import make_adam
+from mla_gym.training.algorithms.optimizers import descend, make_adam
 from mla_gym.training.networks.actor import Actor
 from mla_gym.training.networks.distribution import FORBIDDEN
 from mla_gym.training.rewards.signal import Metrics
@@ -33,10 +33,7 @@ class DQN(OffPolicyLearner):
         values = self.actor(batch.inputs).scores.gather(1, batch.picks)
         loss = nn.functional.smooth_l1_loss(values, returns)
         (optimizer,) = self._optimizers
-        optimizer.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
-        nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], _LARGEST_GRADIENT)
-        optimizer.step()
+        descend(optimizer, loss, _LARGEST_GRADIENT)
         return {
             "Losses/Value Loss": loss.item(),
             "Policy/Extrinsic Value": values.mean().item(),

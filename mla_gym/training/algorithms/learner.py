@@ -12,12 +12,14 @@ from torch.optim import Adam
 from mla_gym.errors import TrainingError, warn
 from mla_gym.specs import bare_name
 from mla_gym.steps import Array, all_finite
+from mla_gym.training.algorithms.cloning import Cloning
 from mla_gym.training.algorithms.optimizers import moments_of, restore_moments
 from mla_gym.training.algorithms.outliers import Outliers
 from mla_gym.training.algorithms.signals import Signals
 from mla_gym.training.networks.actor import Actor
 from mla_gym.training.networks.blueprint import Blueprint
 from mla_gym.training.networks.experience import Experience
+from mla_gym.training.networks.normalizer import Normalizer
 from mla_gym.training.networks.weights import load_if_it_fits, load_weights, part_of, weights_of
 from mla_gym.training.rewards.signal import Metrics
 from mla_gym.training.settings.behavior import BehaviorSettings, Schedule
@@ -34,6 +36,7 @@ class Learner(abc.ABC):
         last_step: Where it stops learning, or infinity.
         device: Where its networks are.
         rng: The source of all its chance, the first weights included.
+        recordings: The steps in each recording that the settings name, by its path.
 
     Attributes:
         steps: How many steps it has had. Whoever collects them counts them.
@@ -51,6 +54,7 @@ class Learner(abc.ABC):
         last_step: float,
         device: torch.device,
         rng: np.random.Generator,
+        recordings: Mapping[str, Experience],
     ) -> None:
         self.behavior = behavior
         self.blueprint = blueprint
@@ -68,10 +72,16 @@ class Learner(abc.ABC):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(rng.integers(2**63)))
             self.actor = Actor(blueprint)
-            self._signals = Signals(settings.reward_signals.in_use)
-            self.networks = nn.ModuleDict({"actor": self.actor, **self._build_networks()})
+            self._signals = Signals(settings.reward_signals, blueprint, recordings, rng)
+            others = self._build_networks() | self._signals.learned
+            self.networks = nn.ModuleDict({"actor": self.actor, **others})
         self.networks.to(device)
         self._optimizers = self._build_optimizers()
+        self._cloning = None
+        if given := settings.behavioral_cloning:
+            self._cloning = Cloning(given, settings, self.actor, recordings[given.demo_path], rng)
+        modules = self.networks.modules()
+        self._normalizers = [each for each in modules if isinstance(each, Normalizer)]
 
     @property
     def is_finished(self) -> bool:
@@ -124,8 +134,9 @@ class Learner(abc.ABC):
     def state(self) -> dict[str, Array]:
         """Return all that it has learned: weights, the optimizers' moments and statistics."""
         state = self._checked(weights_of(self.networks))
-        moments = moments_of(self._optimizers, self.networks)
-        state |= {f"optimizer.{name}": values for name, values in moments.items()}
+        for part, optimizers in self._optimizers_by_part().items():
+            moments = moments_of(optimizers, self.networks)
+            state |= {f"{part}.{name}": values for name, values in moments.items()}
         state |= {f"peaks.{name}": values.copy() for name, values in self._outliers.peaks.items()}
         return state | {"match3_stride": np.array(self.blueprint.match3_stride)}
 
@@ -137,9 +148,10 @@ class Learner(abc.ABC):
                 f"{self.behavior!r} keeps its actor, and resumes with a new critic, since the "
                 "stored one is of another kind."
             )
-        moments = part_of(state, "optimizer").items()
-        kept = {name: each for name, each in moments if name.partition(".")[0] not in misfits}
-        restore_moments(self._optimizers, self.networks, kept)
+        for part, optimizers in self._optimizers_by_part().items():
+            moments = part_of(state, part).items()
+            kept = {name: each for name, each in moments if name.partition(".")[0] not in misfits}
+            restore_moments(optimizers, self.networks, kept)
         for name, peaks in part_of(state, "peaks").items():
             self._outliers.peaks[name][:] = peaks
         self.steps = self._steps_at_update = steps
@@ -160,6 +172,13 @@ class Learner(abc.ABC):
     def _learn(self, is_last: bool) -> Metrics:
         """Learn from the unused trajectories, if that is due."""
 
+    def _optimizers_by_part(self) -> dict[str, list[Adam]]:
+        """Return the optimizers by their part of the state. Two of them may train the actor."""
+        return {
+            "optimizer": [*self._optimizers, *self._signals.optimizers],
+            "cloning": [self._cloning.optimizer] if self._cloning else [],
+        }
+
     def _load_networks(self, state: Mapping[str, Array]) -> list[str]:
         """Load the actor and each other network that fits, and return the names of the rest."""
         misfits = []
@@ -170,11 +189,11 @@ class Learner(abc.ABC):
         return misfits
 
     def _take_experience(self) -> tuple[list[Trajectory], Experience]:
-        """Lay the unused trajectories out as experience, and take that into the normaliser."""
+        """Lay the unused trajectories out as experience, and take that into the normalisers."""
         trajectories, self._unused = self._unused, []
         experience = Experience.of(trajectories, self.blueprint.spec.action_spec)
         self._outliers.cut_down(experience)
-        if normalizer := self.actor.encoder.normalizer:
+        for normalizer in self._normalizers:
             vectors = np.hstack([experience.sensors[at] for at in self.blueprint.vectors])
             normalizer.update(torch.from_numpy(vectors).to(self.device))
             self.version += 1

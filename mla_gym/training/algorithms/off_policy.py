@@ -44,6 +44,7 @@ class OffPolicyLearner(Learner):
     replay: ReplayBuffer | None = None
     _steps_at_hand_in = 0
     _steps_trained_for = 0.0
+    _steps_signals_trained_for = 0.0
 
     @property
     def steps_until_update(self) -> float:
@@ -68,7 +69,7 @@ class OffPolicyLearner(Learner):
     def restore(self, state: Mapping[str, Array], steps: int) -> None:
         super().restore(state, steps)
         self._steps_at_hand_in = steps
-        self._steps_trained_for = steps
+        self._steps_trained_for = self._steps_signals_trained_for = steps
 
     def store(self, experience: Experience) -> None:
         """Add experience to the replay buffer, which has no use for its log-probabilities."""
@@ -89,24 +90,42 @@ class OffPolicyLearner(Learner):
         given = self._given
         if self.steps_until_hand_in <= 0:
             self._steps_at_hand_in = self.steps
-        self._store_new_steps(is_last)
+        metrics = self._store_new_steps(is_last)
         self._steps_trained_for = max(self._steps_trained_for, given.buffer_init_steps)
         count = int((self.steps - self._steps_trained_for) / given.steps_per_update)
         if count < 1 or not self.replay:
-            return {}
+            return metrics
         rate = self._set_learning_rate()
-        history = [self.gradient_step(self._draw(self.replay)) for _ in range(count)]
+        history = [self._learn_from_a_batch(self.replay) for _ in range(count)]
         self._steps_trained_for += count * given.steps_per_update
         self._steps_at_update = self.steps
         self.version += 1
-        return mean_metrics(history) | {"Policy/Learning Rate": rate}
+        metrics |= mean_metrics(history) | self._train_signals(self.replay)
+        return metrics | {"Policy/Learning Rate": rate}
 
-    def _store_new_steps(self, is_last: bool) -> None:
+    def _store_new_steps(self, is_last: bool) -> Metrics:
         """Store the unused trajectories, once they make up a first batch."""
         least = 1 if self.replay or is_last else self._given.batch_size
-        if sum(map(len, self._unused)) >= least:
-            _, experience = self._take_experience()
-            self.store(experience)
+        if sum(map(len, self._unused)) < least:
+            return {}
+        trajectories, experience = self._take_experience()
+        self.store(experience)
+        signals = self._signals
+        return signals.sum_up(trajectories, signals.pay_all(experience)) if signals.learned else {}
+
+    def _learn_from_a_batch(self, replay: ReplayBuffer) -> Metrics:
+        metrics = self.gradient_step(self._draw(replay))
+        return metrics | self._cloning.update(self._steps_at_update) if self._cloning else metrics
+
+    def _train_signals(self, replay: ReplayBuffer) -> Metrics:
+        """Give the signals' networks a batch for each `reward_signal_steps_per_update` steps."""
+        given = self._given
+        interval = given.reward_signal_steps_per_update or given.steps_per_update
+        trained_for = max(self._steps_signals_trained_for, given.buffer_init_steps)
+        count = int((self.steps - trained_for) / interval) if self._signals.learned else 0
+        self._steps_signals_trained_for = trained_for + count * interval
+        batches = (replay.draw(given.batch_size, 1, self._rng) for _ in range(count))
+        return mean_metrics([self._signals.learn(replay.ring, rows) for rows, _ in batches])
 
     def _draw(self, replay: ReplayBuffer) -> ReplayBatch:
         ring = replay.ring

@@ -13,9 +13,10 @@ from torch.optim import Adam
 from mla_gym.steps import Array
 from mla_gym.training.algorithms.advantages import ReturnScale, estimate_advantages
 from mla_gym.training.algorithms.learner import Learner
-from mla_gym.training.algorithms.optimizers import make_adam
+from mla_gym.training.algorithms.optimizers import descend, make_adam
 from mla_gym.training.algorithms.rollout import Rollout
 from mla_gym.training.networks.critics import TeamCritic, ValueCritic
+from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.initializers import initialize_orthogonally
 from mla_gym.training.networks.inputs import Inputs
 from mla_gym.training.networks.weights import part_of
@@ -121,6 +122,9 @@ class OnPolicyLearner(Learner):
         returns = values + estimate_advantages(pay, values, experience.steps_left, given.lambd)
         advantages = (returns - estimates.get("Baseline", values)).sum(1)
         metrics = self._optimize(self._minibatches(rollout, advantages, returns / scales), scales)
+        metrics |= self._signals.sum_up(trajectories, pay) | self._train_signals(experience)
+        if self._cloning:
+            metrics |= self._cloning.update(self._steps_at_update)
         self._steps_at_update = self.steps
         self.version += 1
 
@@ -137,6 +141,17 @@ class OnPolicyLearner(Learner):
                 for parameter in self.critic.heads[signal].parameters():
                     parameter.data /= returns.scale
         return np.array([returns.scale for returns in self._returns.values()], np.float32)
+
+    def _train_signals(self, experience: Experience) -> Metrics:
+        """Take the signals' networks through the steps, as often as the actor went through them."""
+        steps = np.flatnonzero(experience.steps_left)
+        count = max(1, len(steps) // self._given.batch_size)
+        history = [
+            self._signals.learn(experience, rows)
+            for _ in range(self._given.num_epoch if self._signals.learned else 0)
+            for rows in np.array_split(self._rng.permutation(steps), count)
+        ]
+        return mean_metrics(history)
 
     def _minibatches(
         self, rollout: Rollout, advantages: Array, returns: Array
@@ -155,15 +170,11 @@ class OnPolicyLearner(Learner):
         epsilon = self._scheduled(given.epsilon, 0.1, given.epsilon_schedule)
         beta = self._scheduled(given.beta, 1e-5, given.beta_schedule)
         (optimizer,) = self._optimizers
-        parameters = optimizer.param_groups[0]["params"]
         variances = self._tensor(scales) ** 2
         history = []
         for batch in minibatches:
             loss = self.loss(batch, epsilon, beta)
-            optimizer.zero_grad()
-            loss.total.backward()  # type: ignore[no-untyped-call]
-            nn.utils.clip_grad_norm_(parameters, _LARGEST_GRADIENT)
-            optimizer.step()
+            descend(optimizer, loss.total, _LARGEST_GRADIENT)
             with torch.no_grad():
                 figures = {tag: (each * variances).mean() for tag, each in loss.errors.items()}
                 figures["Losses/Policy Loss"] = loss.policy.abs()

@@ -3,15 +3,25 @@
 from collections.abc import Iterable, Mapping
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Adam
 
 from mla_gym.steps import Array
 
 
-def make_adam(parameters: Iterable[nn.Parameter]) -> Adam:
-    """Return an optimizer. Its learner sets the learning rate before each update."""
-    return Adam(parameters, eps=1e-5, fused=True)
+def make_adam(parameters: Iterable[nn.Parameter], rate: float = 0) -> Adam:
+    """Return an optimizer of those parameters that can learn."""
+    return Adam([each for each in parameters if each.requires_grad], rate, eps=1e-5, fused=True)
+
+
+def descend(optimizer: Adam, loss: Tensor, largest_gradient: float | None = None) -> None:
+    """Make a gradient step on the optimizer's own parameters, and on no others."""
+    parameters = optimizer.param_groups[0]["params"]
+    optimizer.zero_grad()
+    loss.backward(inputs=parameters)  # type: ignore[no-untyped-call]
+    if largest_gradient:
+        nn.utils.clip_grad_norm_(parameters, largest_gradient)
+    optimizer.step()
 
 
 def moments_of(optimizers: Iterable[Adam], networks: nn.Module) -> dict[str, Array]:

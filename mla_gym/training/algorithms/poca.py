@@ -37,7 +37,7 @@ class POCA(OnPolicyLearner):
     def _build_critic(self) -> TeamCritic:
         if self._given.shared_critic:
             warn("shared_critic is ignored. The critic of poca is a network of its own.")
-        return TeamCritic(self.blueprint, self.actor.encoder.normalizer, self._signals.by_name)
+        return TeamCritic(self.blueprint, self.actor.encoder.normalizer, self._signals.names)
 
     def _estimate(self, rollout: Rollout, discounts: Array) -> Mapping[str, Array]:
         both = rollout.estimates_by(lambda inputs: torch.stack(self.critic(inputs), 1), discounts)

@@ -34,7 +34,7 @@ class PPO(OnPolicyLearner):
         encoder = self.actor.encoder
         if not (self._given.shared_critic or self.blueprint.is_of_format_1):
             encoder = make_encoder(self.blueprint, encoder.normalizer)
-        return ValueCritic(self.blueprint, encoder, self._signals.by_name)
+        return ValueCritic(self.blueprint, encoder, self._signals.names)
 
     def _estimate(self, rollout: Rollout, discounts: Array) -> Mapping[str, Array]:
         return {"Value": rollout.estimates_by(self.critic, discounts)}

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.optim import Adam
 
 from mla_gym.training.algorithms.off_policy import OffPolicyLearner, ReplayBatch
-from mla_gym.training.algorithms.optimizers import make_adam
+from mla_gym.training.algorithms.optimizers import descend, make_adam
 from mla_gym.training.networks.critics import TwinQCritic
 from mla_gym.training.networks.initializers import initialize_normally
 from mla_gym.training.networks.inputs import Inputs
@@ -27,7 +27,7 @@ class SAC(OffPolicyLearner):
         log_coefficient = self.entropy["log_coefficient"]
         coefficient = log_coefficient.detach().exp()
         entropy = -log_probs.detach().mean()
-        _descend(for_entropy, log_coefficient * (entropy - self._target_entropy))
+        descend(for_entropy, log_coefficient * (entropy - self._target_entropy))
 
         with torch.no_grad():
             *next_actions, next_log_probs = self._act(batch.next_inputs)
@@ -38,11 +38,11 @@ class SAC(OffPolicyLearner):
         first_loss = nn.functional.mse_loss(first, returns)
         second_loss = nn.functional.mse_loss(second, returns)
         critic_loss = (first_loss + second_loss) / 2
-        _descend(for_critic, critic_loss)
+        descend(for_critic, critic_loss)
 
         values = torch.minimum(*self.critic(batch.inputs, continuous, odds))
         policy_loss = (coefficient * log_probs - values.mean(1)).mean()
-        _descend(for_actor, policy_loss)
+        descend(for_actor, policy_loss)
 
         with torch.no_grad():
             for slow, fast in self._pairs:
@@ -61,7 +61,7 @@ class SAC(OffPolicyLearner):
     def _build_networks(self) -> dict[str, nn.Module]:
         blueprint = self.blueprint
         normalizer = self.actor.encoder.normalizer
-        signals = self._signals.by_name
+        signals = self._signals.names
         self.critic = TwinQCritic(blueprint, make_encoder(blueprint, normalizer), signals)
         self._initialize()
         self.target = TwinQCritic(blueprint, make_encoder(blueprint, normalizer), signals)
@@ -113,10 +113,3 @@ class SAC(OffPolicyLearner):
         """Return odds that are 1 for the choices which were made."""
         odds = torch.zeros(len(picks), self.blueprint.actions.mask_size, device=self.device)
         return odds.scatter(1, picks, 1) if self.blueprint.actions.discrete_size else odds
-
-
-def _descend(optimizer: Adam, loss: Tensor) -> None:
-    """Make a gradient step on the optimizer's own parameters, and on no others."""
-    optimizer.zero_grad()
-    loss.backward(inputs=optimizer.param_groups[0]["params"])  # type: ignore[no-untyped-call]
-    optimizer.step()

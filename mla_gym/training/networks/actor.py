@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from mla_gym.training.networks.blueprint import Blueprint
 from mla_gym.training.networks.distribution import Distribution
 from mla_gym.training.networks.inputs import Inputs
-from mla_gym.training.networks.normalizer import Normalizer
-from mla_gym.training.networks.parts import make_encoder, make_hidden_layers
+from mla_gym.training.networks.parts import make_encoder, make_hidden_layers, make_normalizer
 
 LOG_STD_RANGE = (-20, 2)
 """The bounds of a log deviation that a layer computes."""
@@ -24,7 +23,7 @@ class Outputs(NamedTuple):
         scores: The means of the continuous actions, and then the logits of all branches. For DQN,
             those are the values of the choices.
         log_std: The log deviations of the continuous actions, if there are any.
-        memories: After single steps, the next memories, if it has any.
+        memories: Those after each step or sequence, if it has a memory.
         features: What the encoder gave, for a critic that shares it.
     """
 
@@ -41,9 +40,7 @@ class Actor(nn.Module):
         super().__init__()
         self.blueprint = blueprint
         actions = blueprint.actions
-        normalizes = blueprint.network.normalize and blueprint.vectors
-        normalizer = Normalizer(blueprint.vector_size) if normalizes else None
-        self.encoder = make_encoder(blueprint, normalizer)
+        self.encoder = make_encoder(blueprint, make_normalizer(blueprint))
         self.hidden, width = make_hidden_layers(blueprint, self.encoder.size)
         self.head = nn.Linear(width, actions.continuous_size + actions.mask_size)
         self.log_std: nn.Linear | nn.Parameter | None

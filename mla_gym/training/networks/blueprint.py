@@ -6,7 +6,8 @@ from functools import cached_property
 
 from mla_gym.protocol.stacking import stacked_shape
 from mla_gym.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from mla_gym.training.settings.behavior import NetworkSettings, TrainerType
+from mla_gym.training.settings.behavior import TrainerType
+from mla_gym.training.settings.network import NetworkSettings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -45,8 +45,18 @@ class Distribution:
             noise = (draws - self._means) / self._log_std.exp()
             columns.append(_log_density(noise, self._log_std))
         if self._log_odds is not None:
-            columns.append(self._log_odds.gather(1, picks))
+            columns.append(self.choice_log_probs(picks))
         return torch.cat(columns, 1)
+
+    def choice_log_probs(self, picks: Tensor) -> Tensor:
+        """Return the columns of `log_probs` that are the branches', of which there must be some."""
+        assert self._log_odds is not None
+        return self._log_odds.gather(1, picks)
+
+    def draws(self, noise: Tensor) -> Tensor:
+        """Return the continuous values that lie `noise` deviations from their means."""
+        assert self._log_std is not None
+        return self._means + noise * self._log_std.exp()
 
     def entropy(self) -> Tensor:
         """Return the branches' entropies, plus the mean of the Gaussians' as ML-Agents has it."""
@@ -69,7 +79,7 @@ class Distribution:
         continuous = odds = noise[:, :0]
         log_prob = noise.new_zeros(())
         if self._log_std is not None:
-            continuous = (self._means + noise * self._log_std.exp()).tanh()
+            continuous = self.draws(noise).tanh()
             squeeze = (1 - continuous**2 + 1e-6).log()
             log_prob = (_log_density(noise, self._log_std) - squeeze).sum(1)
         if self._log_odds is not None:

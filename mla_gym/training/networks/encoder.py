@@ -61,7 +61,7 @@ class Encoder(nn.Module):
         return not (self.cnns or self.attentions or self.gate or self.lstm)
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
-        """Return the features, and after single steps the next memories."""
+        """Return the features, and the memories after each sequence that is of full length."""
         sensors = inputs.sensors
         goal = joined([sensors[position] for position in self._goals]) if self._goals else None
         vector = (
@@ -103,7 +103,7 @@ def _goals_of(blueprint: Blueprint) -> list[int]:
     return [at for at in blueprint.vectors if kinds[at] is ObservationType.GOAL_SIGNAL]
 
 
-def _remember(lstm: nn.LSTM, features: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
+def _remember(lstm: nn.LSTM, features: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
     """Run an LSTM from the actor's memories. A critic's starts from those too."""
     assert inputs.memories is not None
     state = inputs.memories[:, : lstm.hidden_size], inputs.memories[:, lstm.hidden_size :]
@@ -112,5 +112,5 @@ def _remember(lstm: nn.LSTM, features: Tensor, inputs: Inputs) -> tuple[Tensor, 
         return hidden, torch.cat([hidden, cell], 1)
     padded = features.new_zeros(*inputs.filled.shape, features.shape[1])
     padded[inputs.filled] = features
-    outputs, _ = lstm(padded, tuple(part[None].contiguous() for part in state))
-    return outputs[inputs.filled], None
+    outputs, last = lstm(padded, tuple(part[None].contiguous() for part in state))
+    return outputs[inputs.filled], torch.cat(last, 2)[0]

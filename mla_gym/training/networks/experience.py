@@ -105,6 +105,10 @@ class Experience:
         sensors = columns.pop("sensors")
         return columns | {f"sensors.{place}": values for place, values in enumerate(sensors)}
 
+    def inputs_at(self, rows: Array, device: torch.device) -> Inputs:
+        """Return the observations at some rows, for a network that has no memory."""
+        return Inputs.of(device, [values[rows % len(self)] for values in self.sensors])
+
     def sequences(
         self, starts: Array, lengths: Array, device: torch.device
     ) -> tuple[Array, Inputs]:

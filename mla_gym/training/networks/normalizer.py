@@ -10,7 +10,7 @@ NORMAL_LIMIT = 5
 class Normalizer(nn.Module):
     """Scales a vector by the mean and the variance of all that it has been updated with.
 
-    All networks of a behavior share one.
+    An actor shares one with its critics.
     """
 
     running_mean: Tensor

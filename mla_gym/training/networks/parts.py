@@ -14,6 +14,12 @@ from mla_gym.training.networks.normalizer import Normalizer
 AnyEncoder = Encoder | Format1Encoder
 
 
+def make_normalizer(blueprint: Blueprint) -> Normalizer | None:
+    """Return a new normaliser, if the settings ask for one and there are vectors to scale."""
+    is_wanted = blueprint.network.normalize and blueprint.vectors
+    return Normalizer(blueprint.vector_size) if is_wanted else None
+
+
 def make_encoder(blueprint: Blueprint, normalizer: Normalizer | None) -> AnyEncoder:
     """Return a new encoder for one of a behavior's networks."""
     if blueprint.is_of_format_1:

@@ -23,14 +23,18 @@ def announce(learner: Learner, settings: RunSettings, parameter_count: int) -> N
     network = learner.settings.network_settings
     features = analytics.TrainingFeatures
     in_use = {
+        features.BEHAVIORAL_CLONING: learner.settings.behavioral_cloning,
         features.RECURRENT: network.memory,
         features.SELF_PLAY: learner.settings.self_play,
         features.CURRICULUM: settings.curricula,
     }
+    signals = [
+        analytics.RewardSignals[name.upper()] for name in learner.settings.reward_signals.in_use
+    ]
     behavior = analytics.TrainingBehaviorStarted(
         behavior_hash=analytics.hash_name(learner.behavior),
         trainer_type=learner.settings.trainer_type,
-        reward_signals=analytics.RewardSignals.EXTRINSIC,
+        reward_signals=analytics.RewardSignals(sum(signals)),
         features=features(sum(feature for feature, is_used in in_use.items() if is_used)),
         visual_encoder=network.vis_encode_type,
         layers=network.num_layers,

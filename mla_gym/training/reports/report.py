@@ -47,7 +47,7 @@ class Report:
         self.last_summary = steps
         self._folder = folder
         self._board = Board(board, settings, steps)
-        self._strength = settings.reward_signals.extrinsic.strength
+        self._extrinsic = settings.reward_signals.extrinsic
         self._episodes = Table(folder / "episodes.csv", _EPISODE_COLUMNS)
         self._episodes.keep_if(lambda row: _is_whole(row) and int(row["steps"]) <= steps)
         self._summaries: Table | None = None
@@ -144,8 +144,9 @@ class Report:
             "rollout/ep_rew_mean": own + shared,
             "rollout/own_reward": own,
             "rollout/ep_len_mean": statistics.fmean(each.length for each in self._ended),
-            "Policy/Extrinsic Reward": self._strength * (own + shared),
         }
+        if self._extrinsic:
+            means["Policy/Extrinsic Reward"] = self._extrinsic.strength * (own + shared)
         if any(each.in_group for each in self._ended):
             means["rollout/group_reward"] = shared
         return means

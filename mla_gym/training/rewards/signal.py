@@ -5,10 +5,14 @@ import statistics
 from collections.abc import Sequence
 from typing import ClassVar
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from mla_gym.steps import Array
+from mla_gym.training.networks.blueprint import Blueprint
 from mla_gym.training.networks.experience import Experience
+from mla_gym.training.networks.inputs import action_vectors
+from mla_gym.training.settings.signals import LearnedSignalSettings
 
 Metrics = dict[str, float]
 """Figures of an update, by their tags in TensorBoard."""
@@ -32,3 +36,40 @@ class Signal(nn.Module, abc.ABC):
     @abc.abstractmethod
     def rewards(self, experience: Experience, rows: Array) -> Array:
         """Return what the steps at some rows earn, before the signal's `strength`."""
+
+
+class LearnedSignal(Signal):
+    """A signal whose reward comes from networks, which learn from the agents' steps.
+
+    Args:
+        settings: Its section of the trainer file.
+        blueprint: The behavior's networks, whose sensors and actions it shares.
+    """
+
+    def __init__(self, settings: LearnedSignalSettings, blueprint: Blueprint) -> None:
+        super().__init__()
+        self._blueprint = blueprint.without_memory(settings.network)
+        self._layer_count = max(1, settings.network.num_layers)
+
+    @torch.no_grad()
+    def rewards(self, experience: Experience, rows: Array) -> Array:
+        return self._rewards(experience, rows).numpy(force=True)
+
+    @abc.abstractmethod
+    def loss(self, experience: Experience, rows: Array) -> tuple[Tensor, Metrics]:
+        """Return the loss of its networks on the steps at some rows, and figures to report."""
+
+    @abc.abstractmethod
+    def _rewards(self, experience: Experience, rows: Array) -> Tensor:
+        """Do as `rewards`."""
+
+    @property
+    def _device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def _tensor(self, values: Array) -> Tensor:
+        return torch.from_numpy(values).to(self._device)
+
+    def _actions_at(self, experience: Experience, rows: Array) -> Tensor:
+        actions = self._blueprint.spec.action_spec
+        return self._tensor(action_vectors(actions, experience.draws[rows], experience.picks[rows]))

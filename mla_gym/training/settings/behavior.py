@@ -1,6 +1,6 @@
 """How one behavior learns: its section of a trainer file."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -14,15 +14,12 @@ from pydantic import (
     model_validator,
 )
 
-from mla_gym.training.settings.section import Section
+from mla_gym.training.settings.network import NetworkSettings
+from mla_gym.training.settings.section import Fraction, Section
+from mla_gym.training.settings.signals import RewardSignals
 
-Fraction = Annotated[float, Field(ge=0, le=1)]
 Schedule = Literal["linear", "constant"]
 TrainerType = Literal["ppo", "poca", "sac", "dqn"]
-
-_MOST_UNITS = 8192
-_MOST_LAYERS = 1000
-_MOST_HIDDEN_WEIGHTS = 2**28  # 1 GiB, and four times that with gradients and the optimizer
 
 
 class OnPolicySettings(Section):
@@ -57,69 +54,24 @@ class OffPolicySettings(Section):
     tau: Fraction = 0.005
     init_entcoef: PositiveFloat = 1.0
     save_replay_buffer: bool = False
-    reward_signal_steps_per_update: float | None = None
+    reward_signal_steps_per_update: PositiveFloat | None = None
 
 
-class MemorySettings(Section):
-    """An LSTM. Half of `memory_size` is its hidden state, and half its cell state."""
+class CloningSettings(Section):
+    """How the actor learns from recordings. `batch_size` is the trainer's by default."""
 
-    home = "in network_settings.memory"
+    home = "in behavioral_cloning"
 
-    sequence_length: PositiveInt = 64
-    memory_size: int = Field(default=128, gt=0, le=_MOST_UNITS, multiple_of=2)
+    demo_path: str
+    strength: NonNegativeFloat = 1.0
+    steps: NonNegativeInt = 0
+    batch_size: PositiveInt | None = None
+    num_epoch: PositiveInt | None = None
+    samples_per_update: NonNegativeInt = 0
 
-
-class NetworkSettings(Section):
-    """The shape of a behavior's network."""
-
-    home = "in network_settings"
-
-    normalize: bool = False
-    hidden_units: int = Field(default=128, gt=0, le=_MOST_UNITS)
-    num_layers: int = Field(default=2, ge=0, le=_MOST_LAYERS)
-    vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = (
-        "simple"
-    )
-    memory: MemorySettings | None = None
-    goal_conditioning_type: Literal["hyper", "none"] = "hyper"
-    deterministic: bool = False
-    conditioning_type: str | None = None
-
-    @model_validator(mode="after")
-    def _check_size(self) -> Self:
-        weights = self.num_layers * self.hidden_units**2
-        if weights > _MOST_HIDDEN_WEIGHTS:
-            raise ValueError(
-                f"These layers have {weights:,} weights, and the limit is "
-                f"{_MOST_HIDDEN_WEIGHTS:,}. Lower hidden_units or num_layers."
-            )
-        return self
-
-
-class ExtrinsicReward(Section):
-    """How the game's own reward counts."""
-
-    home = "in reward_signals.extrinsic"
-
-    gamma: Fraction = 0.99
-    strength: float = 1.0
-    network_settings: NetworkSettings = NetworkSettings()
-
-
-class RewardSignals(Section):
-    """The sources of reward. Only `extrinsic` is supported, so the others are not looked into."""
-
-    home = "in reward_signals"
-
-    extrinsic: ExtrinsicReward = ExtrinsicReward()
-    curiosity: dict[str, Any] | None = None
-    rnd: dict[str, Any] | None = None
-    gail: dict[str, Any] | None = None
-
-    @property
-    def in_use(self) -> dict[str, ExtrinsicReward]:
-        """The signals that a behavior learns from, by their names."""
-        return {"extrinsic": self.extrinsic}
+    def is_over_at(self, steps: int) -> bool:
+        """Tell whether cloning has ended once the behavior has made so many steps."""
+        return 0 < self.steps <= steps
 
 
 class SelfPlaySettings(Section):
@@ -154,7 +106,7 @@ class BehaviorSettings(Section):
     even_checkpoints: bool = False
     init_path: str | None = None
     self_play: SelfPlaySettings | None = None
-    behavioral_cloning: dict[str, Any] | None = None
+    behavioral_cloning: CloningSettings | None = None
     threaded: bool = False
     framework: str | None = None
 
@@ -169,4 +121,14 @@ class BehaviorSettings(Section):
         memory = self.network_settings.memory
         if memory and memory.sequence_length > self.hyperparameters.batch_size:
             raise ValueError("The memory's sequence_length must not be above batch_size.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_what_dqn_lacks(self) -> Self:
+        asks_for_more = self.behavioral_cloning or self.reward_signals.in_use.keys() - {"extrinsic"}
+        if self.trainer_type == "dqn" and asks_for_more:
+            raise ValueError(
+                "dqn learns from the game's reward alone. Use ppo or sac for other reward signals, "
+                "and for cloning."
+            )
         return self

@@ -5,6 +5,15 @@ from typing import Any
 SELF_PLAY = {"save_steps": 5000, "team_change": 10_000}
 """What the flag `--self-play` asks for, unless a trainer file says more."""
 
+CLONING = {
+    "strength": 2,
+    "steps": 50_000,
+    "batch_size": 64,
+    "num_epoch": 10,
+    "samples_per_update": 2048,
+}
+"""What the flag `--demo` asks for, unless a trainer file has a use for the recording."""
+
 _COMMON = {
     "max_steps": 100_000,
     "summary_freq": 5000,

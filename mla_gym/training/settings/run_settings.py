@@ -4,10 +4,19 @@ import math
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
 from pydantic_core import to_jsonable_python
 
 from mla_gym.errors import Mention, UsageError, suggestion, warn
+from mla_gym.files.validation import problems_of
 from mla_gym.options import parse_option
 from mla_gym.training.settings import defaults
 from mla_gym.training.settings.behavior import BehaviorSettings, OnPolicySettings, TrainerType
@@ -23,10 +32,12 @@ class Traits(NamedTuple):
     Attributes:
         has_images: Whether it observes a camera or a grid, which changes the defaults.
         plays_as_a_team: Whether `poca` takes the place of `ppo`.
+        follows_demo: Whether the run's `demo` is for it.
     """
 
     has_images: bool = False
     plays_as_a_team: bool = False
+    follows_demo: bool = False
 
 
 class RunSettings(BaseModel):
@@ -38,6 +49,7 @@ class RunSettings(BaseModel):
         scene: As a command takes it, or None for one that only a program can give.
         config: The settings that the trainer file stated.
         initialize_from: The absolute path of the run or the checkpoint that gives first weights.
+        demo: The absolute path of a recording to clone.
         options: Those that are passed on to the scene.
     """
 
@@ -58,7 +70,7 @@ class RunSettings(BaseModel):
     eval_episodes: NonNegativeInt = 24
     max_restarts: NonNegativeInt | None = None
     device: str | None = None
-    skip_unsupported: bool = False
+    demo: str | None = None
     options: dict[str, Any] = {}
 
     @field_validator("options")
@@ -109,17 +121,9 @@ class RunSettings(BaseModel):
         """Whether neither a file nor a flag chooses it."""
         return self.config is None and self.algorithm is None
 
-    def check_support(self) -> None:
-        """Refuse what the file asks for and the trainer lacks, and warn of what it ignores."""
-        _, ignored, unsupported = usage_of(self.trainer_file)
-        if unsupported and not self.skip_unsupported:
-            lines = "".join(f"\n  - {path}: {reason}" for path, reason in unsupported.items())
-            raise UsageError(
-                f"The trainer file asks for what mla_gym cannot do:{lines}\nRemove that, or pass ",
-                Mention.of("skip_unsupported", True),
-                " to train without it.",
-            )
-        for path, reason in (unsupported | ignored).items():
+    def warn_of_ignored(self) -> None:
+        """Warn of each setting in the file that has no effect."""
+        for path, reason in usage_of(self.trainer_file).ignored.items():
             warn(f"{path} is ignored. {reason}")
 
     def check_names(self, behaviors: list[str]) -> None:
@@ -159,7 +163,12 @@ class RunSettings(BaseModel):
         section = stated | given
         if traits.plays_as_a_team and section.get("trainer_type", "ppo") == "ppo":
             section["trainer_type"] = "poca"
-        return self._with_schedules(BehaviorSettings.model_validate(section))
+        if self.demo and traits.follows_demo:
+            section = _with_recording(section, self.demo)
+        try:
+            return self._with_schedules(BehaviorSettings.model_validate(section))
+        except ValidationError as error:
+            raise UsageError(f"The flags do not suit {behavior!r}:{problems_of(error)}") from None
 
     def last_step(self, settings: BehaviorSettings) -> float:
         """Return where a behavior stops learning, which may be infinity."""
@@ -193,3 +202,17 @@ class RunSettings(BaseModel):
             "epsilon_schedule": own.epsilon_schedule or leading.learning_rate_schedule,
         }
         return settings.model_copy(update={"hyperparameters": own.model_copy(update=schedules)})
+
+
+def _with_recording(section: dict[str, Any], path: str) -> dict[str, Any]:
+    """Give a recording to the parts of a behavior's section that take one, or else add cloning."""
+    demo = {"demo_path": path}
+    changes: dict[str, Any] = {}
+    if "gail" in section.get("reward_signals", {}):
+        changes["reward_signals"] = {"gail": demo}
+    if section.get("behavioral_cloning"):
+        changes["behavioral_cloning"] = demo
+    with_it: dict[str, Any] = merged(
+        section, changes or {"behavioral_cloning": defaults.CLONING | demo}
+    )
+    return with_it

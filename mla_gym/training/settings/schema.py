@@ -90,5 +90,14 @@ class Config(Section):
     def _over_the_defaults(cls, given: Any, info: ValidationInfo) -> Any:
         if not isinstance(given, Mapping):
             return given
-        defaults = info.data.get("default_settings") or {}
-        return {name: merged(defaults, own or {}) for name, own in given.items()}
+        defaults = info.data.get("default_settings")
+        return {name: _laid_over(defaults, own or {}) for name, own in given.items()}
+
+
+def _laid_over(defaults: BehaviorSettings | None, own: Any) -> Any:
+    """Merge a behavior's section into `default_settings`, whose signals it adds to."""
+    section = merged(defaults or {}, own)
+    has_signals = isinstance(section, Mapping) and section.get("reward_signals")
+    if has_signals and defaults and defaults.reward_signals.extrinsic:
+        return merged({"reward_signals": {"extrinsic": {}}}, section)
+    return section

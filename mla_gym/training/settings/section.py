@@ -1,15 +1,13 @@
 """What all parts of a trainer file share."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from mla_gym.errors import suggestion
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 class Section(BaseModel):
@@ -36,8 +34,13 @@ class Section(BaseModel):
 
     @classmethod
     def _is_left_out(cls, key: str, value: Any) -> bool:
-        """Tell whether a key is an empty section. An empty number or word is a mistake."""
-        return value is None and not isinstance(cls.model_fields[key].default, str | int | float)
+        """Tell whether a key is an empty section that has defaults.
+
+        An empty number or word is a mistake. An optional part stays None, and so turns off what
+        `default_settings` has turned on.
+        """
+        default = cls.model_fields[key].default
+        return value is None and not isinstance(default, str | int | float | None)
 
     @classmethod
     def _hint(cls, key: str) -> str:

@@ -3,6 +3,7 @@
 import fnmatch
 import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -20,19 +21,12 @@ from mla_gym.training.settings.schema import Config
 MAX_CONFIG_BYTES = 2**18
 MAX_CONFIG_VALUES = 2**18
 
-_UNSUPPORTED = {
-    "*.reward_signals.curiosity": "Curiosity is not available.",
-    "*.reward_signals.rnd": "Random network distillation is not available.",
-    "*.reward_signals.gail": "GAIL is not available.",
-    "*.behavioral_cloning": "Behavioral cloning is not available.",
-    "checkpoint_settings.inference": "To play a model, use `mla-gym run`.",
-}
 _IGNORED = {
     "*.threaded": "The game waits while the network learns.",
     "*.conditioning_type": "mlagents-learn ignores it too. Write goal_conditioning_type.",
     "*.framework": "There is only PyTorch.",
-    "*.reward_signal_steps_per_update": "The game's own reward has nothing to update.",
     "*.extrinsic.network_settings": "The game's own reward needs no network.",
+    "*.reward_signals.*.memory": "A signal sees one step at a time.",
     "env_settings.restarts_rate_limit_*": "Only restarts in a row are counted.",
     "engine_settings.no_graphics_monitor": "All instances have graphics, or none has.",
     "checkpoint_settings.force": "No run is overwritten. A folder that is taken gets a number.",
@@ -46,7 +40,6 @@ class Usage(NamedTuple):
 
     used: dict[str, Any]
     ignored: dict[str, str]
-    unsupported: dict[str, str]
 
 
 class _Constructor(SafeConstructor):
@@ -103,7 +96,23 @@ def load_config(path: str | os.PathLike[str]) -> Config:
             f"'{file}' has the format from before ML-Agents release 3, with behaviors at the top "
             "level. Convert it with `python -m mlagents.trainers.upgrade_config`."
         )
-    return as_config(content, f"'{file}'")
+    return with_recordings_found(as_config(content, f"'{file}'"), Path.cwd(), file.parent)
+
+
+def with_recordings_found(config: Config, *folders: Path) -> Config:
+    """Make each `demo_path` absolute, by the first of some folders from which it exists."""
+
+    def found(section: Any) -> Any:
+        if not isinstance(section, dict):
+            return section
+        section = {key: found(value) for key, value in section.items()}
+        if isinstance(given := section.get("demo_path"), str):
+            # A file that was written on Windows may be used on a server.
+            paths = [user_path(given.replace("\\", "/"), folder) for folder in folders]
+            section["demo_path"] = str(next(filter(os.path.exists, paths), given))
+        return section
+
+    return Config.model_validate(found(config.model_dump(exclude_unset=True)))
 
 
 def as_config(content: Any, source: str) -> Config:
@@ -116,11 +125,9 @@ def as_config(content: Any, source: str) -> Config:
 
 def usage_of(config: Config) -> Usage:
     """Sort the settings that a file states by what the trainer does with them."""
-    usage = Usage({}, {}, {})
+    usage = Usage({}, {})
     for path, value in _settings(config.model_dump(exclude_unset=True), ""):
-        if value is not False and (reason := _reason(path, _UNSUPPORTED)):
-            usage.unsupported[path] = reason
-        elif value is not False and (reason := _reason(path, _IGNORED)):
+        if value is not False and value is not None and (reason := _reason(path)):
             usage.ignored[path] = reason
         else:
             usage.used[path] = value
@@ -144,7 +151,7 @@ def _count_values(node: Node, counts: dict[int, int]) -> int:
 def _settings(section: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in section.items():
         path = f"{prefix}{key}"
-        is_whole = _reason(path, _UNSUPPORTED | _IGNORED)
+        is_whole = _reason(path)
         if key == "curriculum" and isinstance(value, list):
             yield from _settings(dict(enumerate(value)), f"{path}.")
         elif isinstance(value, Mapping) and value and not is_whole:
@@ -153,11 +160,11 @@ def _settings(section: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, An
             yield path, value
 
 
-def _reason(path: str, reasons: Mapping[str, str]) -> str | None:
+def _reason(path: str) -> str | None:
     if path.startswith("environment_parameters."):  # whose names are the user's own
         return None
     return next(
-        (why for pattern, why in reasons.items() if fnmatch.fnmatchcase(path, pattern)), None
+        (why for pattern, why in _IGNORED.items() if fnmatch.fnmatchcase(path, pattern)), None
     )
 
 

@@ -5,6 +5,7 @@ each behavior, and the lessons reached. Format 3 differs in its checkpoints. Thi
 three, and writes the last.
 """
 
+import copy
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -31,6 +32,7 @@ class BehaviorRecord(ModelEntry):
         sensors: The option of that name.
         stack: How many frames Python stacks.
         critic_sees_group: Whether it began in a group, and learns with `poca` for that reason.
+        follows_demo: Whether the recording that a flag names is for it.
         is_of_format_1: Whether the run began in that format, whose networks it keeps.
     """
 
@@ -41,6 +43,7 @@ class BehaviorRecord(ModelEntry):
     sensors: list[str] | None = None
     stack: PositiveInt = 1
     critic_sees_group: bool = False
+    follows_demo: bool = False
     is_of_format_1: bool = False
 
     @property
@@ -57,7 +60,10 @@ class BehaviorRecord(ModelEntry):
     @property
     def traits(self) -> Traits:
         """What its settings depend on. Format 1 had the same defaults for every behavior."""
-        return Traits() if self.is_of_format_1 else Traits(self.has_images, self.critic_sees_group)
+        is_new = not self.is_of_format_1
+        return Traits(
+            is_new and self.has_images, is_new and self.critic_sees_group, self.follows_demo
+        )
 
     def blueprint(self, settings: BehaviorSettings, state: Mapping[str, Array]) -> Blueprint:
         """Return the plan of its networks, to fit a learner's stored `state` if there is one."""
@@ -89,7 +95,20 @@ class RunFile(BaseModel):
         settings = {name: value for name, value in stored.items() if name != "unaligned"}
         if settings.get("algorithm") == "maskable-ppo":
             settings["algorithm"] = "ppo"
+        if settings.pop("skip_unsupported", False) and settings.get("config"):
+            settings["config"] = _without_skipped(settings["config"])
         return settings
+
+
+def _without_skipped(config: dict[str, Any]) -> dict[str, Any]:
+    """Drop the parts of a trainer file that a run of format 2 was told to train without."""
+    config = copy.deepcopy(config)
+    config.get("checkpoint_settings", {}).pop("inference", None)
+    for section in (config.get("default_settings", {}), *config.get("behaviors", {}).values()):
+        section.pop("behavioral_cloning", None)
+        for signal in ("curiosity", "rnd", "gail"):
+            section.get("reward_signals", {}).pop(signal, None)
+    return config
 
 
 def read_run(folder: Path) -> RunFile:
