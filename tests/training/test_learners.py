@@ -37,6 +37,16 @@ def test_the_unit_of_the_rewards_changes_only_the_units_of_ppos_metrics():
     assert large[tag] == pytest.approx(100 * small[tag], 1e-3)
 
 
+@pytest.mark.parametrize(("gamma", "value"), [(0.9, -20), (1, 0)])
+def test_a_critic_is_at_the_level_of_a_steady_reward_in_its_first_update(gamma, value):
+    given = {"buffer_size": 64, "batch_size": 64, "learning_rate": 0}
+    signals = {"extrinsic": {"gamma": gamma}}
+    learner = learner_of(hyperparameters=given, reward_signals=signals, network_settings=SMALL)
+    metrics = feed(learner, [trajectory(noise(65), np.full(64, -2))])
+    assert metrics["Policy/Extrinsic Value Estimate"] == pytest.approx(value, abs=1e-3)
+    assert (metrics["Losses/Value Loss"] < 1e-4) == (gamma < 1)
+
+
 def test_dqns_target_catches_up_every_thousand_steps():
     given = {"batch_size": 8, "steps_per_update": 200}
     learner = learner_of(CHOICE, trainer_type="dqn", hyperparameters=given, network_settings=SMALL)

@@ -7,6 +7,7 @@ import torch
 from learning import CPU, feed, learner_of, trajectory
 
 from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec, spaces
+from mla_gym.training.algorithms import on_policy
 from mla_gym.training.algorithms.off_policy import ReplayBatch
 from mla_gym.training.algorithms.on_policy import Minibatch
 from mla_gym.training.networks.inputs import Inputs
@@ -54,8 +55,11 @@ class Twins:
 
 
 @pytest.mark.parametrize("actions", [ActionSpec(1), ActionSpec(0, (3,))], ids=str)
-def test_ppo(actions):
-    """With more actions than one, SB3 has one ratio for all, and we have one for each."""
+def test_ppo(actions, monkeypatch):
+    """With more actions than one, SB3 has one ratio for all, and we have one for each.
+
+    Nor does it move its values to their right level.
+    """
     spec = spec_with(actions)
     given = {"batch_size": 16, "buffer_size": 16, "learning_rate": RATE, "beta": 0.1, "lambd": 0.9}
     learner = learner_of(spec, hyperparameters=given, network_settings=NETWORK)
@@ -88,6 +92,7 @@ def test_ppo(actions):
             seen[start : stop + 1].numpy(), rewards[start:stop], spec, **own, **fields
         )
 
+    monkeypatch.setattr(on_policy, "value_offsets", lambda *_: np.zeros(1, np.float32))
     feed(learner, [part(0, 6, terminated=True), part(6, 16)])
     scale = np.sqrt(learner.state()["returns.extrinsic.var"])
     assert scale > 3

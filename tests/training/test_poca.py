@@ -70,8 +70,7 @@ def test_the_advantage_is_the_teams_return_less_the_baseline(monkeypatch):
     given = {"batch_size": 2, "buffer_size": 2, "num_epoch": 1}
     learner = learner_of(trainer_type="poca", hyperparameters=given)
     estimates = {"Value": np.full((4, 1), 100.0), "Baseline": np.full((4, 1), 10.0)}
-    monkeypatch.setattr(learner, "_estimate", lambda *_: estimates)
-    monkeypatch.setattr(learner, "_update_scales", lambda *_: np.ones(1, np.float32))
+    monkeypatch.setattr(learner, "_centred_estimates", lambda *_: estimates)
     batches = []
     monkeypatch.setattr(learner, "_optimize", lambda given, _: batches.extend(given) or {})
     outlived = step_with([(1, 1)], later=[2], reward=3, terminated=True)

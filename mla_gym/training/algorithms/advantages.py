@@ -25,6 +25,21 @@ def estimate_advantages(pay: Pay, values: Array, steps_left: Array, lambd: float
     return advantages
 
 
+def value_offsets(pay: Pay, values: Array, steps_left: Array) -> Array:
+    """Return what to add to each signal's values, so that their errors over a step average 0.
+
+    A critic takes many updates to reach the common level of its values. Until then, a step's
+    advantage depends mostly on how many steps follow it in its trajectory, which drowns a small
+    reward such as curiosity's. Naik et al. (2024) centre the rewards to the same end.
+    """
+    is_step = steps_left[:-1] > 0
+    errors = (pay.rewards[:-1] + pay.discounts[:-1] * values[1:] - values[:-1])[is_step].sum(0)
+    weights = (1 - pay.discounts[:-1][is_step]).sum(0)
+    # Without discounts and endings, no level is better than another.
+    offsets: Array = np.divide(errors, weights, out=np.zeros_like(errors), where=weights >= 1)
+    return offsets
+
+
 class ReturnScale:
     """The spread of one signal's discounted returns so far.
 

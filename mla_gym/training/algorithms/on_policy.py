@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from torch.optim import Adam
 
 from mla_gym.steps import Array
-from mla_gym.training.algorithms.advantages import ReturnScale, estimate_advantages
+from mla_gym.training.algorithms.advantages import ReturnScale, estimate_advantages, value_offsets
 from mla_gym.training.algorithms.learner import Learner
 from mla_gym.training.algorithms.optimizers import descend, make_adam
 from mla_gym.training.algorithms.rollout import Rollout
+from mla_gym.training.algorithms.signals import Pay
 from mla_gym.training.networks.critics import TeamCritic, ValueCritic
 from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.initializers import initialize_orthogonally
@@ -116,8 +117,7 @@ class OnPolicyLearner(Learner):
         scales = self._update_scales(trajectories, pay.rewards[is_step])
 
         rollout = Rollout(experience, self.blueprint.sequence_length, self.device)
-        scaled = self._estimate(rollout, pay.discounts)
-        estimates = {kind: scales * each for kind, each in scaled.items()}
+        estimates = self._centred_estimates(rollout, pay, scales)
         values = estimates["Value"]
         returns = values + estimate_advantages(pay, values, experience.steps_left, given.lambd)
         advantages = (returns - estimates.get("Baseline", values)).sum(1)
@@ -141,6 +141,14 @@ class OnPolicyLearner(Learner):
                 for parameter in self.critic.heads[signal].parameters():
                     parameter.data /= returns.scale
         return np.array([returns.scale for returns in self._returns.values()], np.float32)
+
+    def _centred_estimates(self, rollout: Rollout, pay: Pay, scales: Array) -> dict[str, Array]:
+        """Move the critic's estimates to their right level, and return them in the game's units."""
+        scaled = self._estimate(rollout, pay.discounts)
+        offsets = value_offsets(pay, scales * scaled["Value"], rollout.experience.steps_left)
+        for head, offset in zip(self.critic.heads.values(), offsets / scales, strict=True):
+            head.get_parameter("bias").data += float(offset)
+        return {kind: scales * each + offsets for kind, each in scaled.items()}
 
     def _train_signals(self, experience: Experience) -> Metrics:
         """Take the signals' networks through the steps, as often as the actor went through them."""
