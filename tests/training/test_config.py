@@ -14,7 +14,6 @@ from mla_gym.training.settings.trainer_file import usage_of
 
 CORPUS = Path(os.environ.get("MLA_GYM_CORPUS", "none"), "configs")
 MANIFEST = json.loads((CORPUS / "manifest.json").read_bytes()) if CORPUS.exists() else {}
-CAUSES = {"old": "before ML-Agents release 3", "faulty": "linear_decay|env_settings.seed"}
 ALIAS_BOMB = "a0: &a0 [1]\n" + "".join(
     f"a{level}: &a{level} [{f'*a{level - 1},' * 9}]\n" for level in range(1, 30)
 )
@@ -33,15 +32,87 @@ def settings(config, **flags):
     return RunSettings(config=Config(**config).model_dump(exclude_unset=True), **flags)
 
 
-@pytest.mark.filterwarnings("ignore:'num_epoch' is set again")
+@pytest.mark.filterwarnings("ignore::mla_gym.MLAGymWarning")
 @pytest.mark.parametrize("name", MANIFEST)
-def test_a_real_file_is_valid_if_the_official_parser_takes_it(name):
-    if MANIFEST[name]["official"] in ("ok", "not tried"):
+def test_a_real_file_is_valid_unless_it_is_faulty(name):
+    if name.startswith("faulty/"):
+        with pytest.raises(UsageError, match=r"linear_decay|env_settings\.seed"):
+            load_config(CORPUS / name)
+    else:
         config = load_config(CORPUS / name)
         assert Config(**json.loads(config.model_dump_json(exclude_unset=True))) == config
-    else:
-        with pytest.raises(UsageError, match=CAUSES[name.partition("/")[0]]):
-            load_config(CORPUS / name)
+
+
+FLAT = """
+default:
+    trainer: ppo
+    batch_size: 64
+    max_steps: 5.0e4
+    use_recurrent: false
+    memory_size: 32
+    sequence_length: 8
+    reward_signals: {extrinsic: {gamma: 0.9}}
+Remembering: {use_recurrent: true, hidden_units: 16, pretraining: {demo_path: a.demo}}
+Imitating: {beta: 0.1, reward_signals: {gail: {demo_path: a.demo}}}
+Soft: {trainer: sac, train_interval: 6, num_update: 2, beta: 0.1}
+"""
+
+
+def test_a_flat_file_means_what_it_did_before_release_3(load):
+    behaviors = load(FLAT).behaviors
+    remembering, imitating, soft = behaviors.values()
+    network = remembering.network_settings
+    assert (network.hidden_units, network.memory.memory_size) == (16, 32)
+    assert remembering.behavioral_cloning.demo_path == "a.demo"
+    assert remembering.reward_signals.extrinsic.gamma == 0.9
+    assert imitating.network_settings.memory is None and imitating.hyperparameters.beta == 0.1
+    assert [each.strength for each in imitating.reward_signals.in_use.values()] == [0, 1]
+    assert (soft.trainer_type, soft.hyperparameters.steps_per_update) == ("sac", 3)
+    assert {(each.max_steps, each.hyperparameters.batch_size) for each in behaviors.values()} == {
+        (50_000, 64)
+    }
+
+
+def test_the_oldest_files_have_their_signals_among_the_other_keys(load):
+    text = "default: {trainer: ppo, gamma: 0.9, use_curiosity: true, curiosity_enc_size: 16}"
+    signals = load(text).default_settings.reward_signals
+    assert (signals.extrinsic.gamma, signals.curiosity.network.hidden_units) == (0.9, 16)
+
+
+def test_a_python_tag_gives_its_plain_content(load):
+    text = """
+behaviors: !!python/object/apply:mlagents.trainers.settings.DefaultTrainerDict
+  args:
+  - !!python/name:mlagents.trainers.settings.TrainerSettings ''
+  dictitems:
+    A:
+      trainer_type: !!python/object/apply:mlagents.trainers.settings.TrainerType [sac]
+      network_settings: !!python/object:mlagents.trainers.settings.NetworkSettings {num_layers: 5}
+env_settings: !!python/object/apply:collections.OrderedDict
+- - [env_args, !!python/tuple [-a]]
+"""
+    config = load(text)
+    behavior = config.behaviors["A"]
+    assert (behavior.trainer_type, behavior.network_settings.num_layers) == ("sac", 5)
+    assert config.env_settings.env_args == ["-a"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (
+            "behaviors: {memory: {network_settings: {vis_encoder_type: resnet}}}",
+            r"behaviors\.memory\.network_settings\.vis_encoder_type is ignored.*'vis_encode_type'",
+        ),
+        ("default_settings: {self_play: {max_steps: 1}}", "directly under a behavior's name"),
+        ("default: {trainer: ppo, hiden_units: 8}\nA: {}", r"default\.hiden_units.*'hidden_units'"),
+    ],
+    ids=range(3),
+)
+def test_a_key_that_mlagents_learn_passes_over_draws_one_warning(load, text, words):
+    with pytest.warns(MLAGymWarning, match=words) as caught:
+        RunSettings(config=load(text).model_dump(exclude_unset=True)).warn_of_ignored()
+    assert len(caught) == 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -96,7 +167,8 @@ def test_a_schedule_left_out_is_as_mlagents_learn_has_it(defaults, own, expected
         ("behaviors: {A: {self_play: true}}", "should be a section"),
         ("behaviors: {A: {max_steps: }}", r"A\.max_steps: Input should be a valid integer"),
         ("behaviours: {A: {}}", "Did you mean 'behaviors'"),
-        ("default: {trainer: ppo}", "before ML-Agents release 3"),
+        ("debug: !!python/object/apply:os.mkdir [a]", "run the Python code 'os.mkdir'"),
+        ("A: {max_steps: 5, hyperparameters: {}}", "'A' is no setting here"),
         ("behaviors:\n\tA: {}", "indented with spaces"),
         ("# nothing", "holds no settings"),
         ("#" * 2**19, "limit of 256 KiB"),
@@ -107,7 +179,7 @@ def test_a_schedule_left_out_is_as_mlagents_learn_has_it(defaults, own, expected
         ("default_settings: {network_settings: {hidden_units: 1e6}}", "hidden_units: .* 8192"),
         ("default_settings: {network_settings: {hidden_units: 8192, num_layers: 5}}", "weights"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_mistake_gets_its_path_and_its_cause(load, text, words):
     with pytest.raises(UsageError, match=words):

@@ -21,15 +21,18 @@ class Section(BaseModel):
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
+    @classmethod
+    def objection_to(cls, key: str) -> str:
+        """Say that a key is unknown here, and where it belongs or which one may be meant."""
+        return f"{key!r} is no setting here.{cls._hint(key)}"
+
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
         if unknown := [str(key) for key in given if key not in cls.model_fields]:
-            raise ValueError(
-                " ".join(f"{key!r} is no setting here.{cls._hint(key)}" for key in unknown)
-            )
+            raise ValueError(" ".join(map(cls.objection_to, unknown)))
         return {key: value for key, value in given.items() if not cls._is_left_out(key, value)}
 
     @classmethod

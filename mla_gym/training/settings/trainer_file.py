@@ -7,19 +7,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.error import YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from mla_gym.errors import UsageError, warn
-from mla_gym.files.paths import impostor, user_path
+from mla_gym.files.paths import user_path
 from mla_gym.files.validation import problems_of
-from mla_gym.training.settings.parameters import Lessons
-from mla_gym.training.settings.schema import Config
-
-MAX_CONFIG_BYTES = 2**18
-MAX_CONFIG_VALUES = 2**18
+from mla_gym.training.settings.behavior import CloningSettings, SelfPlaySettings
+from mla_gym.training.settings.flat_file import is_flat, nested
+from mla_gym.training.settings.network import MemorySettings, NetworkSettings
+from mla_gym.training.settings.parameters import CompletionCriteria, Lessons
+from mla_gym.training.settings.schema import Config, TorchSettings
+from mla_gym.training.settings.section import Section
+from mla_gym.training.settings.yaml_file import read_yaml
 
 _IGNORED = {
     "*.threaded": "The game waits while the network learns.",
@@ -33,6 +31,15 @@ _IGNORED = {
     "checkpoint_settings.train_model": "A run always trains.",
     "debug": "There is no debug log.",
 }
+# The sections in which mlagents-learn passes over a key that it does not know.
+_LENIENT: dict[str, type[Section]] = {
+    "network_settings": NetworkSettings,
+    "memory": MemorySettings,
+    "self_play": SelfPlaySettings,
+    "behavioral_cloning": CloningSettings,
+    "completion_criteria": CompletionCriteria,
+    "torch_settings": TorchSettings,
+}
 
 
 class Usage(NamedTuple):
@@ -42,60 +49,16 @@ class Usage(NamedTuple):
     ignored: dict[str, str]
 
 
-class _Constructor(SafeConstructor):
-    """Builds the values of a trainer file from its YAML nodes."""
-
-    def construct_document(self, node: Node) -> Any:
-        """Refuse a file whose aliases multiply it, before anything walks through them."""
-        if _count_values(node, {}) > MAX_CONFIG_VALUES:
-            raise UsageError(
-                f"With its aliases written out, the trainer file has over {MAX_CONFIG_VALUES} "
-                "values, which is the limit. Nest fewer aliases."
-            )
-        return super().construct_document(node)
-
-    def check_mapping_key(
-        self, node: Any, key_node: Any, mapping: Any, key: Any, value: Any
-    ) -> bool:
-        """Take the last value of a key that is given twice, as `mlagents-learn` does."""
-        if key in mapping:
-            line = key_node.start_mark.line + 1
-            warn(f"{key!r} is set again on line {line}, so its earlier value is ignored.")
-        return True
-
-
 def load_config(path: str | os.PathLike[str]) -> Config:
-    """Read a YAML file that was written for `mlagents-learn`, from its release 3 on.
+    """Read a YAML file that was written for `mlagents-learn`, of any release.
 
     Raises:
         UsageError: If the file is no such thing, with the path of each wrong setting.
     """
     file = user_path(path)
-    try:
-        with file.open("rb") as stream:
-            data = stream.read(MAX_CONFIG_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read the trainer file '{file}': {error.strerror}.") from None
-    if len(data) > MAX_CONFIG_BYTES:
-        raise UsageError(f"'{file}' is past the limit of 256 KiB for a trainer file.")
-    if problem := impostor(data):
-        raise UsageError(f"'{file}' {problem}")
-    try:
-        reader = YAML(typ="safe", pure=True)
-        reader.Constructor = _Constructor
-        content = reader.load(data)
-    except UsageError:
-        raise
-    except (YAMLError, ValueError, RecursionError) as error:
-        advice = "Save it as UTF-8, indented with spaces."
-        raise UsageError(f"'{file}' is not valid YAML. {advice}\n{error}") from None
-    if not isinstance(content, Mapping):
-        raise UsageError(f"'{file}' holds no settings. A trainer file begins with 'behaviors:'.")
-    if _is_from_before_release_3(content):
-        raise UsageError(
-            f"'{file}' has the format from before ML-Agents release 3, with behaviors at the top "
-            "level. Convert it with `python -m mlagents.trainers.upgrade_config`."
-        )
+    content = read_yaml(file)
+    if is_flat(content):
+        content = nested(content)
     return with_recordings_found(as_config(content, f"'{file}'"), Path.cwd(), file.parent)
 
 
@@ -118,7 +81,7 @@ def with_recordings_found(config: Config, *folders: Path) -> Config:
 def as_config(content: Any, source: str) -> Config:
     """Check settings, and name their `source` if any is wrong."""
     try:
-        return Config.model_validate(content)
+        return Config.model_validate(_without_stray_keys(content, ()))
     except ValidationError as error:
         raise UsageError(f"{source} has wrong settings:{problems_of(error)}") from None
 
@@ -138,14 +101,21 @@ def usage_of(config: Config) -> Usage:
     return usage
 
 
-def _count_values(node: Node, counts: dict[int, int]) -> int:
-    """Count the values under a node. `counts` remembers each node, so an alias costs no time."""
-    if id(node) not in counts:
-        children = node.value if isinstance(node, SequenceNode) else []
-        if isinstance(node, MappingNode):
-            children = [child for pair in node.value for child in pair]
-        counts[id(node)] = 1 + sum(_count_values(child, counts) for child in children)
-    return counts[id(node)]
+def _without_stray_keys(content: Any, path: tuple[Any, ...]) -> Any:
+    """Drop each unknown key that mlagents-learn would pass over, with a warning."""
+    if isinstance(content, list):
+        return [_without_stray_keys(each, (*path, place)) for place, each in enumerate(content)]
+    if not isinstance(content, Mapping):
+        return content
+    is_users_name = path[:-1] in (("behaviors",), ("environment_parameters",))
+    section = _LENIENT.get(path[-1]) if path and not is_users_name else None
+    kept = {}
+    for key, value in content.items():
+        if section and key not in section.model_fields:
+            warn(f"{'.'.join(map(str, (*path, key)))} is ignored. {section.objection_to(str(key))}")
+        else:
+            kept[key] = _without_stray_keys(value, (*path, key))
+    return kept
 
 
 def _settings(section: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -166,9 +136,3 @@ def _reason(path: str) -> str | None:
     return next(
         (why for pattern, why in _IGNORED.items() if fnmatch.fnmatchcase(path, pattern)), None
     )
-
-
-def _is_from_before_release_3(content: Mapping[Any, Any]) -> bool:
-    strangers = [value for key, value in content.items() if key not in Config.model_fields]
-    old_keys = {"trainer", "batch_size", "hidden_units", "use_recurrent"}
-    return any(isinstance(value, Mapping) and old_keys & value.keys() for value in strangers)
