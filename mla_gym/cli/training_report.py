@@ -7,12 +7,14 @@ import sys
 import time
 from collections.abc import Iterator
 
+import typer
 from rich.progress import TaskID
 
 from mla_gym.cli import output
 from mla_gym.evaluation.scores import Scores
 from mla_gym.options import FLAGS
 from mla_gym.protocol.parameters import parameter_as_text
+from mla_gym.training.interrupts import Terminated
 from mla_gym.training.request import Request
 from mla_gym.training.results import Progress, Run
 from mla_gym.training.settings.scene_options import scene_options
@@ -41,9 +43,11 @@ def run_and_report(request: Request) -> None:
     try:
         with bar:
             training.run()
-    except BaseException:
+    except BaseException as error:
         if training.result.models and training.has_news:
             _show_how_to_continue(training.result, training.minutes_left)
+        if isinstance(error, Terminated):
+            raise typer.Exit(error.exit_code) from None
         raise
     _show(request, training.result)
 

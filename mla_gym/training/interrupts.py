@@ -13,6 +13,18 @@ _CONSOLE_CLOSES = (2, 5, 6)  # Windows' events for a closed window, a log-off an
 _MOST_SECONDS_TO_SAVE = 30
 
 
+class Terminated(KeyboardInterrupt):
+    """The system has asked the run to stop, as a scheduler does.
+
+    Attributes:
+        exit_code: The one that a shell reports for a process which that signal has ended.
+    """
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.exit_code = 128 + number
+
+
 class Interrupts:
     """Handles Ctrl-C, SIGTERM, SIGHUP and a closed console, within a `with` block.
 
@@ -21,7 +33,7 @@ class Interrupts:
 
     def __init__(self) -> None:
         self._is_held = False
-        self._is_pending = False
+        self._pending: int | None = None  # the number of a signal
         self._is_over = threading.Event()
         self._undo = contextlib.ExitStack()
 
@@ -48,14 +60,15 @@ class Interrupts:
             yield
         finally:
             self._is_held = was_held
-        if self._is_pending and not was_held:
-            self._on_signal()
+        if self._pending and not was_held:
+            self._on_signal(self._pending)
 
-    def _on_signal(self, *_: Any) -> None:
-        self._is_pending = True
+    def _on_signal(self, number: int, *_: Any) -> None:
+        self._pending = number
         if not self._is_held:
             self._is_held = True  # for good, since the run is now saved and ended
-            raise KeyboardInterrupt
+            is_a_key = signal.Signals(number).name in ("SIGINT", "SIGBREAK")
+            raise KeyboardInterrupt if is_a_key else Terminated(number)
 
     def _watch_the_console(self) -> None:
         """Windows ends a process as soon as its handler of a closing console returns."""

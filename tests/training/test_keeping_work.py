@@ -58,7 +58,7 @@ def test_a_stopped_command_leaves_a_model_and_resumes(served, interruptible, way
             time.sleep(0.1)
         process.press_ctrl_c() if way == "ctrl-c" else process.send_signal(signal.Signals[way])
         assert "--resume" in process.communicate(timeout=60)[1]
-    assert process.returncode == 130
+    assert process.returncode == {"ctrl-c": 130, "SIGTERM": 143, "SIGHUP": 129}[way]
     mla_gym.OnnxPolicy(RUN / "Corridor.onnx")
     (steps,) = checkpoints()
     assert resume(steps=steps + 1).steps == {"Corridor": steps + 16}
