@@ -2,10 +2,7 @@
 
 import contextlib
 import json
-import os
 import re
-import shlex
-import subprocess
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -55,20 +52,6 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         table.add_row(*map(plain, row))
     _results.print(table, soft_wrap=False)
-
-
-def command_line(*words: object) -> str:
-    """Return an `mla-gym` command, quoted for this system's shell."""
-    parts = ["mla-gym", *map(str, words)]
-    return " ".join(map(quoted_for_cmd, parts)) if os.name == "nt" else shlex.join(parts)
-
-
-def quoted_for_cmd(word: str) -> str:
-    """Quote a word for Windows' shells, which also split at signs such as & and |."""
-    if re.fullmatch(r"[\w./\\:=+-]+", word):
-        return word
-    # Only a word with a space gets its quotes, so one is added, and taken out again.
-    return '"' + subprocess.list2cmdline([f" {word}"])[2:]
 
 
 def progress_bar() -> progress.Progress:

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from mla_gym.cli.messages import in_flags
-from mla_gym.cli.output import command_line
 from mla_gym.errors import Message
+from mla_gym.files.shell import command_line
 from mla_gym.inspection import facts
 from mla_gym.inspection.scene import Survey
 from mla_gym.protocol import cameras

@@ -12,6 +12,7 @@ from rich.progress import TaskID
 
 from mla_gym.cli import output
 from mla_gym.evaluation.scores import Scores
+from mla_gym.files.shell import command_line
 from mla_gym.options import FLAGS
 from mla_gym.protocol.parameters import parameter_as_text
 from mla_gym.training.interrupts import Terminated
@@ -73,7 +74,7 @@ def _show_how_to_continue(run: Run, minutes_left: float | None) -> None:
     words = ["train", "--resume", run.folder]
     if minutes_left is not None:
         words += ["--minutes", f"{minutes_left:.3g}"]
-    output.note(f"To continue from the last checkpoint: {output.command_line(*words)}")
+    output.note(f"To continue from the last checkpoint: {command_line(*words)}")
 
 
 def _show(request: Request, run: Run) -> None:
@@ -125,4 +126,4 @@ def _command_to_play(request: Request, run: Run) -> str:
         words += ["--policy", f"{behavior}={opponent}"]
     if run.sampled_scores and not any(map(run.is_better_sampled, run.scores)):
         words.append("--deterministic")
-    return output.command_line(*words)
+    return command_line(*words)

@@ -17,9 +17,9 @@ from samples import BRAIN, PAIRS, unity_file
 import mla_gym
 from mla_gym import wrappers
 from mla_gym.cli.arguments import split_policy
-from mla_gym.cli.output import command_line, quoted_for_cmd
 from mla_gym.envs.core.env_core import EnvCore
 from mla_gym.files.paths import safe_name
+from mla_gym.files.shell import command_line, quoted_for_cmd
 from mla_gym.inspection.fit import recording_differences
 from mla_gym.protocol.parameters import is_parameter, parameter_as_text, parameter_from
 
