@@ -48,12 +48,14 @@ class Flag:
     Attributes:
         name: The flag, with its dashes.
         kind: The type of its value. `list` repeats the flag, and `dict` repeats NAME=NUMBER.
-        help: One line about it.
+        help: One line about it. A flag without one stays out of the help.
+        opposite: For a switch, the flag that turns it off.
     """
 
     name: str
     kind: type
-    help: str
+    help: str = ""
+    opposite: str | None = None
 
 
 class Limits:
@@ -124,8 +126,12 @@ class Options(TypedDict, total=False):
         int | None, Expected("a whole number"), Flag("--seed", int, "Makes the run repeatable.")
     ]
     no_graphics: Annotated[
-        bool, _BOOL, Default(False), Flag("--no-graphics", bool, "No window; cameras go blank.")
+        bool,
+        _BOOL,
+        Default(False),
+        Flag("--no-graphics", bool, "No window; cameras go blank.", "--graphics"),
     ]
+    no_graphics_monitor: Annotated[bool, _BOOL, Default(False)]
     num_areas: Annotated[
         _Count | None, _COUNT, Flag("--num-areas", int, "Copies of the training area.")
     ]

@@ -1,7 +1,6 @@
 """The `mla-gym` command."""
 
 import io
-import itertools
 import sys
 from typing import Annotated
 
@@ -9,6 +8,7 @@ import typer
 
 from mla_gym.cli import export, inspect, run, serve, train
 from mla_gym.cli.messages import in_flags, printing_remarks
+from mla_gym.cli.official_flags import reworded
 from mla_gym.cli.output import note
 from mla_gym.errors import MLAGymError
 from mla_gym.version import __version__
@@ -41,14 +41,6 @@ def _options(
     pass
 
 
-def _with_bare_resume_named(words: list[str]) -> list[str]:
-    """Rename a `--resume` that has no folder after it, since Typer has no optional values."""
-    return [
-        train.RESUME_BY_ID if word == "--resume" and following.startswith("--") else word
-        for word, following in itertools.pairwise([*words, "--"])
-    ]
-
-
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. An error of ours, or of the file system, is one message and exit code 1."""
     for stream in (sys.stdout, sys.stderr):
@@ -60,7 +52,7 @@ def main(arguments: list[str] | None = None) -> None:
     with printing_remarks(command):
         try:
             # Given its arguments, Typer leaves wildcards alone on Windows, as in "Game[1]".
-            app(_with_bare_resume_named(words), prog_name="mla-gym")
+            app(reworded(words) if command == "train" else words, prog_name="mla-gym")
         except (MLAGymError, OSError) as error:
             note(f"Error: {in_flags(error, command)}", "red")
             sys.exit(1)

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import typer
@@ -17,42 +17,58 @@ from mla_gym.scenes.references import EDITOR
 
 SCENE_HELP = f"A build, '{EDITOR}', a built-in scene ({', '.join(BUILT_IN)}), or FILE.py:CLASS."
 
+Command = Callable[..., None]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 
 
-def with_scene_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command a flag for each option that has one. It gets those given as `options`."""
+def with_flags(keyword: str, flags: Mapping[str, Flag], panel: str) -> Callable[[Command], Command]:
+    """Return a decorator that gives a command some flags, under one heading of its help.
 
-    @functools.wraps(command)
-    def gather(**arguments: Any) -> None:
-        options = {}
-        for name, flag in FLAGS.items():
-            value = arguments.pop(name)
-            if value is not None and value is not False:
-                options[name] = _values_by_name(flag, value) if flag.kind is dict else value
-        command(**arguments, options=options)
+    The command gets the values of those that were given as a dict, in its argument `keyword`.
+    """
 
-    parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
-    parameters += [_parameter_for(name, flag) for name, flag in FLAGS.items()]
-    vars(gather)["__signature__"] = inspect.Signature(parameters)
-    gather.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return gather
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gather(**arguments: Any) -> None:
+            given: dict[str, Any] = {}
+            for name, flag in flags.items():
+                value = arguments.pop(name)
+                if arguments.pop(f"not_{name}", None):
+                    given[name] = False
+                elif value is not None:
+                    given[name] = _values_by_name(flag, value) if flag.kind is dict else value
+            command(**arguments, **{keyword: given})
+
+        own = inspect.signature(command).parameters
+        parameters = [parameter for name, parameter in own.items() if name != keyword]
+        for name, flag in flags.items():
+            parameters.append(_parameter_for(name, flag, panel))
+            if flag.opposite:  # beside its flag, it would leave no room for the help at 80 columns
+                parameters.append(_parameter_for(f"not_{name}", Flag(flag.opposite, bool), panel))
+        vars(gather)["__signature__"] = inspect.Signature(parameters)
+        gather.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return gather
+
+    return decorate
 
 
-def _parameter_for(name: str, flag: Flag) -> inspect.Parameter:
+with_scene_flags = with_flags("options", FLAGS, "Scene")
+
+
+def _parameter_for(name: str, flag: Flag, panel: str) -> inspect.Parameter:
     repeats = flag.kind in (list, dict)
+    more = " Repeatable." if repeats else f" {flag.opposite} undoes it." if flag.opposite else ""
     option = typer.Option(
         flag.name,
-        help=f"{flag.help} Repeatable." if repeats else flag.help,
+        help=flag.help + more,
         metavar="NAME=NUMBER" if flag.kind is dict else None,
-        rich_help_panel="Scene",
+        rich_help_panel=panel,
+        hidden=not flag.help,
     )
     kind: Any = list[str] if repeats else flag.kind
+    annotation = Annotated[kind | None, option]
     return inspect.Parameter(
-        name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=False if kind is bool else None,
-        annotation=Annotated[kind if kind is bool else kind | None, option],
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )
 
 

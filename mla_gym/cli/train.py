@@ -7,13 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from mla_gym.cli import arguments as args
-from mla_gym.cli import output
+from mla_gym.cli.official_flags import OFFICIAL_FLAGS, add_to_options
 from mla_gym.errors import UsageError
-
-RESUME_BY_ID = "--resume-by-id"
-"""What a `--resume` with no folder after it becomes, as `mlagents-learn`'s users type that."""
-
-_HABITS = "As in mlagents-learn"
 
 
 class Algorithm(enum.StrEnum):
@@ -25,11 +20,8 @@ class Algorithm(enum.StrEnum):
     DQN = "dqn"
 
 
-def _habit(help: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel=_HABITS, show_default=False)
-
-
 @args.with_scene_flags
+@args.with_flags("official", OFFICIAL_FLAGS, "As in mlagents-learn")
 def train(
     scene: Annotated[
         str | None,
@@ -49,12 +41,17 @@ def train(
     behavior: Annotated[str | None, typer.Option(help="Train only this one.")] = None,
     instances: Annotated[
         int | None,
-        typer.Option("--instances", "--num-envs", min=1, help="Copies of the build (1)."),
+        typer.Option(min=1, help="Copies of the build (1)."),
     ] = None,
     stack: Annotated[int | None, typer.Option(min=1, help="Frames to stack (1).")] = None,
     self_play: Annotated[
-        bool, typer.Option("--self-play", help="Let the teams take turns against snapshots.")
+        bool,
+        typer.Option(
+            "--self-play",
+            help="Let the teams take turns against snapshots. --no-self-play undoes it.",
+        ),
     ] = False,
+    no_self_play: Annotated[bool, typer.Option("--no-self-play", hidden=True)] = False,
     opponent: Annotated[
         list[str] | None,
         typer.Option(metavar="BEHAVIOR=MODEL", help="A fixed model, or 'random'. Repeatable."),
@@ -65,61 +62,59 @@ def train(
     resume: Annotated[
         Path | None, typer.Option(help="Continue this run folder, or alone that of --run-id.")
     ] = None,
+    go_on: Annotated[
+        bool, typer.Option("--continue", help="Start the run, or go on with it if it is there.")
+    ] = False,
     checkpoint_every: Annotated[int | None, typer.Option(min=1, help="In steps (50000).")] = None,
     eval_episodes: Annotated[int | None, typer.Option(min=0, help="At the end (24).")] = None,
     max_restarts: Annotated[int | None, typer.Option(min=0, help="After crashes (5).")] = None,
     demo: Annotated[
         Path | None, typer.Option(help="Clone this recording or folder, and go on learning.")
     ] = None,
-    env: Annotated[str | None, _habit("The build, after a trainer file.")] = None,
-    run_id: Annotated[str | None, _habit("The run folder's name, in --results-dir.")] = None,
-    results_dir: Annotated[Path | None, _habit("The folder of such runs (results).")] = None,
-    initialize_from: Annotated[str | None, _habit("Start from this run's weights.")] = None,
-    torch_device: Annotated[str | None, _habit("Such as cpu or cuda.")] = None,
-    force: Annotated[bool, _habit("No run is overwritten, even so.", "--force")] = False,
-    resume_by_id: Annotated[bool, typer.Option(RESUME_BY_ID, hidden=True)] = False,
     *,
+    official: dict[str, Any],
     options: dict[str, Any],
 ) -> None:
     """Train every behavior of a scene, and export the results for Unity."""
     from mla_gym.cli.training_report import run_and_report
+    from mla_gym.training.folders import FolderArguments
     from mla_gym.training.request import Request
 
     if scene and args.is_trainer_file(scene) and not config:
         config, scene = Path(scene), None
-    if scene and env:
+    if scene and "env" in official:
         raise UsageError(f"Give the scene once: as '{scene}' or with --env.")
-    if not (scene or env or config or resume or resume_by_id):
+    if not (scene or config or resume or official):
         raise UsageError("Give a SCENE to train on, such as BalanceBall, or --resume a run folder.")
-    if force:
-        output.note("--force overwrites no run. A folder that is taken gets a number.")
+    if go_on and "force" in official:
+        raise UsageError("--continue goes on with a run, and --force replaces it. Give only one.")
+    folders = FolderArguments(
+        out=out,
+        run_id=official.get("run_id"),
+        results_dir=official.get("results_dir"),
+        if_taken="continue" if go_on else "force" if "force" in official else None,
+        resume=resume or "resume_by_id" in official,
+        initialize_from=official.get("initialize_from"),
+        inference="inference" in official,
+    )
     flags = {
         "steps": steps,
         "minutes": minutes,
         "algorithm": algorithm and algorithm.value,
-        "instances": instances,
+        "instances": official.get("num_envs", instances),
         "stack": stack,
-        "self_play": self_play or None,
+        "self_play": False if no_self_play else self_play or None,
+        "deterministic": official.get("deterministic"),
         "checkpoint_every": checkpoint_every,
         "eval_episodes": eval_episodes,
-        "device": torch_device,
+        "device": official.get("torch_device"),
         "demo": demo,
     }
     options["behavior"] = behavior
     options["max_restarts"] = max_restarts
     options["policies"] = dict(map(_opponent, opponent or ()))
-    request = Request(
-        scene or env,
-        config,
-        flags,
-        options,
-        out=out,
-        resume=resume or resume_by_id,
-        initialize_from=initialize_from,
-        run_id=run_id,
-        results_dir=results_dir,
-    )
-    run_and_report(request)
+    add_to_options(official, options)
+    run_and_report(Request(scene or official.get("env"), config, flags, options, folders))
 
 
 def _opponent(text: str) -> tuple[str, str]:

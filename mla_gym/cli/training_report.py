@@ -5,9 +5,10 @@ import gc
 import importlib
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import typer
+from rich.progress import Progress as Bar
 from rich.progress import TaskID
 
 from mla_gym.cli import output
@@ -24,10 +25,7 @@ _OPTIONS_THAT_SHAPE_THE_GAME = ("no_graphics", "num_areas", "image_order", "addi
 
 
 def run_and_report(request: Request) -> None:
-    """Train with a progress bar, or with a line at each summary if nobody would see one."""
-    with _loading_without_garbage_collection():
-        from mla_gym.training.run import Training  # loads torch
-
+    """Train or play with a progress bar, or with a line at each summary if nobody would see one."""
     bar = output.progress_bar()
     tasks: dict[str, TaskID] = {}
     began = time.monotonic()
@@ -39,6 +37,24 @@ def run_and_report(request: Request) -> None:
         bar.update(tasks[now.behavior], completed=now.steps, total=now.max_steps, detail=detail)
         if now.is_summary and not output.is_watched():
             output.note(f"{now.behavior}: {now.steps} {detail}, {time.monotonic() - began:.0f} s")
+
+    (_play if request.folders.is_inference else _train)(request, bar, show)
+
+
+def _play(request: Request, bar: Bar, show: Callable[[Progress], None]) -> None:
+    from mla_gym.training.inference import Inference  # loads onnxruntime
+
+    inference = Inference(request, show)
+    try:
+        with bar:
+            inference.run()
+    finally:
+        _show_scores(inference.result)
+
+
+def _train(request: Request, bar: Bar, show: Callable[[Progress], None]) -> None:
+    with _loading_without_garbage_collection():
+        from mla_gym.training.run import Training  # loads torch
 
     training = Training(request, show)
     try:
@@ -84,6 +100,10 @@ def _show(request: Request, run: Run) -> None:
         output.say(f"Model for Unity: {path}")
     if run.models:
         output.say(f"To play it: {_command_to_play(request, run)}")
+    _show_scores(run)
+
+
+def _show_scores(run: Run) -> None:
     for name, scores in run.scores.items():
         if scores.returns:
             line = f"Mean return: {_mean_of(scores)} over {len(scores.returns)} episodes"

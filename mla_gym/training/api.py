@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
 from mla_gym.options import Options, SceneLike
-from mla_gym.training.request import PathLike, Request
+from mla_gym.training.folders import FolderArguments, IfTaken, PathLike
+from mla_gym.training.request import Request
 from mla_gym.training.results import Progress, Run
 from mla_gym.training.settings.behavior import TrainerType
 from mla_gym.training.settings.schema import Config
@@ -19,8 +20,10 @@ def train(
     algorithm: TrainerType | None = None,
     instances: int | None = None,
     stack: int | None = None,
-    self_play: bool = False,
+    self_play: bool | None = None,
+    deterministic: bool | None = None,
     out: PathLike | None = None,
+    if_taken: IfTaken | None = None,
     resume: PathLike | None = None,
     initialize_from: PathLike | None = None,
     checkpoint_every: int | None = None,
@@ -46,9 +49,12 @@ def train(
         instances: How many copies of the build to launch.
         stack: How many frames to stack in Python.
         self_play: Let one team learn at a time, against earlier snapshots of the others.
-        out: The run folder, which gets a number if it is taken. By default it is `runs/SCENE`.
-        resume: A run folder to continue, with its settings.
-        initialize_from: A run folder or a checkpoint's file whose weights the run starts from.
+        deterministic: Take the most likely actions, even in training.
+        out: The run folder. By default it is `runs/SCENE`.
+        if_taken: What to do if a run has that name: give this one a "number", as by default,
+            "force" the other aside, or "continue" it.
+        resume: A run to continue, with its settings. It may be one of `mlagents-learn`.
+        initialize_from: A run or a checkpoint's file, of either trainer, to take weights from.
         checkpoint_every: The steps between checkpoints.
         eval_episodes: How many episodes each exported model plays at the end (24).
         device: torch's device, such as "cuda".
@@ -70,21 +76,22 @@ def train(
         "algorithm": algorithm,
         "instances": instances,
         "stack": stack,
-        "self_play": self_play or None,
+        "self_play": self_play,
+        "deterministic": deterministic,
         "checkpoint_every": checkpoint_every,
         "eval_episodes": eval_episodes,
         "device": device,
         "demo": demo,
     }
-    request = Request(
-        scene,
-        config,
-        flags,
-        options,
-        out=out,
-        resume=resume or False,
-        initialize_from=initialize_from,
+    folders = FolderArguments(
+        out=out, if_taken=if_taken, resume=resume or False, initialize_from=initialize_from
     )
+    request = Request(scene, config, flags, options, folders)
+    progress = progress or (lambda _: None)
+    if request.folders.is_inference:
+        from mla_gym.training.inference import Inference  # loads onnxruntime
+
+        return Inference(request, progress).run()
     from mla_gym.training.run import Training  # loads torch
 
-    return Training(request, progress or (lambda _: None)).run()
+    return Training(request, progress).run()

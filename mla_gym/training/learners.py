@@ -1,5 +1,7 @@
 """Making a behavior's learner: on which device, and with which first weights."""
 
+import logging
+
 import torch
 
 from mla_gym.errors import DeviceError, UsageError, warn
@@ -15,21 +17,27 @@ from mla_gym.training.storage.behavior_files import BehaviorFiles
 from mla_gym.training.storage.first_weights import first_weights
 from mla_gym.training.storage.run_file import BehaviorRecord
 
+logger = logging.getLogger(__name__)
+
 _MISFITS = (KeyError, RuntimeError, ValueError)  # what loading arrays of other shapes raises
 
 
 def new_learner(settings: RunSettings, behavior: str, record: BehaviorRecord) -> Learner:
-    """Return a learner at step 0, with another run's weights if the settings name one."""
-    source, state = first_weights(settings, behavior, record) or (None, {})
-    learner = _make(settings, behavior, record, state, 0)
+    """Return a learner with no checkpoint in this run. The settings may name another run's."""
+    source, state, steps = first_weights(settings, behavior, record) or (None, {}, 0)
+    learner = _make(settings, behavior, record, state, steps)
     try:
-        if source:
+        if steps:
+            learner.restore(state, steps)
+        elif source:
             learner.start_from(state)
     except _MISFITS as error:
         raise UsageError(
             f"Cannot start from '{source}'. It must have the same sensors, actions, trainer_type "
             f"and network_settings as this run. {str(error)[:300]}"
         ) from None
+    if source:
+        logger.info("%s starts from %s", behavior, source)
     return learner
 
 

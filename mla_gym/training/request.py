@@ -7,24 +7,36 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from mla_gym.errors import Mention, OptionError, UsageError
-from mla_gym.files.paths import safe_name, user_path
+from mla_gym.errors import OptionError, UsageError, warn
+from mla_gym.files.paths import user_path
 from mla_gym.files.validation import problems_of
 from mla_gym.options import FLAGS, SceneLike, parse_option
-from mla_gym.policies.references import is_random
+from mla_gym.policies.references import is_random, load_policy
+from mla_gym.protocol.parameters import Parameter
 from mla_gym.scenes.references import EDITOR, portable, scene_from
 from mla_gym.specs import bare_name
+from mla_gym.training.folders import FolderArguments, Folders, PathLike
 from mla_gym.training.settings.run_settings import RunSettings
+from mla_gym.training.settings.scene_options import scene_options
 from mla_gym.training.settings.schema import Config
-from mla_gym.training.settings.trainer_file import as_config, load_config, with_recordings_found
+from mla_gym.training.settings.trainer_file import (
+    as_config,
+    load_config,
+    usage_of,
+    with_recordings_found,
+)
 from mla_gym.training.storage.run_file import BehaviorRecord
-from mla_gym.training.storage.run_folder import RunFolder
 
-PathLike = str | os.PathLike[str]
-
-_STORED_OPTIONS = {*FLAGS, "sensors", "group_reward", "image_dtype", "max_cycles"}
+_STORED_OPTIONS = {
+    *FLAGS,
+    "sensors",
+    "group_reward",
+    "image_dtype",
+    "max_cycles",
+    "no_graphics_monitor",
+}
 # A saved network depends on these.
-_FIXED_FLAGS = ("behavior", "stack", "self_play")
+_FIXED_FLAGS = ("behavior", "stack")
 _FIXED_OPTIONS = {"sensors": None, "image_dtype": "uint8"}  # with their defaults
 
 
@@ -36,16 +48,12 @@ class Request:
         config: Likewise.
         flags: Values for the fields of `RunSettings`. None stands for one that was not given.
         options: The scene's options.
-        out: The folder for a new run.
-        resume: A run folder to continue, or True for the one that the config's `run_id` names.
-        initialize_from: A run whose weights a new one starts from.
-        run_id: With `results_dir`, the name of the run folder as `mlagents-learn` takes it.
-        results_dir: The folder of the runs that have ids.
+        folders: Where the run is stored, and what it goes on from.
 
     Attributes:
         scene: A value for `scene=`.
+        folders: The folders that those arguments mean.
         settings: The flags, laid over the trainer file and over those of a resumed run.
-        unstored_options: The options that `run.json` cannot hold, such as side channels.
     """
 
     def __init__(
@@ -54,65 +62,55 @@ class Request:
         config: PathLike | Config | Mapping[str, Any] | None,
         flags: Mapping[str, Any],
         options: Mapping[str, Any],
-        *,
-        out: PathLike | None = None,
-        resume: PathLike | bool = False,
-        initialize_from: PathLike | None = None,
-        run_id: str | None = None,
-        results_dir: PathLike | None = None,
+        folders: FolderArguments,
     ) -> None:
         if isinstance(config, str | os.PathLike):
             config = load_config(config)
         config = None if config is None else as_config(config, "The config")
-        stated = (config or Config()).checkpoint_settings
-        self._results = user_path(results_dir or stated.results_dir)
-        run_id = run_id or stated.run_id
-        self._out = Path(out) if out else self._results / run_id if run_id else None
-        resume = resume or ((stated.resume or stated.load_model) and not initialize_from)
-        self._resumed = self._open(resume, out) if resume else None
-        if resume and initialize_from:
-            raise UsageError(
-                "A resumed run has its weights, so leave out ", Mention.of("initialize_from"), "."
-            )
+        if config:
+            config = with_recordings_found(config, Path.cwd())
+            for path, reason in usage_of(config).ignored.items():
+                warn(f"{path} is ignored. {reason}")
+            scene = scene or config.env_settings.env_path
+        self.folders = Folders(folders, (config or Config()).checkpoint_settings, _name_of(scene))
+        self._resumed = self.folders.resumed
+        if self.folders.taken_over and not config:
+            config = self.folders.taken_over.config()
+            scene = scene or (config.env_settings.env_path if config else None)
 
-        scene = scene or (config.env_settings.env_path if config else None)
+        given = self._given_by(flags, scene, config)
+        self.settings = self._settings(given, self._sort_options(options, given))
+        if not (self.settings.scene or callable(scene)):
+            raise UsageError("A program gave this run its scene, so pass that again.")
+        self.scene = scene if callable(scene) else scene_from(self.settings.scene or EDITOR)
+
+    def scene_options(self, lessons: Mapping[str, Parameter]) -> dict[str, Any]:
+        """Return all options for the scene, with the parameters of some lessons."""
+        settings = self.settings
+        options = scene_options(settings, is_editor=self.scene is None) | self._unstored_options
+        options["parameters"] |= dict(lessons)
+        opponents = settings.opponents.items()
+        loaded = {name: load_policy(model, name, settings.seed) for name, model in opponents}
+        options["policies"] = loaded | options["policies"]
+        return options
+
+    def _given_by(
+        self, flags: Mapping[str, Any], scene: SceneLike, config: Config | None
+    ) -> dict[str, Any]:
+        """Return the fields of `RunSettings` that this request sets, with absolute paths."""
         given = {name: value for name, value in flags.items() if value is not None}
         if isinstance(scene, str | os.PathLike):
             given["scene"] = portable(os.fspath(scene))
-        elif not (scene or resume):
+        elif not (scene or self._resumed):
             given["scene"] = EDITOR
-        if not resume and (source := initialize_from or stated.initialize_from):
-            path = user_path(source)
-            given["initialize_from"] = str(path if path.exists() else self._results / source)
+        if config:
+            given["config"] = config.model_dump(mode="json", exclude_unset=True)
         if "demo" in given:
             given["demo"] = str(user_path(given["demo"]))
-        if config:
-            config = with_recordings_found(config, Path.cwd())
-            given["config"] = config.model_dump(mode="json", exclude_unset=True)
-        settings = self._settings(given, self._sort_options(options, given))
-        if not (settings.scene or callable(scene)):
-            raise UsageError("A program gave this run its scene, so pass that again.")
-        self.scene = scene if callable(scene) else scene_from(settings.scene or EDITOR)
-        self.settings = settings
-        settings.warn_of_ignored()
-
-    def open_folder(self) -> RunFolder:
-        """Return the folder to continue, or else make one."""
-        if self._resumed:
-            folder = RunFolder.open(self._resumed.path)  # a trainer may just have left it
-            folder.run.settings = self.settings
-            return folder
-        name = getattr(self.scene, "__name__", None) or Path(self.settings.scene or "scene").stem
-        return RunFolder.create(self._out or Path("runs", safe_name(name)), self.settings)
-
-    def _open(self, resume: PathLike | bool, out: PathLike | None) -> RunFolder:
-        if not isinstance(resume, bool) and out:
-            clash = " continues in its own folder, so it does not go with "
-            raise UsageError(Mention.of("resume"), clash, Mention.of("out"), ".")
-        path = self._out if isinstance(resume, bool) else Path(resume)
-        if path is None:
-            raise UsageError("Give ", Mention.of("resume"), " the run folder to continue.")
-        return RunFolder.open(path)
+        if self.folders.source:
+            given["initialize_from"] = str(self.folders.source)
+            given["takes_over"] = self.folders.taken_over is not None
+        return given
 
     def _sort_options(self, options: Mapping[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         """Move options to the flags that they are, set others apart, and return the rest."""
@@ -128,13 +126,16 @@ class Request:
             else:
                 objects[name] = policy
         stored = {name: rest.pop(name) for name in rest.keys() & _STORED_OPTIONS}
-        self.unstored_options = rest | {"policies": objects}
+        self._unstored_options = rest | {"policies": objects}  # such as side channels
         return stored
 
     def _settings(self, given: dict[str, Any], options: dict[str, Any]) -> RunSettings:
         stored = self._resumed.run.settings if self._resumed else RunSettings()
-        parameters = stored.options.get("parameters", {}) | dict(options.get("parameters", {}))
-        options = stored.options | options | {"parameters": parameters}
+        by_name = {
+            name: stored.options.get(name, {}) | dict(options.get(name, {}))
+            for name in ("parameters", "engine")
+        }
+        options = stored.options | options | by_name
         fields = stored.model_dump() | given | {"options": options}
         if "minutes" in given and "steps" not in given and self._has_done(stored.steps):
             fields["steps"] = None  # a finished run can go on only for a time
@@ -153,6 +154,14 @@ class Request:
         return all(newest >= steps for newest in self._resumed.newest_steps())
 
 
+def _name_of(scene: SceneLike) -> str:
+    """Return the name of a build, a built-in scene or a class."""
+    if not isinstance(scene, str | os.PathLike):
+        return getattr(scene, "__name__", "scene") if scene else EDITOR
+    _, names_a_class, name = os.fspath(scene).rpartition(".py:")
+    return name if names_a_class else user_path(scene).stem
+
+
 def _check_unchanged(
     before: RunSettings, after: RunSettings, records: Mapping[str, BehaviorRecord]
 ) -> None:
@@ -165,7 +174,10 @@ def _check_unchanged(
         old, new = (settings.for_behavior(behavior, traits) for settings in (before, after))
         if old.trainer_type != new.trainer_type:
             differing.append("algorithm")
-        if old.network_settings != new.network_settings:
+        shapes = [
+            each.network_settings.model_dump(exclude={"deterministic"}) for each in (old, new)
+        ]
+        if shapes[0] != shapes[1]:
             differing.append("network_settings")
         if len({getattr(each.hyperparameters, "shared_critic", False) for each in (old, new)}) > 1:
             differing.append("shared_critic")

@@ -5,7 +5,6 @@ import logging
 import math
 import time
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
 
 from mla_gym.errors import MissingExtraError
 
@@ -21,7 +20,6 @@ from mla_gym.envs.core.env_core import EnvCore
 from mla_gym.envs.core.selection import EXCHANGES_FOR_A_FULL_LIST, Selection
 from mla_gym.errors import GameQuitError, Mention, UsageError, warn
 from mla_gym.options import parse_options
-from mla_gym.policies.references import load_policy
 from mla_gym.policies.simple import generator
 from mla_gym.protocol.trainer_codec import unity_package
 from mla_gym.specs import bare_name
@@ -30,7 +28,6 @@ from mla_gym.training.request import Request
 from mla_gym.training.results import Progress, Run
 from mla_gym.training.roles import Roles
 from mla_gym.training.scoring import add_scores
-from mla_gym.training.settings.scene_options import scene_options
 from mla_gym.training.state import RunState
 from mla_gym.training.workers.worker import Worker
 
@@ -53,7 +50,7 @@ class Training:
         self._request = request
         self._settings = request.settings
         self._progress = progress
-        self._folder = request.open_folder()
+        self._folder = request.folders.open(request.settings)
         self._interrupts = Interrupts()
         self._stop_at = math.inf
         self.result = Run(folder=self._folder.path)
@@ -85,19 +82,14 @@ class Training:
                 finally:
                     with self._interrupts.held():
                         self._wind_up(core, state)
-            if self._settings.eval_episodes:
+            if self._settings.eval_episodes and self.has_news:
                 add_scores(self.result, core, roles, state.self_play, self._settings.eval_episodes)
         return self.result
 
     def _launch(self, state: RunState) -> EnvCore:
         settings = self._settings
-        options: dict[str, Any] = {"log_folder": self._folder.path / "logs"}
-        options |= scene_options(settings, is_editor=self._request.scene is None)
-        options |= self._request.unstored_options
-        options["parameters"] |= state.curriculum.parameters
-        opponents = settings.opponents.items()
-        loaded = {name: load_policy(model, name, settings.seed) for name, model in opponents}
-        options["policies"] = loaded | options["policies"]
+        options = {"log_folder": self._folder.path / "logs"}
+        options |= self._request.scene_options(state.curriculum.parameters)
         # The flag is refused in a scene of one team, so a team that begins late is waited for.
         exchanges = EXCHANGES_FOR_A_FULL_LIST if settings.self_play else 0
         selection = Selection(
@@ -109,7 +101,8 @@ class Training:
         settings = self._settings
         worker = Worker(core, generator(settings.seed, "worker", str(state.first_steps)))
         roles.begin(worker.harvest().new_behaviors)
-        self._check_that_steps_remain(state)
+        if not self._steps_remain(state):
+            return
         self._folder.save()
         if settings.minutes is not None:
             self._stop_at = time.monotonic() + 60 * settings.minutes
@@ -127,13 +120,18 @@ class Training:
         for name in set(state.curriculum.behaviors) - state.learners.keys():
             warn(f"Some lessons could not end, since they wait for {name!r}, which did not learn.")
 
-    def _check_that_steps_remain(self, state: RunState) -> None:
-        if all(learner.is_finished for learner in state.learners.values()):
-            steps = max(learner.steps for learner in state.learners.values())
-            cures: list[object] = ["a higher ", Mention.of("steps")]
-            if self._settings.config is None:
-                cures += [", or ", Mention.of("minutes")]
-            raise UsageError(f"This run has done its {steps} steps. To go on, give ", *cures, ".")
+    def _steps_remain(self, state: RunState) -> bool:
+        """Tell whether there is anything to do. Only a job that is requeued may have nothing."""
+        if not all(learner.is_finished for learner in state.learners.values()):
+            return True
+        steps = max(learner.steps for learner in state.learners.values())
+        if self._request.folders.if_taken == "continue":
+            logger.info("This run has done its %d steps.", steps)
+            return False
+        cures: list[object] = ["a higher ", Mention.of("steps")]
+        if self._settings.config is None:
+            cures += [", or ", Mention.of("minutes")]
+        raise UsageError(f"This run has done its {steps} steps. To go on, give ", *cures, ".")
 
     def _wind_up(self, core: EnvCore, state: RunState) -> None:
         """Save and export before anything else is written, and go on even if a part fails."""

@@ -16,6 +16,7 @@ from mla_gym.training.reports.report import Report
 from mla_gym.training.schedule.curriculum import Curriculum
 from mla_gym.training.schedule.self_play import SelfPlay
 from mla_gym.training.storage.checkpoints import Checkpoints
+from mla_gym.training.storage.official_run import OfficialRun
 from mla_gym.training.storage.run_folder import RunFolder
 
 
@@ -36,6 +37,8 @@ class RunState:
         self._settings = folder.run.settings
         self._checkpoints = Checkpoints(folder)
         self._manifest, self._stored_states = self._checkpoints.newest()
+        if self._settings.takes_over and not self._manifest.steps:
+            self._take_over_the_schedule()
         self.first_steps = sum(self._manifest.steps.values())
         self.learners: dict[str, Learner] = {}
         self.reports: dict[str, Report] = {}
@@ -105,6 +108,12 @@ class RunState:
             _call_each(functools.partial(self._sum_up, name) for name in self.with_news)
         finally:
             _call_each(report.close for report in self.reports.values())
+
+    def _take_over_the_schedule(self) -> None:
+        """Go on from the lessons and the ratings of a run of `mlagents-learn`."""
+        if official := OfficialRun.at(Path(self._settings.initialize_from or "")):
+            self._manifest.curriculum.lessons = official.lessons()
+            self._manifest.self_play.ratings = official.ratings()
 
     def _has_changed(self, learner: Learner) -> bool:
         """Tell whether a learner is fit to save, and differs from its state in the manifest."""

@@ -100,7 +100,8 @@ class UnityPlayer(Player):
             self._log = PlayerLog(
                 options["log_folder"], (options["worker_id"] or 0) + index, arguments
             )
-            headless = ["-nographics", "-batchmode"] if options["no_graphics"] else []
+            is_headless = options["no_graphics"] or (options["no_graphics_monitor"] and index > 0)
+            headless = ["-nographics", "-batchmode"] if is_headless else []
             self._arguments = [*headless, *self._log.arguments, *arguments]
         _players.add(self)
         # Once glibc has freed a block this large it keeps such memory, where it would otherwise

@@ -85,7 +85,6 @@ def test_the_habits_of_mlagents_learn(cli):
     printed = cli(*common, "--run-id", "b", "--initialize-from", "a", "--steps", 16)
     assert float(printed.partition("Mean return: ")[2].split()[0]) > 0.85
     assert sorted(path.name for path in Path("results").iterdir()) == ["a", "b"]
-    assert "hold another network" in cli(*common, "--initialize-from", "checkpoint.pt", code=1)
 
 
 def test_redirected_output_has_a_line_at_each_summary(tmp_path, interruptible):

@@ -8,6 +8,8 @@ import pytest
 
 from mla_gym import MLAGymWarning, UsageError
 from mla_gym.training import Config, load_config
+from mla_gym.training.folders import FolderArguments
+from mla_gym.training.request import Request
 from mla_gym.training.settings.run_settings import RunSettings
 from mla_gym.training.settings.scene_options import scene_options
 from mla_gym.training.settings.trainer_file import usage_of
@@ -111,7 +113,7 @@ env_settings: !!python/object/apply:collections.OrderedDict
 )
 def test_a_key_that_mlagents_learn_passes_over_draws_one_warning(load, text, words):
     with pytest.warns(MLAGymWarning, match=words) as caught:
-        RunSettings(config=load(text).model_dump(exclude_unset=True)).warn_of_ignored()
+        Request("Corridor", load(text), {}, {}, FolderArguments())
     assert len(caught) == 1
 
 
@@ -200,7 +202,7 @@ def test_no_setting_is_ignored_in_silence():
     assert used == {"behaviors.A.max_steps": 5, "debug": False}
     assert [path.rpartition(".")[2] for path in ignored] == ["memory", "threaded"]
     with pytest.warns(MLAGymWarning) as caught:
-        settings(config).warn_of_ignored()
+        Request("Corridor", config, {}, {}, FolderArguments())
     assert [str(each.message).split()[0] for each in caught] == list(ignored)
 
 

@@ -138,7 +138,9 @@ class Learner(abc.ABC):
             moments = moments_of(optimizers, self.networks)
             state |= {f"{part}.{name}": values for name, values in moments.items()}
         state |= {f"peaks.{name}": values.copy() for name, values in self._outliers.peaks.items()}
-        return state | {"match3_stride": np.array(self.blueprint.match3_stride)}
+        state["match3_stride"] = np.array(self.blueprint.match3_stride)
+        state["has_ppos_layers"] = np.array(self.blueprint.has_ppos_layers)
+        return state
 
     def restore(self, state: Mapping[str, Array], steps: int) -> None:
         """Go on from a `state`, which it had after so many steps."""

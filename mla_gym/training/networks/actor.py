@@ -1,5 +1,6 @@
 """The network that chooses actions. It is all that a worker and an export need."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -40,8 +41,9 @@ class Actor(nn.Module):
         super().__init__()
         self.blueprint = blueprint
         actions = blueprint.actions
-        self.encoder = make_encoder(blueprint, make_normalizer(blueprint))
-        self.hidden, width = make_hidden_layers(blueprint, self.encoder.size)
+        layout = replace(blueprint, algorithm="ppo") if blueprint.has_ppos_layers else blueprint
+        self.encoder = make_encoder(layout, make_normalizer(blueprint))
+        self.hidden, width = make_hidden_layers(layout, self.encoder.size)
         self.head = nn.Linear(width, actions.continuous_size + actions.mask_size)
         self.log_std: nn.Linear | nn.Parameter | None
         if not actions.continuous_size:

@@ -21,6 +21,8 @@ class Blueprint:
         network: The trainer file's section of that name.
         stack: How many frames Python stacks.
         match3_stride: That of the first convolution of `match3`. Runs of format 2 had 3.
+        has_ppos_layers: Whether SAC's actor has all its layers ahead of the memory, as PPO's does.
+            That is so for one from `mlagents-learn`.
         is_of_format_1: Whether the networks are those of `format_1.py`.
     """
 
@@ -30,6 +32,7 @@ class Blueprint:
     network: NetworkSettings
     stack: int = 1
     match3_stride: int = 1
+    has_ppos_layers: bool = False
     is_of_format_1: bool = False
 
     @cached_property

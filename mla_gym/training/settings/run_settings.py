@@ -1,6 +1,7 @@
 """A run's flags laid over its trainer file: the one record from which all its settings are read."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from mla_gym.training.settings.behavior import BehaviorSettings, OnPolicySetting
 from mla_gym.training.settings.parameters import Lessons
 from mla_gym.training.settings.schema import Config
 from mla_gym.training.settings.section import merged
-from mla_gym.training.settings.trainer_file import as_config, usage_of
+from mla_gym.training.settings.trainer_file import as_config
 
 
 class Traits(NamedTuple):
@@ -33,11 +34,13 @@ class Traits(NamedTuple):
         has_images: Whether it observes a camera or a grid, which changes the defaults.
         plays_as_a_team: Whether `poca` takes the place of `ppo`.
         follows_demo: Whether the run's `demo` is for it.
+        inherited: The settings that its first weights demand, which win over all others.
     """
 
     has_images: bool = False
     plays_as_a_team: bool = False
     follows_demo: bool = False
+    inherited: Mapping[str, Any] = {}
 
 
 class RunSettings(BaseModel):
@@ -49,6 +52,7 @@ class RunSettings(BaseModel):
         scene: As a command takes it, or None for one that only a program can give.
         config: The settings that the trainer file stated.
         initialize_from: The absolute path of the run or the checkpoint that gives first weights.
+        takes_over: Whether that is a run of `mlagents-learn`, whose steps and lessons go on here.
         demo: The absolute path of a recording to clone.
         options: Those that are passed on to the scene.
     """
@@ -64,8 +68,10 @@ class RunSettings(BaseModel):
     instances: PositiveInt | None = None
     stack: PositiveInt = 1
     self_play: bool = False
+    deterministic: bool = False
     opponents: dict[str, str] = {}
     initialize_from: str | None = None
+    takes_over: bool = False
     checkpoint_every: PositiveInt | None = None
     eval_episodes: NonNegativeInt = 24
     max_restarts: NonNegativeInt | None = None
@@ -96,10 +102,9 @@ class RunSettings(BaseModel):
 
     @property
     def seed(self) -> int | None:
-        """The seed of the scene and of the networks."""
-        stated = self.trainer_file.env_settings.seed
-        seed: int | None = self.options.get("seed", None if stated == -1 else stated)
-        return seed
+        """The seed of the scene and of the networks. -1 asks for none."""
+        seed: int = self.options.get("seed", self.trainer_file.env_settings.seed)
+        return None if seed == -1 else seed
 
     @property
     def instance_count(self) -> int:
@@ -120,11 +125,6 @@ class RunSettings(BaseModel):
     def leaves_the_algorithm_open(self) -> bool:
         """Whether neither a file nor a flag chooses it."""
         return self.config is None and self.algorithm is None
-
-    def warn_of_ignored(self) -> None:
-        """Warn of each setting in the file that has no effect."""
-        for path, reason in usage_of(self.trainer_file).ignored.items():
-            warn(f"{path} is ignored. {reason}")
 
     def check_names(self, behaviors: list[str]) -> None:
         """Refuse a trainer file that is for none of the scene's behaviors."""
@@ -148,7 +148,9 @@ class RunSettings(BaseModel):
         if self.config is None:
             # The learning rate for images has to fall, which it cannot without an end.
             has_images = traits.has_images and not self.is_endless
-            stated = defaults.without_a_file(self.algorithm, has_images)
+            stated = defaults.without_a_file(
+                traits.inherited.get("trainer_type", self.algorithm), has_images
+            )
         else:
             stated = self._section_of(behavior)
         self_play = stated.get("self_play") or defaults.SELF_PLAY
@@ -158,9 +160,10 @@ class RunSettings(BaseModel):
             "checkpoint_interval": self.checkpoint_every,
             "even_checkpoints": False if self.checkpoint_every else None,
             "self_play": self_play if self.self_play else None,
+            "network_settings": {"deterministic": True} if self.deterministic else None,
         }
         given = {name: value for name, value in flags.items() if value is not None}
-        section = stated | given
+        section = merged(merged(stated, given), traits.inherited)
         if traits.plays_as_a_team and section.get("trainer_type", "ppo") == "ppo":
             section["trainer_type"] = "poca"
         if self.demo and traits.follows_demo:

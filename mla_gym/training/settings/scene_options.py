@@ -17,7 +17,6 @@ def scene_options(settings: RunSettings, is_editor: bool) -> dict[str, Any]:
     stated = file.environment_parameters.items()
     constants = {name: value for name, value in stated if not isinstance(value, Lessons)}
     options: dict[str, Any] = {
-        "seed": settings.seed,
         "num_areas": file.env_settings.num_areas,
         "timeout_wait": file.env_settings.timeout_wait,
         # Self-play changes sides, so it needs all teams of a behavior even if one was named.
@@ -29,7 +28,9 @@ def scene_options(settings: RunSettings, is_editor: bool) -> dict[str, Any]:
         options["base_port"] = file.env_settings.base_port
         options["additional_args"] = file.env_settings.env_args
         options["no_graphics"] = file.engine_settings.no_graphics
+        options["no_graphics_monitor"] = file.engine_settings.no_graphics_monitor
     options |= settings.options
+    options["seed"] = settings.seed
     options["parameters"] = constants | settings.options.get("parameters", {})
     options["engine"] = _engine(settings)
     options["time_scale"] = None  # which is among those

@@ -26,8 +26,6 @@ _IGNORED = {
     "*.extrinsic.network_settings": "The game's own reward needs no network.",
     "*.reward_signals.*.memory": "A signal sees one step at a time.",
     "env_settings.restarts_rate_limit_*": "Only restarts in a row are counted.",
-    "engine_settings.no_graphics_monitor": "All instances have graphics, or none has.",
-    "checkpoint_settings.force": "No run is overwritten. A folder that is taken gets a number.",
     "checkpoint_settings.train_model": "A run always trains.",
     "debug": "There is no debug log.",
 }

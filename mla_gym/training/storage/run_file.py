@@ -33,6 +33,7 @@ class BehaviorRecord(ModelEntry):
         stack: How many frames Python stacks.
         critic_sees_group: Whether it began in a group, and learns with `poca` for that reason.
         follows_demo: Whether the recording that a flag names is for it.
+        inherited: The settings that came with a checkpoint of `mlagents-learn`.
         is_of_format_1: Whether the run began in that format, whose networks it keeps.
     """
 
@@ -44,6 +45,7 @@ class BehaviorRecord(ModelEntry):
     stack: PositiveInt = 1
     critic_sees_group: bool = False
     follows_demo: bool = False
+    inherited: dict[str, Any] = {}
     is_of_format_1: bool = False
 
     @property
@@ -60,9 +62,11 @@ class BehaviorRecord(ModelEntry):
     @property
     def traits(self) -> Traits:
         """What its settings depend on. Format 1 had the same defaults for every behavior."""
-        is_new = not self.is_of_format_1
         return Traits(
-            is_new and self.has_images, is_new and self.critic_sees_group, self.follows_demo
+            has_images=self.has_images and not self.is_of_format_1,
+            plays_as_a_team=self.critic_sees_group and not self.is_of_format_1,
+            follows_demo=self.follows_demo,
+            inherited=self.inherited,
         )
 
     def blueprint(self, settings: BehaviorSettings, state: Mapping[str, Array]) -> Blueprint:
@@ -74,6 +78,7 @@ class BehaviorRecord(ModelEntry):
             network=settings.network_settings,
             stack=self.stack,
             match3_stride=int(state.get("match3_stride", 1)),
+            has_ppos_layers=bool(state.get("has_ppos_layers")),
             is_of_format_1=self.is_of_format_1,
         )
 

@@ -1,6 +1,7 @@
 """Making a run folder, locking it, taking it back, and placing each behavior's files in it."""
 
 import contextlib
+import logging
 import shutil
 import tempfile
 import unicodedata
@@ -15,6 +16,8 @@ from mla_gym.files.writing import claim
 from mla_gym.specs import BehaviorSpec
 from mla_gym.training.settings.run_settings import RunSettings
 from mla_gym.training.storage.run_file import BehaviorRecord, RunFile, read_run, write_run
+
+logger = logging.getLogger(__name__)
 
 LOCK_FILE = ".lock"
 
@@ -31,6 +34,7 @@ class RunFolder:
         self.path = path
         self.run = run
         self._made = made
+        self._replaced: Path | None = None
 
     @classmethod
     def create(cls, wanted: Path, settings: RunSettings) -> Self:
@@ -50,6 +54,27 @@ class RunFolder:
         made = [parent for parent in wanted.parents if not parent.exists()]
         path, _ = claim(wanted, occupy, is_folder=True)
         return cls(path, RunFile(settings=settings), made)
+
+    @classmethod
+    def replace(cls, taken: Path, aside: Path, settings: RunSettings) -> Self:
+        """Move another run aside, and make a new folder under its name."""
+        if (taken / LOCK_FILE).exists():
+            with cls(taken, RunFile(settings=settings)).locked():
+                pass  # Windows moves no folder in which a file is open
+        taken.rename(aside)
+        logger.info("The earlier run is now in %s", aside)
+        folder = cls.create(taken, settings)
+        folder._replaced = aside
+        return folder
+
+    @classmethod
+    def create_exactly(cls, wanted: Path, settings: RunSettings) -> Self:
+        """Make a new folder under just that name. A trainer may have died while it did so."""
+        if (wanted / LOCK_FILE).exists():
+            return cls(wanted, RunFile(settings=settings))
+        if wanted.is_file() or any(wanted.glob("*")):
+            raise UsageError(f"'{wanted}' is no run to continue, and is not empty. Choose another.")
+        return cls.create(wanted, settings)
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -106,6 +131,9 @@ class RunFolder:
                 (self.path / name).unlink(missing_ok=True)
             for folder in self._made:
                 folder.rmdir()
+            if self._replaced:
+                self._replaced.rename(self.path)
+                logger.info("The earlier run is back in %s", self.path)
 
     def add_behavior(self, name: str, spec: BehaviorSpec, is_alone: bool) -> BehaviorRecord:
         """Make a record of a behavior. One that `is_alone` at the start gets the folder itself."""

@@ -1,0 +1,125 @@
+"""`--inference`: a run's models play under its settings. Nothing is learned or written."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable
+
+from mla_gym.errors import GameQuitError, UsageError
+from mla_gym.evaluation.scores import Scores
+from mla_gym.policies.onnx_policy import OnnxPolicy
+from mla_gym.policies.references import models_of_run
+from mla_gym.specs import bare_name
+from mla_gym.training.request import Request
+from mla_gym.training.results import Progress, Run, StopRequest
+from mla_gym.training.schedule.curriculum import Curriculum
+from mla_gym.training.schedule.states import CurriculumState
+from mla_gym.training.storage.official_run import OfficialRun
+from mla_gym.trajectories.play import collect
+from mla_gym.trajectories.records import Trajectory
+
+_SECONDS_BETWEEN_PROGRESS = 0.25
+_RECENT_EPISODES = 100
+
+
+class Inference:
+    """Plays until each behavior has made `max_steps` decisions, or time is up.
+
+    Args:
+        request: What to play.
+        progress: As `train` takes it.
+
+    Attributes:
+        result: The models, and their scores so far, also after an interrupt.
+    """
+
+    def __init__(self, request: Request, progress: Callable[[Progress], object]) -> None:
+        self._request = request
+        self._settings = request.settings
+        self._progress = progress
+        self._stop_request = StopRequest()
+        self._last_steps: dict[str, float] = {}
+        self._open_episodes: dict[int, tuple[float, int]] = {}  # return and length, by agent id
+        self.result = _models_to_play(request)
+
+    def run(self) -> Run:
+        """Play, and return the scores."""
+        request = self._request
+        options = request.scene_options(self.result.parameters)
+        options["policies"] = self._policies() | options["policies"]
+        self.result.parameters = dict(options["parameters"])
+        minutes = self._settings.minutes
+        stop_at = math.inf if minutes is None else time.monotonic() + 60 * minutes
+        next_progress = 0.0
+        played = collect(request.scene, instances=self._settings.instance_count, **options)
+        # Stopping Play is how one ends this in the Editor.
+        endings = [GameQuitError] if request.scene is None else []
+        with contextlib.closing(played), contextlib.suppress(*endings):
+            for trajectory in played:
+                self._count(trajectory)
+                if (now := time.monotonic()) >= next_progress:
+                    next_progress = now + _SECONDS_BETWEEN_PROGRESS
+                    self._tell()
+                if self._is_done() or self._stop_request.is_made or now >= stop_at:
+                    break
+        return self.result
+
+    def _policies(self) -> dict[str, OnnxPolicy]:
+        settings = self._settings
+        policies = {}
+        for name, model in self.result.models.items():
+            if name not in settings.opponents:
+                deterministic = settings.for_behavior(name).network_settings.deterministic
+                policies[name] = OnnxPolicy(model, seed=settings.seed, deterministic=deterministic)
+        return policies
+
+    def _count(self, trajectory: Trajectory) -> None:
+        name = bare_name(trajectory.behavior)
+        if name not in self._last_steps:
+            self._last_steps[name] = self._settings.last_step(self._settings.for_behavior(name))
+        self.result.steps[name] = self.result.steps.get(name, 0) + len(trajectory)
+        total, length = self._open_episodes.pop(trajectory.agent_id, (0, 0))
+        total += float(trajectory.rewards.sum())
+        length += len(trajectory)
+        if trajectory.terminated or trajectory.truncated:
+            scores = self.result.scores.setdefault(trajectory.behavior, Scores())
+            scores.returns.append(total)
+            scores.lengths.append(length)
+        else:
+            self._open_episodes[trajectory.agent_id] = total, length
+
+    def _is_done(self) -> bool:
+        return all(steps >= self._last_steps[name] for name, steps in self.result.steps.items())
+
+    def _tell(self) -> None:
+        for name, steps in self.result.steps.items():
+            teams = [each for key, each in self.result.scores.items() if bare_name(key) == name]
+            recent = Scores([total for each in teams for total in each.returns[-_RECENT_EPISODES:]])
+            last_step = self._last_steps[name]
+            progress = Progress(
+                behavior=name,
+                steps=steps,
+                max_steps=None if last_step == math.inf else int(last_step),
+                mean_return=recent.mean_return if recent.returns else None,
+                is_summary=False,
+                stop_request=self._stop_request,
+            )
+            self._progress(progress)
+
+
+def _models_to_play(request: Request) -> Run:
+    """Return a run with only its folder, its models and the parameters of its lessons."""
+    folders = request.folders
+    if folders.resumed:
+        path = folders.resumed.path
+        lessons = folders.resumed.run.lessons
+    else:
+        assert folders.source
+        path = folders.source
+        lessons = folders.taken_over.lessons() if folders.taken_over else {}
+    official = OfficialRun.at(path)
+    models = official.models() if official else models_of_run(path)
+    if not models:
+        raise UsageError(f"'{path}' is no run with a model. `mla-gym run` plays any model.")
+    curriculum = Curriculum(request.settings.curricula, CurriculumState(lessons=lessons))
+    return Run(folder=path, models=models, parameters=curriculum.parameters)
