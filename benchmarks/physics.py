@@ -10,9 +10,8 @@ loopback.
 import argparse
 import statistics
 import sys
-from pathlib import Path
 
-from benchmarks.training import OURS, PEER, curve, train
+from benchmarks.training import OURS, PEER, absolute, curve, train
 
 TASKS = [("Physics", "Hopper"), ("Physics", "HalfCheetah"), ("PhysicsSac", "HalfCheetah")]
 
@@ -21,10 +20,11 @@ def main() -> None:
     """Print the mean return in the last summary of each run, and the mean over the seeds."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("players", "configs", "results"):
-        parser.add_argument(name, type=Path)
-    parser.add_argument("--peer", required=True, help="the path of mlagents-learn 1.1.0")
+        parser.add_argument(name, type=absolute)
+    parser.add_argument("--peer", type=absolute, required=True, help="mlagents-learn 1.1.0")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     args = parser.parse_args()
+    args.results.mkdir(parents=True, exist_ok=True)
     programs = {"theirs": [args.peer], "ours": [sys.executable, "-m", "mla_gym", "train"]}
     print(f"| File | Task | {PEER} | {OURS} |\n{'|---' * 4}|")
     for file, task in TASKS:

@@ -3,7 +3,8 @@
     python -m benchmarks.training PLAYERS CONFIGS RESULTS --peer MLAGENTS_LEARN --chart chart.png
 
 CONFIGS holds GAME.yaml for each build GAME in PLAYERS. A run that RESULTS already has is not made
-again. mlagents-learn listens on every network interface, so run this where it has only loopback.
+again. Without --peer, only ours runs. mlagents-learn listens on every network interface, so run
+this where it has only loopback.
 """
 
 import argparse
@@ -21,8 +22,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import mla_gym
 
 PEER, OURS = "mlagents-learn", "mla-gym train"
+LABELS = {PEER: "theirs", OURS: "ours"}
 COLORS = {PEER: "#8a8f98", OURS: "#2f6fd6"}
 GAMES = ("Reach", "Units", "Wall", "Cue", "Sorter", "Dungeon", "Nim", "Duel")
+# More files, by their builds: those for games with a sparse reward, which need a signal or cloning.
+SPARSE = {"Vault": "Vault", "VaultRnd": "Vault", "Course": "Course", "CourseGail": "Course"}
+RECORDED_EPISODES = 30
 REWARD = "Environment/Cumulative Reward"
 # For each game that is not scored by its return: the behavior that plays at random, and the stat.
 SCORING = {"Dungeon": (None, "Win"), "Nim": ("Nim?team=0", None), "Duel": ("Keeper", "Goal")}
@@ -30,14 +35,26 @@ CURVES = {"Dungeon": "Win"}
 SELF_PLAY = ("Nim", "Duel")  # whose returns show no progress, since the opponent learns too
 
 
+def absolute(text: str) -> Path:
+    """Return a path that holds in the trainers' working directory too, which is RESULTS."""
+    return Path(text).absolute()
+
+
 def train(command: list[object], folder: Path) -> dict[str, float]:
     """Run a trainer unless that has been done, and return when it began and how long it took."""
     record = folder.with_suffix(".json")
     if not record.exists():
         began = time.time()
-        subprocess.run(list(map(str, command)), check=True, capture_output=True)
+        subprocess.run(list(map(str, command)), check=True, capture_output=True, cwd=folder.parent)
         record.write_text(json.dumps({"began": began, "seconds": time.time() - began}))
     return json.loads(record.read_bytes())
+
+
+def record_the_expert(build: Path, results: Path) -> None:
+    """Have Course's own expert play, into the file that the trainer files name."""
+    if not (results / "Course.demo").exists():
+        command = [build, "--record", "Course.demo", RECORDED_EPISODES]
+        subprocess.run(list(map(str, command)), check=True, capture_output=True, cwd=results)
 
 
 def score(game: str, build: Path, folder: Path) -> float:
@@ -76,39 +93,47 @@ def draw(curves: dict[str, dict[str, list[tuple[float, float]]]], path: Path) ->
 
 
 def main() -> None:
-    """Print a row of means over the seeds for each game, and chart the first seed."""
+    """Print a row of medians over the seeds for each game, and chart the first seed."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("players", "configs", "results"):
-        parser.add_argument(name, type=Path)
-    parser.add_argument("--peer", required=True, help="the path of mlagents-learn 1.1.0")
-    parser.add_argument("--games", nargs="+", default=GAMES)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
+        parser.add_argument(name, type=absolute)
+    parser.add_argument("--peer", type=absolute, help="the path of mlagents-learn 1.1.0")
+    parser.add_argument("--games", nargs="+", default=GAMES, choices=[*GAMES, *SPARSE])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--chart", type=Path)
     args = parser.parse_args()
-    programs = {PEER: [args.peer], OURS: [sys.executable, "-m", "mla_gym", "train"]}
+    args.results.mkdir(parents=True, exist_ok=True)
+    programs = {PEER: [args.peer]} if args.peer else {}
+    programs[OURS] = [sys.executable, "-m", "mla_gym", "train"]
     curves: dict[str, dict[str, list[tuple[float, float]]]] = {}
     ratios = []
-    print(f"| Game | {PEER} | {OURS} | Speed-up | Score, theirs | Score, ours |\n{'|---' * 6}|")
+    print(f"| Game | {' | '.join(programs)} | Speed-up |\n{'|---' * (len(programs) + 2)}|")
     for game in args.games:
         config = args.configs / f"{game}.yaml"
-        build = args.players / f"{game}.x86_64"
-        seconds, scores = [], []
-        for label, (trainer, program) in zip(("theirs", "ours"), programs.items(), strict=True):
-            runs = []
+        build = args.players / f"{SPARSE.get(game, game)}.x86_64"
+        if build.stem == "Course":
+            record_the_expert(build, args.results)
+        seconds = {}
+        cells = []
+        for trainer, program in programs.items():
+            times, scores = [], []
             for seed in args.seeds:
-                folder = args.results / f"{game}-{seed}-{label}"
+                folder = args.results / f"{game}-{seed}-{LABELS[trainer]}"
                 place = ["--results-dir", args.results, "--run-id", folder.name]
                 timing = train([*program, config, "--env", build, "--seed", seed, *place], folder)
-                runs.append((timing["seconds"], score(game, build, folder)))
+                times.append(timing["seconds"])
+                scores.append(score(game, build, folder))
                 if game not in SELF_PLAY and seed == args.seeds[0]:
                     curves.setdefault(game, {})[trainer] = curve(game, folder, timing["began"])
-            mean_seconds, mean_score = map(statistics.fmean, zip(*runs, strict=True))
-            seconds.append(mean_seconds)
-            scores.append(mean_score)
-        ratios.append(seconds[0] / seconds[1])
-        times = f"{seconds[0]:.0f} s | {seconds[1]:.0f} s | {ratios[-1]:.1f}x"
-        print(f"| {game} | {times} | {scores[0]:.2f} | {scores[1]:.2f} |", flush=True)
-    print(f"The geometric mean of the speed-ups is {statistics.geometric_mean(ratios):.1f}x.")
+            seconds[trainer] = statistics.median(times)
+            each = ", ".join(f"{value:.2f}" for value in scores)
+            cells.append(f"{statistics.median(scores):.2f} ({each}) in {seconds[trainer]:.0f} s")
+        if args.peer:
+            ratios.append(seconds[PEER] / seconds[OURS])
+        speed_up = f"{ratios[-1]:.1f}x" if ratios else ""
+        print(f"| {game} | {' | '.join(cells)} | {speed_up} |", flush=True)
+    if ratios:
+        print(f"The geometric mean of the speed-ups is {statistics.geometric_mean(ratios):.1f}x.")
     if args.chart:
         draw(curves, args.chart)
 
