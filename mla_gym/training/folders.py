@@ -122,27 +122,30 @@ class Folders:
         raise UsageError("Give ", Mention.of("resume"), " the run folder to continue.")
 
     def _go_on_with(self, path: Path, out: PathLike | None) -> None:
-        """Open a run of ours. One of `mlagents-learn` goes on in a folder beside its own."""
-        if not (official := OfficialRun.at(path)):
+        """Open a run of ours. One of `mlagents-learn` goes on in another folder than its own."""
+        official = OfficialRun.at(path)
+        if not official:
             if out:
                 clash = " continues in its own folder, so it does not go with "
                 raise UsageError(Mention.of("resume"), clash, Mention.of("out"), ".")
             self.resumed = RunFolder.open(path)
             return
-        if not official.file:
-            self._wanted = user_path(out or f"{path.resolve()}-continued")
-            is_there = (self._wanted / "run.json").is_file()
-            if is_there and (sequel := RunFolder.open(self._wanted)).run.settings.takes_over:
-                logger.info("The run in %s has gone on in %s", path, sequel.path)
-                self.resumed = sequel
-                return
-        self.taken_over = official
-        self.source = path
+        if not official.file and not out:
+            self._wanted = _sequel_name(path)
+        elif not self._is_named:
+            self._wanted = user_path(Path("runs", safe_name(path.parent.name)))
+        if _has_taken_over(self._wanted, path):
+            logger.info("The run in %s has gone on in %s", path, self._wanted)
+            self.resumed = RunFolder.open(self._wanted)
+        elif self._wanted == _sequel_name(path) and _holds_a_run(self._wanted):
+            problem = f"'{path}' would go on in '{self._wanted}', which is another run. Give "
+            raise UsageError(problem, Mention.of("out"), " a free folder.")
+        else:
+            self.taken_over = official
+            self.source = path
 
     def _start_anew(self, source: PathLike | None) -> None:
-        if source:
-            path = user_path(source)
-            self.source = path if path.exists() else self._results / source
+        self.source = self._newest_of(source) if source else None
         taken = self._wanted.resolve()
         may_move = _holds_a_run(taken) and not Path.cwd().resolve().is_relative_to(taken)
         if self.if_taken == "force" and may_move and not self.is_inference:
@@ -152,8 +155,37 @@ class Folders:
             if self.source and self.source.resolve().is_relative_to(taken):
                 self.source = self._aside / self.source.resolve().relative_to(taken)
 
+    def _newest_of(self, source: PathLike) -> Path:
+        """Return where the newest weights are of a source, which is a path or a run's id."""
+        as_path = user_path(source)
+        as_id = self._results / source
+        path = (
+            as_id
+            if as_id.exists() and not (as_path.is_file() or _holds_a_run(as_path))
+            else as_path
+        )
+        if not path.exists():
+            raise UsageError(
+                f"Cannot start from '{source}'. It is not here, nor in '{self._results}'."
+            )
+        return _sequel_name(path) if _has_taken_over(_sequel_name(path), path) else path
+
 
 def _holds_a_run(path: Path) -> bool:
     """Tell whether a path is a run folder of ours, or a results folder of `mlagents-learn`."""
     official = OfficialRun.at(path)
     return not official.file if official else (path / "run.json").is_file()
+
+
+def _sequel_name(official: Path) -> Path:
+    """Return where a results folder of `mlagents-learn` goes on by default."""
+    return Path(f"{official.resolve()}-continued")
+
+
+def _has_taken_over(folder: Path, official: Path) -> bool:
+    """Tell whether a folder holds our continuation of a run. The two may have moved together."""
+    if not (folder / "run.json").is_file():
+        return False
+    settings = RunFolder.open(folder).run.settings
+    is_its_own = settings.initialize_from == str(official) or folder == _sequel_name(official)
+    return settings.takes_over and is_its_own

@@ -147,7 +147,7 @@ def test_one_command_starts_continues_and_finds_a_job_done(learn):
 
 def test_continue_takes_a_folder_that_a_killed_start_has_left_and_no_other(learn):
     Path("results/x/logs").mkdir(parents=True)
-    assert "no run to continue" in learn("--run-id=x", "--continue", code=1)
+    assert "not the run to continue" in learn("--run-id=x", "--continue", code=1)
     Path("results/x/.lock").touch()
     learn("--run-id=x", "--continue")
     assert MODEL.exists()

@@ -18,8 +18,11 @@ from games import quick
 from learning import trajectory
 
 from mla_gym import MLAGymWarning, UsageError, training
+from mla_gym.training.folders import FolderArguments, Folders
 from mla_gym.training.networks.for_unity import for_unity
 from mla_gym.training.networks.inputs import Inputs
+from mla_gym.training.settings.schema import CheckpointSettings
+from mla_gym.training.storage.official_run import OfficialRun
 
 STORED = Path(__file__).with_name("official")
 RESULTS = Path("results/zoo")
@@ -145,6 +148,43 @@ def test_their_run_goes_on_beside_its_folder_however_often_it_is_resumed(cli, fl
     checkpoints = Path("results/zoo-continued").glob("checkpoints/*.json")
     assert sorted(path.stem for path in checkpoints) == ["320", "352"]
     cli("export", "results/zoo-continued")
+    folders = Folders(FolderArguments(initialize_from="zoo"), CheckpointSettings(), "Zoo")
+    assert folders.source.name == "zoo-continued"
+
+
+@pytest.mark.filterwarnings(EXPECTED)
+def test_a_job_that_resumes_their_file_continues_its_own_run_and_no_other(cli):
+    def job(file, steps, **how):
+        words = ["--resume", file, "--run-id=y", "--continue", "--behavior=Dense"]
+        return cli("train", "--env", ZOO, *words, "--steps", steps, "--eval-episodes=0", **how)
+
+    for steps in (320, 352):
+        job(RESULTS / "Dense/checkpoint.pt", steps)
+    assert Path("results/y/checkpoints/352.json").exists()
+    assert "not the run to continue" in job(edited(lambda saved: None), 400, code=1)
+    training.train(games.Aim, steps=16, out="results/zoo-continued", eval_episodes=0)
+    with pytest.raises(UsageError, match="which is another run"):
+        training.train(ZOO, resume=RESULTS)
+
+
+def test_a_named_file_is_the_one_that_is_taken():
+    Path("results/zoo/kept").mkdir()
+    kept = Path(shutil.copy(STORED / "Dense/checkpoint.pt", "results/zoo/kept/best.pt"))
+    assert OfficialRun.at(kept).checkpoint_of("Dense") == kept
+    shutil.rmtree(kept.parent)
+    of_dense = OfficialRun.at(RESULTS / "Dense/Dense-9.pt")
+    names = [of_dense.checkpoint_of(name).name for name in ("Dense", "Renamed", "Soft")]
+    assert names == ["Dense-9.pt", "Dense-9.pt", "checkpoint.pt"]
+
+
+def test_a_runs_id_is_not_taken_for_a_build_of_that_name():
+    def source_of(name):
+        return Folders(FolderArguments(initialize_from=name), CheckpointSettings(), "Zoo").source
+
+    Path("zoo").mkdir()
+    assert source_of("zoo") == RESULTS.absolute()
+    with pytest.raises(UsageError, match="from 'gone'"):
+        source_of("gone")
 
 
 @pytest.mark.parametrize(

@@ -47,8 +47,7 @@ def first_weights(
         file = official.file if is_named_for_it else official.checkpoint_of(behavior, init_path)
         return _of_mlagents_learn(file, settings, behavior, record) if file else None
     if path.suffix.lower() == ".onnx":
-        cause = "A model for Unity is only for playing."
-        raise _clone_instead(path, cause, path, settings, behavior)
+        raise _clone_instead(path, "A model for Unity is only for playing.", path, settings)
     if path.is_dir():
         return _of_a_run(RunFolder.open(path), behavior, init_path, record)
     return _of_a_file(path, record)
@@ -93,7 +92,7 @@ def _of_mlagents_learn(
     try:
         checkpoint = OfficialCheckpoint(file)
     except NoCounterpartError as error:
-        raise _clone_instead(file, str(error), model_beside(file), settings, behavior) from None
+        raise _clone_instead(file, str(error), model_beside(file), settings) from None
     _inherit(checkpoint, settings, behavior, record)
     own = settings.for_behavior(behavior, record.traits)
     refusal = f"{behavior!r} cannot start from '{file}'."
@@ -126,15 +125,13 @@ def _inherit(
         warn(f"Unlike the trainer file, {behavior!r} keeps its checkpoint's {listing}.")
 
 
-def _clone_instead(
-    source: Path, cause: str, model: Path, settings: RunSettings, behavior: str
-) -> UsageError:
+def _clone_instead(source: Path, cause: str, model: Path, settings: RunSettings) -> UsageError:
     """Return an error with the two commands that record a model's play, and clone that."""
     scene = settings.scene or "SCENE"
-    recording = f"{safe_name(behavior)}.demo"
-    playing = ["--policy", f"{behavior}={model}", "--episodes", 100, "--record", recording]
+    recording = f"{safe_name(model.stem)}.demo"
+    playing = ["--policy", model, "--episodes", 100, "--record", recording]
     return UsageError(
-        f"{behavior!r} cannot start from '{source}'. {cause} Record its play, and clone that:\n"
+        f"Cannot start from '{source}'. {cause} Record its play, and clone that:\n"
         f"  {command_line('run', scene, *playing)}\n"
         f"  {command_line('train', scene, '--demo', recording)}"
     )

@@ -54,7 +54,9 @@ class OfficialRun:
             file_name: That of a checkpoint other than the newest.
         """
         trained = {file.parent.name: file.parent for file in self.folder.glob(f"*/{_NEWEST}")}
-        if self.file and (behavior == self.file.parent.name or behavior not in trained):
+        # A file of one behavior in a results folder leaves the other behaviors their own.
+        is_of_another = self.file and self.file.parent.name in trained.keys() - {behavior}
+        if self.file and not (is_of_another and behavior in trained):
             return self.file
         if not trained:
             raise UsageError(

@@ -70,10 +70,10 @@ class RunFolder:
     @classmethod
     def create_exactly(cls, wanted: Path, settings: RunSettings) -> Self:
         """Make a new folder under just that name. A trainer may have died while it did so."""
-        if (wanted / LOCK_FILE).exists():
+        if (wanted / LOCK_FILE).exists() and not (wanted / "run.json").exists():
             return cls(wanted, RunFile(settings=settings))
         if wanted.is_file() or any(wanted.glob("*")):
-            raise UsageError(f"'{wanted}' is no run to continue, and is not empty. Choose another.")
+            raise UsageError(f"'{wanted}' is not the run to continue, nor empty. Choose another.")
         return cls.create(wanted, settings)
 
     @classmethod
