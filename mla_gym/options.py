@@ -49,7 +49,7 @@ class Flag:
         name: The flag, with its dashes.
         kind: The type of its value. `list` repeats the flag, and `dict` repeats NAME=NUMBER.
         help: One line about it. A flag without one stays out of the help.
-        opposite: For a switch, the flag that turns it off.
+        opposite: The flag that turns it off, and so gives it the value False.
     """
 
     name: str

@@ -9,6 +9,13 @@ import typer
 from mla_gym.cli import arguments as args
 from mla_gym.cli.official_flags import OFFICIAL_FLAGS, add_to_options
 from mla_gym.errors import UsageError
+from mla_gym.options import Flag
+
+# A resumed run keeps these until their opposites are given.
+_REVOCABLE_FLAGS = {
+    "self_play": Flag("--self-play", bool, "Teams take turns against snapshots.", "--no-self-play"),
+    "demo": Flag("--demo", str, "Clone this recording, and go on learning.", "--no-demo"),
+}
 
 
 class Algorithm(enum.StrEnum):
@@ -22,6 +29,7 @@ class Algorithm(enum.StrEnum):
 
 @args.with_scene_flags
 @args.with_flags("official", OFFICIAL_FLAGS, "As in mlagents-learn")
+@args.with_flags("revocable", _REVOCABLE_FLAGS, "Options")
 def train(
     scene: Annotated[
         str | None,
@@ -44,14 +52,6 @@ def train(
         typer.Option(min=1, help="Copies of the build (1)."),
     ] = None,
     stack: Annotated[int | None, typer.Option(min=1, help="Frames to stack (1).")] = None,
-    self_play: Annotated[
-        bool,
-        typer.Option(
-            "--self-play",
-            help="Let the teams take turns against snapshots. --no-self-play undoes it.",
-        ),
-    ] = False,
-    no_self_play: Annotated[bool, typer.Option("--no-self-play", hidden=True)] = False,
     opponent: Annotated[
         list[str] | None,
         typer.Option(metavar="BEHAVIOR=MODEL", help="A fixed model, or 'random'. Repeatable."),
@@ -68,10 +68,8 @@ def train(
     checkpoint_every: Annotated[int | None, typer.Option(min=1, help="In steps (50000).")] = None,
     eval_episodes: Annotated[int | None, typer.Option(min=0, help="At the end (24).")] = None,
     max_restarts: Annotated[int | None, typer.Option(min=0, help="After crashes (5).")] = None,
-    demo: Annotated[
-        Path | None, typer.Option(help="Clone this recording or folder, and go on learning.")
-    ] = None,
     *,
+    revocable: dict[str, Any],
     official: dict[str, Any],
     options: dict[str, Any],
 ) -> None:
@@ -103,12 +101,11 @@ def train(
         "algorithm": algorithm and algorithm.value,
         "instances": official.get("num_envs", instances),
         "stack": stack,
-        "self_play": False if no_self_play else self_play or None,
         "deterministic": official.get("deterministic"),
         "checkpoint_every": checkpoint_every,
         "eval_episodes": eval_episodes,
         "device": official.get("torch_device"),
-        "demo": demo,
+        **revocable,
     }
     options["behavior"] = behavior
     options["max_restarts"] = max_restarts

@@ -1,7 +1,7 @@
 """`train`, which does from Python all that the command does."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 from mla_gym.options import Options, SceneLike
 from mla_gym.training.folders import FolderArguments, IfTaken, PathLike
@@ -29,7 +29,7 @@ def train(
     checkpoint_every: int | None = None,
     eval_episodes: int | None = None,
     device: str | None = None,
-    demo: PathLike | None = None,
+    demo: PathLike | Literal[False] | None = None,
     progress: Callable[[Progress], object] | None = None,
     **options: Unpack[Options],
 ) -> Run:
@@ -58,7 +58,8 @@ def train(
         checkpoint_every: The steps between checkpoints.
         eval_episodes: How many episodes each exported model plays at the end (24).
         device: torch's device, such as "cuda".
-        demo: A recording, or a folder of them, which its behavior clones while it learns.
+        demo: A recording, or a folder of them, which its behavior clones while it learns. False
+            takes it from a resumed run.
         progress: Is told how far each behavior has got, and may stop the run.
         options: Those in `docs/connecting.md`. `behavior` chooses who learns, and `policies` gives
             the others their opponents, where "random" may stand for a path.

@@ -36,7 +36,9 @@ def read_steps(path: str, behavior: str, blueprint: Blueprint, settings: RunSett
     if not user_path(path).exists():
         raise DemoError(
             f"The recording '{path}' is missing. A relative demo_path counts from the working "
-            "directory, or else from the trainer file's folder."
+            "directory, or else from the trainer file's folder. To name another, give ",
+            Mention.of("demo"),
+            ".",
         )
     demo = read_demo(path, image_order=settings.options.get("image_order"))
     if found := recording_differences(_without_empty(demo.spec), _without_empty(blueprint.spec)):

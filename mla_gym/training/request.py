@@ -54,6 +54,7 @@ class Request:
         scene: A value for `scene=`.
         folders: The folders that those arguments mean.
         settings: The flags, laid over the trainer file and over those of a resumed run.
+        brings_a_demo: Whether it names a recording to clone that the run has not had before.
     """
 
     def __init__(
@@ -80,6 +81,8 @@ class Request:
 
         given = self._given_by(flags, scene, config)
         self.settings = self._settings(given, self._sort_options(options, given))
+        earlier_demo = self._resumed.run.settings.demo if self._resumed else None
+        self.brings_a_demo = self.settings.demo not in (None, earlier_demo)
         if not (self.settings.scene or callable(scene)):
             raise UsageError("A program gave this run its scene, so pass that again.")
         self.scene = scene if callable(scene) else scene_from(self.settings.scene or EDITOR)
@@ -106,7 +109,7 @@ class Request:
         if config:
             given["config"] = config.model_dump(mode="json", exclude_unset=True)
         if "demo" in given:
-            given["demo"] = str(user_path(given["demo"]))
+            given["demo"] = str(user_path(given["demo"])) if given["demo"] else None
         if self.folders.source:
             given["initialize_from"] = str(self.folders.source)
             given["takes_over"] = self.folders.taken_over is not None

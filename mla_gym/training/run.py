@@ -103,6 +103,7 @@ class Training:
         roles.begin(worker.harvest().new_behaviors)
         if not self._steps_remain(state):
             return
+        self._check_that_the_demo_counts(state)
         self._folder.save()
         if settings.minutes is not None:
             self._stop_at = time.monotonic() + 60 * settings.minutes
@@ -132,6 +133,18 @@ class Training:
         if self._settings.config is None:
             cures += [", or ", Mention.of("minutes")]
         raise UsageError(f"This run has done its {steps} steps. To go on, give ", *cures, ".")
+
+    def _check_that_the_demo_counts(self, state: RunState) -> None:
+        settings = [learner.settings for learner in state.learners.values()]
+        is_used = any(each.behavioral_cloning or each.reward_signals.gail for each in settings)
+        if self._request.brings_a_demo and not is_used:
+            raise UsageError(
+                "This run is past the steps in which it would clone. Give ",
+                Mention.of("demo"),
+                " to a new run, with ",
+                Mention.of("initialize_from"),
+                " for these weights.",
+            )
 
     def _wind_up(self, core: EnvCore, state: RunState) -> None:
         """Save and export before anything else is written, and go on even if a part fails."""

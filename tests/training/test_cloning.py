@@ -15,6 +15,7 @@ from mla_gym import ActionSpec, BehaviorSpec, DemoError, ObservationSpec, UsageE
 from mla_gym.scenes import ImageSensor
 from mla_gym.training.networks.experience import Experience
 from mla_gym.training.recordings import read_steps
+from mla_gym.training.settings import defaults
 from mla_gym.training.settings.run_settings import RunSettings
 
 NO_REWARD = {"extrinsic": {"strength": 0}}
@@ -50,6 +51,7 @@ def test_hybrid_actions_are_cloned_in_the_games_units(trainer_type):
         ("ppo", {"num_epoch": 2, "batch_size": 10}, 2 * 2),
         ("ppo", {"batch_size": 99}, 3),
         ("ppo", {"samples_per_update": 9}, 3 * 2),
+        ("ppo", {"samples_per_update": 3}, 3 * 5),
         ("sac", {}, 4 * 3),
         ("sac", {"num_epoch": 1, "samples_per_update": 8}, 4 * 2),
     ],
@@ -196,3 +198,23 @@ def test_the_flag_takes_the_place_of_a_files_demo_path(state_at_start):
     config = quick(reward_signals={"gail": {"demo_path": "gone.demo"}})
     settings = state_at_start(games.Aim, config, demo=path).learners["Aim"].settings
     assert settings.reward_signals.gail.demo_path == path and not settings.behavioral_cloning
+
+
+def test_the_flag_can_be_taken_back_and_is_refused_once_it_would_do_nothing(cli, monkeypatch):
+    monkeypatch.setitem(defaults._CLONING, "steps", 32)
+    words = ["train", f"{games.__file__}:Aim", "--out=run", "--continue", "--eval-episodes=0"]
+    path = record(games.Aim, lambda seen: seen)
+    cli(*words, "--steps=16", "--demo", path)
+    Path(path).rename("Other.demo")
+    assert "is missing" in cli(*words, "--steps=32", code=1)
+    cli(*words, "--steps=32", "--no-demo")
+    assert "past the steps" in cli(*words, "--steps=48", "--demo=Other.demo", code=1)
+
+
+def test_under_sac_the_flag_clones_one_batch_for_each_of_its_own(state_at_start):
+    state = state_at_start(
+        games.Aim, algorithm="sac", demo=record(games.Aim, "random", episodes=999)
+    )
+    learner = state.learners["Aim"]
+    learner._cloning.update(0)
+    assert learner.state()["cloning.actor.head.bias.step"] == 1

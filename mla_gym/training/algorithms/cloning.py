@@ -41,10 +41,9 @@ class Cloning:
         self._given = given
         self._first_rate = given.strength * settings.hyperparameters.learning_rate
         self._batch_size = given.batch_size or settings.hyperparameters.batch_size
-        self._batches_per_epoch = None  # which takes all
         # SAC clones after every gradient step, where whole epochs would take nearly all the time.
-        if given.samples_per_update or settings.trainer_type == "sac":
-            self._batches_per_epoch = max(1, given.samples_per_update // self._batch_size)
+        by_default = 1 if settings.trainer_type == "sac" else None  # which takes all
+        self._batches_per_epoch = given.samples_per_update // self._batch_size or by_default
         self._actor = actor
         self._device = actor.head.weight.device
         self._recording = recording

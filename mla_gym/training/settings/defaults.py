@@ -5,15 +5,8 @@ from typing import Any
 SELF_PLAY = {"save_steps": 5000, "team_change": 10_000}
 """What the flag `--self-play` asks for, unless a trainer file says more."""
 
-CLONING = {
-    "strength": 2,
-    "steps": 50_000,
-    "batch_size": 64,
-    "num_epoch": 10,
-    "samples_per_update": 2048,
-}
-"""What the flag `--demo` asks for, unless a trainer file has a use for the recording."""
-
+_CLONING = {"strength": 2, "steps": 50_000}
+_ON_POLICY_CLONING = {"batch_size": 64, "num_epoch": 10, "samples_per_update": 2048}
 _COMMON = {
     "max_steps": 100_000,
     "summary_freq": 5000,
@@ -51,3 +44,8 @@ def without_a_file(algorithm: str | None, has_images: bool) -> dict[str, Any]:
     if algorithm in ("sac", "dqn"):
         return _COMMON | {"hyperparameters": _OFF_POLICY}
     return _COMMON | {"hyperparameters": _ON_POLICY_WITH_IMAGES if has_images else _ON_POLICY}
+
+
+def cloning(algorithm: str | None) -> dict[str, Any]:
+    """Return what the flag `--demo` asks for. SAC clones after every gradient step."""
+    return _CLONING | ({"num_epoch": 1} if algorithm == "sac" else _ON_POLICY_CLONING)

@@ -215,7 +215,6 @@ def _with_recording(section: dict[str, Any], path: str) -> dict[str, Any]:
         changes["reward_signals"] = {"gail": demo}
     if section.get("behavioral_cloning"):
         changes["behavioral_cloning"] = demo
-    with_it: dict[str, Any] = merged(
-        section, changes or {"behavioral_cloning": defaults.CLONING | demo}
-    )
-    return with_it
+    if not changes:
+        changes["behavioral_cloning"] = defaults.cloning(section.get("trainer_type")) | demo
+    return dict(merged(section, changes))
