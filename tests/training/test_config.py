@@ -49,6 +49,7 @@ FLAT = """
 default:
     trainer: ppo
     batch_size: 64
+    beta: 0.2
     max_steps: 5.0e4
     use_recurrent: false
     memory_size: 32
@@ -61,6 +62,7 @@ Soft: {trainer: sac, train_interval: 6, num_update: 2, beta: 0.1}
 
 
 def test_a_flat_file_means_what_it_did_before_release_3(load):
+    assert load(FLAT).default_settings.hyperparameters.beta == 0.2
     behaviors = load(FLAT).behaviors
     remembering, imitating, soft = behaviors.values()
     network = remembering.network_settings

@@ -57,6 +57,11 @@ class OffPolicySettings(Section):
     reward_signal_steps_per_update: PositiveFloat | None = None
 
 
+def hyperparameters_of(trainer_type: object) -> type[OnPolicySettings | OffPolicySettings]:
+    """Return the kind of `hyperparameters` that an algorithm takes."""
+    return OffPolicySettings if trainer_type in ("sac", "dqn") else OnPolicySettings
+
+
 class CloningSettings(Section):
     """How the actor learns from recordings. `batch_size` is the trainer's by default."""
 
@@ -113,8 +118,7 @@ class BehaviorSettings(Section):
     @field_validator("hyperparameters", mode="before")
     @classmethod
     def _of_the_trainer_type(cls, given: Any, info: ValidationInfo) -> Any:
-        is_off_policy = info.data.get("trainer_type") in ("sac", "dqn")
-        return (OffPolicySettings if is_off_policy else OnPolicySettings).model_validate(given)
+        return hyperparameters_of(info.data.get("trainer_type")).model_validate(given)
 
     @model_validator(mode="after")
     def _check_sequences(self) -> Self:

@@ -12,6 +12,7 @@ from mla_gym.training.settings.behavior import (
     BehaviorSettings,
     OffPolicySettings,
     OnPolicySettings,
+    hyperparameters_of,
 )
 from mla_gym.training.settings.network import MemorySettings, NetworkSettings
 from mla_gym.training.settings.schema import Config
@@ -53,9 +54,6 @@ def nested(content: Mapping[Any, Any]) -> dict[str, Any]:
         # Today's sections add to the default signals, where these took their place.
         for name in defaults["reward_signals"].keys() - section["reward_signals"].keys():
             section["reward_signals"][name] = {"strength": 0}
-    # Each behavior has these already, unless they are of another algorithm than its own.
-    if any(_is_sac(each) != _is_sac(defaults) for each in behaviors.values()):
-        del defaults["hyperparameters"]
     return {"default_settings": defaults, "behaviors": behaviors}
 
 
@@ -77,8 +75,8 @@ def _section(entry: Mapping[str, Any]) -> dict[str, Any]:
     def keys_of(kind: type[Section]) -> dict[str, Any]:
         return {key: value for key, value in entry.items() if key in kind.model_fields}
 
-    hyperparameters = keys_of(OffPolicySettings if _is_sac(entry) else OnPolicySettings)
-    if _is_sac(entry) and entry.keys() & {"train_interval", "num_update"}:
+    hyperparameters = keys_of(hyperparameters_of(entry.get("trainer_type")))
+    if entry.get("trainer_type") == "sac" and entry.keys() & {"train_interval", "num_update"}:
         hyperparameters.setdefault("steps_per_update", _steps_per_update(entry))
     network = keys_of(NetworkSettings)
     network["memory"] = keys_of(MemorySettings) if entry.get("use_recurrent") in _YES else None
@@ -106,7 +104,3 @@ def _steps_per_update(entry: Mapping[str, Any]) -> float:
         return float(entry.get("train_interval", 1)) / float(entry.get("num_update", 1))
     except (TypeError, ValueError, ZeroDivisionError):
         raise UsageError("train_interval and num_update must be numbers above 0.") from None
-
-
-def _is_sac(entry: Mapping[str, Any]) -> bool:
-    return entry.get("trainer_type") == "sac"

@@ -20,7 +20,12 @@ from mla_gym.errors import Mention, UsageError, suggestion, warn
 from mla_gym.files.validation import problems_of
 from mla_gym.options import parse_option
 from mla_gym.training.settings import defaults
-from mla_gym.training.settings.behavior import BehaviorSettings, OnPolicySettings, TrainerType
+from mla_gym.training.settings.behavior import (
+    BehaviorSettings,
+    OnPolicySettings,
+    TrainerType,
+    hyperparameters_of,
+)
 from mla_gym.training.settings.parameters import Lessons
 from mla_gym.training.settings.schema import Config
 from mla_gym.training.settings.section import merged
@@ -183,8 +188,8 @@ class RunSettings(BaseModel):
         stated: dict[str, Any] = merged(
             file.behaviors.get(behavior, file.default_settings) or {}, {}
         )
-        is_off_policy = stated.get("trainer_type") in ("sac", "dqn")
-        if self.algorithm and (self.algorithm in ("sac", "dqn")) != is_off_policy:
+        kind = hyperparameters_of(stated.get("trainer_type"))
+        if self.algorithm and hyperparameters_of(self.algorithm) is not kind:
             stated.pop("hyperparameters", None)
             warn(Mention.of("algorithm"), f" replaces the hyperparameters of {behavior!r}.")
         return stated

@@ -13,7 +13,7 @@ from pydantic import (
     field_validator,
 )
 
-from mla_gym.training.settings.behavior import BehaviorSettings
+from mla_gym.training.settings.behavior import BehaviorSettings, hyperparameters_of
 from mla_gym.training.settings.parameters import as_parameter
 from mla_gym.training.settings.section import Section, merged
 
@@ -96,8 +96,15 @@ class Config(Section):
 
 def _laid_over(defaults: BehaviorSettings | None, own: Any) -> Any:
     """Merge a behavior's section into `default_settings`, whose signals it adds to."""
-    section = merged(defaults or {}, own)
-    has_signals = isinstance(section, Mapping) and section.get("reward_signals")
-    if has_signals and defaults and defaults.reward_signals.extrinsic:
-        return merged({"reward_signals": {"extrinsic": {}}}, section)
-    return section
+    if isinstance(own, Section):
+        own = own.model_dump(exclude_unset=True)
+    if not (defaults and isinstance(own, Mapping)):
+        return own
+    base = defaults.model_dump(exclude_unset=True)
+    if own.get("reward_signals") and defaults.reward_signals.extrinsic:
+        base = merged({"reward_signals": {"extrinsic": {}}}, base)
+    if "hyperparameters" in base:  # of which a behavior with another algorithm takes what it knows
+        known = hyperparameters_of(own.get("trainer_type", defaults.trainer_type)).model_fields
+        stated = base["hyperparameters"].items()
+        base["hyperparameters"] = {key: value for key, value in stated if key in known}
+    return merged(base, own)
