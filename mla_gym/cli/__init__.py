@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(inspect.inspect)
-app.command()(train.train)
+app.command(context_settings={"help_option_names": ["--help", "-h"]})(train.train)
 app.command()(run.run)
 app.command()(export.export)
 app.command(context_settings=serve.ENGINE_ARGUMENTS)(serve.serve)

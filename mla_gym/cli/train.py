@@ -33,7 +33,10 @@ class Algorithm(enum.StrEnum):
 def train(
     scene: Annotated[
         str | None,
-        typer.Argument(help=f"{args.SCENE_HELP} Or a trainer file.", show_default=False),
+        typer.Argument(
+            help=f"{args.SCENE_HELP} Or a trainer file. Left out, it is the Editor.",
+            show_default=False,
+        ),
     ] = None,
     config: Annotated[Path | None, typer.Option(help="A trainer file. Flags win over it.")] = None,
     steps: Annotated[
@@ -82,8 +85,6 @@ def train(
         config, scene = Path(scene), None
     if scene and "env" in official:
         raise UsageError(f"Give the scene once: as '{scene}' or with --env.")
-    if not (scene or config or resume or official):
-        raise UsageError("Give a SCENE to train on, such as BalanceBall, or --resume a run folder.")
     if go_on and "force" in official:
         raise UsageError("--continue goes on with a run, and --force replaces it. Give only one.")
     folders = FolderArguments(

@@ -52,7 +52,7 @@ def test_each_flag_has_its_meaning(request_of):
     )
     request = request_of(*flags.split())
     options = request.scene_options({})
-    assert list(options["engine"].values()) == [2, 5, 60, 0, 320, 200]
+    assert list(options["engine"].values()) == [320, 200, 2, 5, 60, 0]
     assert options["additional_args"] == ["-map", "2", "--resume", "--help"]
     assert options["seed"] is None and options["max_restarts"] == sys.maxsize
     assert options["no_graphics_monitor"] and request.settings.instance_count == 3
@@ -62,13 +62,21 @@ def test_each_flag_has_its_meaning(request_of):
 def test_a_flag_without_effect_is_taken_with_a_warning_and_stays_out_of_the_help(cli, learn):
     flags = ["--train", "--debug", "--torch", "--tensorflow", "--restarts-rate-limit-n=2"]
     printed = learn(*flags, "--resume=gone", code=1)
-    help = cli("train", "--help").replace("--torch-device", "")
+    help = cli("train", "-h").replace("--torch-device", "")
     for flag in (flag.partition("=")[0] for flag in flags):
         assert f"{flag} has no effect" in printed and flag not in help
 
 
-def test_a_run_id_alone_is_for_the_editor(request_of):
-    assert request_of("--run-id", "x").scene is None
+@pytest.mark.parametrize("flags", [[], ["--run-id=x"], ["--width=320"]])
+def test_a_command_without_a_build_is_for_the_editor(request_of, flags):
+    request = request_of(*flags)
+    assert request.scene is None and request.scene_options({})["engine"]["height"] == 84
+
+
+def test_a_flag_wins_over_the_files_deterministic(request_of):
+    Path("a.yaml").write_text("default_settings: {network_settings: {deterministic: true}}")
+    settings = request_of("a.yaml", "--stochastic").settings
+    assert not settings.for_behavior("A").network_settings.deterministic
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ class RunSettings(BaseModel):
     instances: PositiveInt | None = None
     stack: PositiveInt = 1
     self_play: bool = False
-    deterministic: bool = False
+    deterministic: bool | None = None
     opponents: dict[str, str] = {}
     initialize_from: str | None = None
     takes_over: bool = False
@@ -165,8 +165,9 @@ class RunSettings(BaseModel):
             "checkpoint_interval": self.checkpoint_every,
             "even_checkpoints": False if self.checkpoint_every else None,
             "self_play": self_play if self.self_play else None,
-            "network_settings": {"deterministic": True} if self.deterministic else None,
         }
+        if self.deterministic is not None:
+            flags["network_settings"] = {"deterministic": self.deterministic}
         given = {name: value for name, value in flags.items() if value is not None}
         section = merged(merged(stated, given), traits.inherited)
         if traits.plays_as_a_team and section.get("trainer_type", "ppo") == "ppo":

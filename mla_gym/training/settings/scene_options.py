@@ -53,7 +53,5 @@ def _engine(settings: RunSettings) -> dict[str, Any]:
     unwanted = set()
     if given.get("time_scale", stated.time_scale) == 1:
         unwanted |= {"capture_frame_rate", "target_frame_rate"}
-    if given.keys() & {"width", "height"}:
-        unwanted |= {"width", "height"}
     unwanted -= stated.model_fields_set
     return {name: value for name, value in engine.items() if name not in unwanted} | given
