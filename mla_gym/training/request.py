@@ -175,7 +175,8 @@ def _check_unchanged(
     for behavior in records or [bare_name(before.behavior or "")]:
         traits = records[behavior].traits if records else None
         old, new = (settings.for_behavior(behavior, traits) for settings in (before, after))
-        if old.trainer_type != new.trainer_type:
+        asks_for_another = after.algorithm not in (None, before.algorithm, new.trainer_type)
+        if old.trainer_type != new.trainer_type or asks_for_another:
             differing.append("algorithm")
         shapes = [
             each.network_settings.model_dump(exclude={"deterministic"}) for each in (old, new)

@@ -93,7 +93,7 @@ class Roles:
         record = self._folder.run.behaviors.get(name)
         if record is None:
             record = self._folder.add_behavior(name, seen.spec, is_alone)
-            record.critic_sees_group = seen.has_groups and self._settings.leaves_the_algorithm_open
+            record.plays_as_a_team = seen.has_groups and self._settings.leaves_the_algorithm_open
         if _outline(record.spec) != _outline(seen.spec):
             raise UsageError(
                 f"{behavior!r} has {_outline(seen.spec)}, and this run trains it with "

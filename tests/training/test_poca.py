@@ -7,7 +7,7 @@ import torch
 from games import quick
 from learning import CPU, SCALAR, feed, learner_of, trajectory
 
-from mla_gym import training
+from mla_gym import UsageError, training
 from mla_gym.training.networks.experience import Experience
 from mla_gym.trajectories.records import Observation, Teammates
 
@@ -99,3 +99,7 @@ def test_a_group_gets_poca_unless_the_user_chooses(state_at_start, algorithm, ex
     training.train(games.Favor, algorithm=algorithm, steps=16, out="run", eval_episodes=0)
     state = state_at_start(games.Favor, resume="run", steps=32)
     assert state.learners["Pair"].settings.trainer_type == expected
+    with pytest.raises(UsageError, match="keeps its algorithm"):
+        training.train(
+            games.Favor, resume="run", algorithm={"ppo": "poca", "poca": "ppo"}[expected]
+        )

@@ -114,7 +114,7 @@ def _inherit(
     record.inherited = {"network_settings": checkpoint.network_settings()}
     if settings.leaves_the_algorithm_open:
         record.inherited["trainer_type"] = checkpoint.trainer_type
-        record.critic_sees_group = False
+        record.plays_as_a_team = False
     stated = settings.for_behavior(behavior).network_settings.model_dump()
     kept = merged(stated, record.inherited["network_settings"])
     differing = [

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import AliasChoices, BaseModel, Field, NonNegativeInt, PositiveInt, field_validator
 
 from mla_gym.envs.core.sensors import positions_of
 from mla_gym.files.run_index import FORMAT, ModelEntry, read_run_as
@@ -31,7 +31,7 @@ class BehaviorRecord(ModelEntry):
         package: The ML-Agents package that the scene reported.
         sensors: The option of that name.
         stack: How many frames Python stacks.
-        critic_sees_group: Whether it began in a group, and learns with `poca` for that reason.
+        plays_as_a_team: Whether it began in a group, and learns with `poca` for that reason.
         follows_demo: Whether the recording that a flag names is for it.
         inherited: The settings that came with a checkpoint of `mlagents-learn`.
         is_of_format_1: Whether the run began in that format, whose networks it keeps.
@@ -43,7 +43,9 @@ class BehaviorRecord(ModelEntry):
     package: str | None = None
     sensors: list[str] | None = None
     stack: PositiveInt = 1
-    critic_sees_group: bool = False
+    plays_as_a_team: bool = Field(
+        default=False, validation_alias=AliasChoices("plays_as_a_team", "critic_sees_group")
+    )
     follows_demo: bool = False
     inherited: dict[str, Any] = {}
     is_of_format_1: bool = False
@@ -64,7 +66,7 @@ class BehaviorRecord(ModelEntry):
         """What its settings depend on. Format 1 had the same defaults for every behavior."""
         return Traits(
             has_images=self.has_images and not self.is_of_format_1,
-            plays_as_a_team=self.critic_sees_group and not self.is_of_format_1,
+            plays_as_a_team=self.plays_as_a_team and not self.is_of_format_1,
             follows_demo=self.follows_demo,
             inherited=self.inherited,
         )
