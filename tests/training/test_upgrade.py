@@ -92,6 +92,12 @@ def test_a_run_with_the_pooled_critic_says_once_that_it_gets_a_new_one():
     training.train(games.Forbidden, resume=RUN, steps=352, eval_episodes=0)
 
 
+def test_a_run_of_format_2_may_have_had_no_replay_buffer_yet(state_at_start):
+    shutil.copytree(STORED / "sac", RUN)
+    (RUN / "replay_buffer.pkl").write_bytes(pickle.dumps(None))
+    assert not state_at_start(games.Forbidden, resume=RUN, steps=500).learners["Aim"].replay
+
+
 def test_a_replayed_step_of_format_2_has_the_reward_that_the_game_pays_for_it(state_at_start):
     shutil.copytree(STORED / "sac", RUN)
     replayed = state_at_start(games.Forbidden, resume=RUN, steps=500).learners["Aim"].replay.ring

@@ -40,7 +40,8 @@ class _InertUnpickler(pickle.Unpickler):
 def read_attributes(file: Path) -> dict[str, Any]:
     """Return the attributes of the object in a pickle, with an `Inert` for each object in them."""
     with file.open("rb") as stream:
-        return dict(_InertUnpickler(stream).load().state)
+        found = _InertUnpickler(stream).load()
+    return {} if found is None else dict(found.state)
 
 
 def as_array(value: Any) -> Array:

@@ -22,7 +22,8 @@ def read_replay(file: Path, record: BehaviorRecord, strength: float) -> dict[str
         strength: That of the extrinsic reward, by which the stored rewards were multiplied.
     """
     try:
-        return _columns_of(read_attributes(file), record, strength)
+        ring = read_attributes(file)  # of which a run has none ahead of its first update
+        return _columns_of(ring, record, strength) if ring else {}
     except Exception as error:  # what a damaged pickle raises has no bounds
         raise DamagedFileError.of(file, error) from None
 
