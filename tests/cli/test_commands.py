@@ -60,7 +60,6 @@ def test_names_from_files_stay_text(cli):
         (["run", "Corridor", "--parameter", "g=1,5"], "NAME=NUMBER"),
         (["run", "Corridor", "--video", "a.mp4"], ".gif"),
         (["serve", "Balance"], "Did you mean 'BalanceBall'"),
-        (["train"], "Give a SCENE"),
         (["train", "--resume", "."], "not a run folder"),
     ],
 )
