@@ -50,10 +50,7 @@ def train(
         typer.Option("--algorithm", "--algo", case_sensitive=False, help="ppo; poca in groups."),
     ] = None,
     behavior: Annotated[str | None, typer.Option(help="Train only this one.")] = None,
-    instances: Annotated[
-        int | None,
-        typer.Option(min=1, help="Copies of the build (1)."),
-    ] = None,
+    instances: Annotated[int | None, typer.Option(min=1, help="Copies of the build (1).")] = None,
     stack: Annotated[int | None, typer.Option(min=1, help="Frames to stack (1).")] = None,
     opponent: Annotated[
         list[str] | None,

@@ -159,11 +159,8 @@ class Folders:
         """Return where the newest weights are of a source, which is a path or a run's id."""
         as_path = user_path(source)
         as_id = self._results / source
-        path = (
-            as_id
-            if as_id.exists() and not (as_path.is_file() or _holds_a_run(as_path))
-            else as_path
-        )
+        is_meant_as_path = as_path.is_file() or _holds_a_run(as_path) or not as_id.exists()
+        path = as_path if is_meant_as_path else as_id
         if not path.exists():
             raise UsageError(
                 f"Cannot start from '{source}'. It is not here, nor in '{self._results}'."

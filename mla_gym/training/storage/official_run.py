@@ -77,7 +77,8 @@ class OfficialRun:
     def config(self) -> Config | None:
         """Return its settings, which the official trainer writes only when it exits."""
         file = self.folder / "configuration.yaml"
-        return load_config(file) if file.is_file() else None
+        is_its_own = file.is_file() and (self.folder / "run_logs").is_dir()
+        return load_config(file) if is_its_own else None
 
     def lessons(self) -> dict[str, int]:
         """Return the lesson that each parameter has reached."""
