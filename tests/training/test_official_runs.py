@@ -257,3 +257,11 @@ def test_force_moves_their_results_aside_whole(cli):
     words = ["--run-id", "zoo", "--force", "--initialize-from", "zoo", "--behavior", "Dense"]
     cli("train", "--env", ZOO, *words, "--steps", 8, "--eval-episodes", 0)
     assert (RESULTS / "run.json").exists() and Path("results/zoo.old-1/Dense").exists()
+
+
+def test_a_file_can_ask_a_program_for_inference_with_the_lessons_reached():
+    config = training.load_config(RESULTS / "configuration.yaml").model_dump(exclude_unset=True)
+    config["checkpoint_settings"]["inference"] = True
+    with pytest.warns(MLAGymWarning, match="is ignored"):
+        run = training.train(games.Zoo, config, steps=32)
+    assert run.parameters == {"level": 2} and sorted(run.steps) == BEHAVIORS

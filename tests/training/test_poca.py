@@ -78,6 +78,13 @@ def test_the_advantage_is_the_teams_return_less_the_baseline(monkeypatch):
     assert sorted(batches[0].advantages.tolist()) == pytest.approx([3 - 10, 3 + 99 - 10])
 
 
+def test_a_teammates_glitch_is_cut_down_too():
+    learner = learner_of(trainer_type="poca", hyperparameters={"batch_size": 2, "buffer_size": 2})
+    metrics = feed(learner, [step_with([(1e30, 1)], reward=1), step_with([(1, 1)])])
+    assert np.isfinite(metrics["Losses/Baseline Loss"])
+    assert all(np.isfinite(values).all() for values in learner.state().values())
+
+
 def test_a_teammates_observation_is_held_once():
     shared = [seeing(1)], [seeing(2)]
     tracked = Teammates(shared, [[(np.ones(1), NOTHING)]], np.zeros(1))
