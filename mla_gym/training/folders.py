@@ -107,10 +107,10 @@ class Folders:
 
     def _resumes_unasked(self, stated: CheckpointSettings, has_source: bool) -> bool:
         """Tell whether the run of the wanted name goes on, though the caller has no `resume`."""
-        if self.if_taken == "continue":
-            return _holds_a_run(self._wanted)
         if self.is_inference and not has_source:
             return True
+        if self.if_taken == "continue":
+            return _holds_a_run(self._wanted)
         is_overruled = self._given.initialize_from or self._given.if_taken
         return (stated.resume or stated.load_model) and not is_overruled
 

@@ -172,3 +172,7 @@ def test_inference_plays_the_trained_model_and_writes_nothing(learn, source):
     assert float(printed.split()[2]) > 0.9 and "over 48 episodes" in printed
     assert {path: path.stat().st_mtime_ns for path in Path("results").rglob("*")} == before
     assert not Path("runs").exists()
+
+
+def test_inference_of_a_job_that_has_not_started_gets_a_message(learn):
+    assert "not a run folder" in learn("--run-id=x", "--continue", "--inference", code=1)
