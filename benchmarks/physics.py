@@ -11,7 +11,8 @@ import argparse
 import statistics
 import sys
 
-from benchmarks.training import OURS, PEER, absolute, curve, train
+from benchmarks.training import OURS, PEER, curve, train
+from mla_gym.files.paths import user_path
 
 TASKS = [("Physics", "Hopper"), ("Physics", "HalfCheetah"), ("PhysicsSac", "HalfCheetah")]
 
@@ -20,8 +21,8 @@ def main() -> None:
     """Print the mean return in the last summary of each run, and the mean over the seeds."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("players", "configs", "results"):
-        parser.add_argument(name, type=absolute)
-    parser.add_argument("--peer", type=absolute, required=True, help="mlagents-learn 1.1.0")
+        parser.add_argument(name, type=user_path)
+    parser.add_argument("--peer", type=user_path, required=True, help="mlagents-learn 1.1.0")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     args = parser.parse_args()
     args.results.mkdir(parents=True, exist_ok=True)

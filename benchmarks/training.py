@@ -20,6 +20,7 @@ from matplotlib.figure import Figure
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mla_gym
+from mla_gym.files.paths import user_path
 
 PEER, OURS = "mlagents-learn", "mla-gym train"
 LABELS = {PEER: "theirs", OURS: "ours"}
@@ -33,11 +34,6 @@ REWARD = "Environment/Cumulative Reward"
 SCORING = {"Dungeon": (None, "Win"), "Nim": ("Nim?team=0", None), "Duel": ("Keeper", "Goal")}
 CURVES = {"Dungeon": "Win"}
 SELF_PLAY = ("Nim", "Duel")  # whose returns show no progress, since the opponent learns too
-
-
-def absolute(text: str) -> Path:
-    """Return a path that holds in the trainers' working directory too, which is RESULTS."""
-    return Path(text).absolute()
 
 
 def train(command: list[object], folder: Path) -> dict[str, float]:
@@ -96,8 +92,8 @@ def main() -> None:
     """Print a row of medians over the seeds for each game, and chart the first seed."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("players", "configs", "results"):
-        parser.add_argument(name, type=absolute)
-    parser.add_argument("--peer", type=absolute, help="the path of mlagents-learn 1.1.0")
+        parser.add_argument(name, type=user_path)
+    parser.add_argument("--peer", type=user_path, help="the path of mlagents-learn 1.1.0")
     parser.add_argument("--games", nargs="+", default=GAMES, choices=[*GAMES, *SPARSE])
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--chart", type=Path)

@@ -57,10 +57,14 @@ with_scene_flags = with_flags("options", FLAGS, "Scene")
 
 def _parameter_for(name: str, flag: Flag, panel: str) -> inspect.Parameter:
     repeats = flag.kind in (list, dict)
-    more = " Repeatable." if repeats else f" {flag.opposite} undoes it." if flag.opposite else ""
+    sentences = [flag.help]
+    if repeats:
+        sentences.append("Repeatable.")
+    if flag.opposite:
+        sentences.append(f"{flag.opposite} undoes it.")
     option = typer.Option(
         flag.name,
-        help=flag.help + more,
+        help=" ".join(sentences),
         metavar="NAME=NUMBER" if flag.kind is dict else None,
         rich_help_panel=panel,
         hidden=not flag.help,

@@ -11,14 +11,13 @@ from mla_gym.policies.onnx_policy import OnnxPolicy
 from mla_gym.policies.references import models_of_run
 from mla_gym.specs import bare_name
 from mla_gym.training.request import Request
-from mla_gym.training.results import Progress, Run, StopRequest
+from mla_gym.training.results import SECONDS_BETWEEN_PROGRESS, Progress, Run, StopRequest
 from mla_gym.training.schedule.curriculum import Curriculum
 from mla_gym.training.schedule.states import CurriculumState
 from mla_gym.training.storage.official_run import OfficialRun
 from mla_gym.trajectories.play import collect
 from mla_gym.trajectories.records import Trajectory
 
-_SECONDS_BETWEEN_PROGRESS = 0.25
 _RECENT_EPISODES = 100
 
 
@@ -58,7 +57,7 @@ class Inference:
             for trajectory in played:
                 self._count(trajectory)
                 if (now := time.monotonic()) >= next_progress:
-                    next_progress = now + _SECONDS_BETWEEN_PROGRESS
+                    next_progress = now + SECONDS_BETWEEN_PROGRESS
                     self._tell()
                 if self._is_done() or self._stop_request.is_made or now >= stop_at:
                     break

@@ -7,14 +7,13 @@ from collections.abc import Callable, Collection, Mapping
 from mla_gym.errors import warn
 from mla_gym.specs import bare_name
 from mla_gym.training.algorithms import Learner
-from mla_gym.training.results import Progress, StopRequest
+from mla_gym.training.results import SECONDS_BETWEEN_PROGRESS, Progress, StopRequest
 from mla_gym.training.roles import Roles
 from mla_gym.training.settings.behavior import BehaviorSettings
 from mla_gym.training.state import RunState
 from mla_gym.training.workers.orders import ActorOrders, Harvest, Orders
 from mla_gym.training.workers.worker import Worker
 
-_SECONDS_BETWEEN_PROGRESS = 0.25
 _SECONDS_BETWEEN_CHECKPOINTS = 9 * 60  # which leaves a minute for the round that is under way
 _LEAST_PATIENCE = 50_000  # in decisions of other agents
 
@@ -80,7 +79,7 @@ class Loop:
         """Tell the user of the progress if that is due, and tell whether the run is to end."""
         now = time.monotonic()
         if now >= self._next_progress:
-            self._next_progress = now + _SECONDS_BETWEEN_PROGRESS
+            self._next_progress = now + SECONDS_BETWEEN_PROGRESS
             for name, report in self._state.reports.items():
                 report.flush()
                 self._tell(name, None)

@@ -111,5 +111,6 @@ def _as_type_of(sensor: ObservationSpec, values: Array) -> Array:
 
 def _stacked(frames: Array, size: int) -> Array:
     """Join each frame of an episode to those before it, which are zeros at its start."""
-    padded = np.pad(frames, [(size - 1, 0), *[(0, 0)] * (frames.ndim - 1)])
+    blank_frames = np.zeros((size - 1, *frames.shape[1:]), frames.dtype)
+    padded = np.concatenate([blank_frames, frames])
     return np.concatenate([padded[age : age + len(frames)] for age in range(size)], axis=-1)

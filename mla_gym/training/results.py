@@ -7,6 +7,8 @@ from pathlib import Path
 from mla_gym.evaluation.scores import Scores
 from mla_gym.protocol.parameters import Parameter
 
+SECONDS_BETWEEN_PROGRESS = 0.25
+
 
 @dataclass
 class StopRequest:

@@ -20,7 +20,13 @@ from mla_gym.training.networks.actor import Actor
 from mla_gym.training.networks.blueprint import Blueprint
 from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.normalizer import Normalizer
-from mla_gym.training.networks.weights import load_if_it_fits, load_weights, part_of, weights_of
+from mla_gym.training.networks.weights import (
+    as_part,
+    load_if_it_fits,
+    load_weights,
+    part_of,
+    weights_of,
+)
 from mla_gym.training.rewards.signal import Metrics
 from mla_gym.training.settings.behavior import BehaviorSettings, Schedule
 from mla_gym.trajectories.records import Trajectory
@@ -135,8 +141,7 @@ class Learner(abc.ABC):
         """Return all that it has learned: weights, the optimizers' moments and statistics."""
         state = self._checked(weights_of(self.networks))
         for part, optimizers in self._optimizers_by_part().items():
-            moments = moments_of(optimizers, self.networks)
-            state |= {f"{part}.{name}": values for name, values in moments.items()}
+            state |= as_part(part, moments_of(optimizers, self.networks))
         state |= {f"peaks.{name}": values.copy() for name, values in self._outliers.peaks.items()}
         state["match3_stride"] = np.array(self.blueprint.match3_stride)
         state["has_ppos_layers"] = np.array(self.blueprint.has_ppos_layers)
@@ -195,9 +200,11 @@ class Learner(abc.ABC):
         trajectories, self._unused = self._unused, []
         experience = Experience.of(trajectories, self.blueprint.spec.action_spec)
         self._outliers.cut_down(experience)
-        for normalizer in self._normalizers:
-            vectors = np.hstack([experience.sensors[at] for at in self.blueprint.vectors])
-            normalizer.update(torch.from_numpy(vectors).to(self.device))
+        if self._normalizers:
+            sensors = [experience.sensors[at] for at in self.blueprint.vectors]
+            vectors = self._tensor(np.hstack(sensors))
+            for normalizer in self._normalizers:
+                normalizer.update(vectors)
             self.version += 1
         return trajectories, experience
 

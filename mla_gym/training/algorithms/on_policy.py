@@ -20,7 +20,7 @@ from mla_gym.training.networks.critics import TeamCritic, ValueCritic
 from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.initializers import initialize_orthogonally
 from mla_gym.training.networks.inputs import Inputs
-from mla_gym.training.networks.weights import part_of
+from mla_gym.training.networks.weights import as_part, part_of
 from mla_gym.training.rewards.signal import Metrics, mean_metrics
 from mla_gym.training.settings.behavior import OnPolicySettings
 from mla_gym.trajectories.records import Trajectory
@@ -71,7 +71,7 @@ class OnPolicyLearner(Learner):
     def state(self) -> dict[str, Array]:
         state = super().state()
         for signal, returns in self._returns.items():
-            state |= {f"returns.{signal}.{key}": each for key, each in returns.state().items()}
+            state |= as_part(f"returns.{signal}", returns.state())
         return state
 
     @property
@@ -152,11 +152,13 @@ class OnPolicyLearner(Learner):
 
     def _train_signals(self, experience: Experience) -> Metrics:
         """Take the signals' networks through the steps, as often as the actor went through them."""
+        if not self._signals.learned:
+            return {}
         steps = np.flatnonzero(experience.steps_left)
         count = max(1, len(steps) // self._given.batch_size)
         history = [
             self._signals.learn(experience, rows)
-            for _ in range(self._given.num_epoch if self._signals.learned else 0)
+            for _ in range(self._given.num_epoch)
             for rows in np.array_split(self._rng.permutation(steps), count)
         ]
         return mean_metrics(history)

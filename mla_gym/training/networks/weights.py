@@ -38,6 +38,11 @@ def part_of(arrays: Mapping[str, Array], name: str) -> dict[str, Array]:
     return {key.removeprefix(start): each for key, each in arrays.items() if key.startswith(start)}
 
 
+def as_part(name: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """Do the reverse of `part_of`."""
+    return {f"{name}.{key}": each for key, each in arrays.items()}
+
+
 def _is_of_a_head(name: str) -> bool:
     return "heads" in name.split(".")
 

@@ -119,10 +119,10 @@ class Gail(LearnedSignal):
         A discriminator with a steep edge would pay nothing for getting closer to the expert.
         """
         shares = self._tensor(self._rng.random(len(of_policy[0]), np.float32))
-        mixtures = [
-            ours.lerp(theirs, shares.reshape(-1, *[1] * (ours.ndim - 1))).requires_grad_()
-            for ours, theirs in zip(of_policy, of_expert, strict=True)
-        ]
+        mixtures = []
+        for ours, theirs in zip(of_policy, of_expert, strict=True):
+            mixed = ours.flatten(1).lerp(theirs.flatten(1), shares[:, None])
+            mixtures.append(mixed.reshape(ours.shape).requires_grad_())
         logits = self.head(self._encode(mixtures))
         gradients = torch.autograd.grad(logits.sum(), mixtures, create_graph=True)
         slopes = torch.cat([each.flatten(1) for each in gradients], 1).norm(dim=1)

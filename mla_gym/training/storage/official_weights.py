@@ -12,7 +12,7 @@ from mla_gym.errors import UsageError
 from mla_gym.specs import ActionSpec
 from mla_gym.steps import Array
 from mla_gym.training.networks.blueprint import Blueprint
-from mla_gym.training.networks.weights import part_of
+from mla_gym.training.networks.weights import as_part, part_of
 from mla_gym.training.storage.arrays import DamagedFileError
 
 Tensors = Mapping[str, Array]
@@ -84,13 +84,13 @@ class OfficialCheckpoint:
         actor = _encoder(self._policy, blueprint) | self._action_head(blueprint)
         networks = {"actor": actor}
         if self.trainer_type == blueprint.algorithm == "ppo":
-            head = _named("heads.extrinsic", part_of(self._critic, _VALUE_HEAD))
+            head = as_part("heads.extrinsic", part_of(self._critic, _VALUE_HEAD))
             networks["critic"] = _encoder(self._critic, blueprint) | head
         elif self._twins and not (blueprint.memory_size or blueprint.positions_of_rank(3)):
             networks["critic"] = networks["target"] = self._twin_critics(actor, blueprint.actions)
         state = {"has_ppos_layers": np.array(True)}
         for name, tensors in networks.items():
-            state |= _named(name, tensors)
+            state |= as_part(name, tensors)
         return state
 
     def _action_head(self, blueprint: Blueprint) -> dict[str, Array]:
@@ -102,21 +102,21 @@ class OfficialCheckpoint:
         )
         if actions != blueprint.actions:
             raise ValueError(f"It has {actions}, and the scene has {blueprint.actions}.")
-        log_std = _named("log_std", part_of(self._policy, f"{_CONTINUOUS}.log_sigma"))
+        log_std = as_part("log_std", part_of(self._policy, f"{_CONTINUOUS}.log_sigma"))
         if means and self.trainer_type != "sac":
             means = {name: values / _DRAWS_PER_ACTION for name, values in means.items()}
             (log_sigma,) = self._policy[f"{_CONTINUOUS}.log_sigma"]
             log_std = {"log_std": log_sigma - math.log(_DRAWS_PER_ACTION)}
         layers = [means, *branches] if means else branches
         head = {name: np.concatenate([each[name] for each in layers]) for name in layers[0]}
-        return _named("head", head) | log_std
+        return as_part("head", head) | log_std
 
     def _twin_critics(self, actor: Tensors, actions: ActionSpec) -> dict[str, Array]:
         """Their Q is the mean of an output for each branch's choice, and ours a sum of such."""
-        critic = _named("encoder.normalizer", part_of(actor, "encoder.normalizer"))
+        critic = as_part("encoder.normalizer", part_of(actor, "encoder.normalizer"))
         for twin in range(2):
             theirs = part_of(self._twins, f"q{twin + 1}_network")
-            critic |= _named(f"twins.{twin}", part_of(theirs, _LAYERS))
+            critic |= as_part(f"twins.{twin}", part_of(theirs, _LAYERS))
             for name, values in part_of(theirs, _VALUE_HEAD).items():
                 if actions.discrete_size:
                     values = np.insert(values / actions.discrete_size, 0, 0, axis=0)
@@ -126,15 +126,15 @@ class OfficialCheckpoint:
 
 def _encoder(theirs: Tensors, blueprint: Blueprint) -> dict[str, Array]:
     """Return the tensors of an `Encoder`, from those of a network body."""
-    encoder = _named("body", part_of(theirs, _LAYERS))
+    encoder = as_part("body", part_of(theirs, _LAYERS))
     encoder["body.0.weight"] = _with_vectors_first(encoder["body.0.weight"], blueprint)
-    encoder |= _named("lstm", part_of(theirs, "network_body.lstm.lstm"))
+    encoder |= as_part("lstm", part_of(theirs, "network_body.lstm.lstm"))
     for number, position in enumerate(blueprint.positions_of_rank(3)):
-        encoder |= _named(f"cnns.{number}.layers", _cnn(part_of(theirs, f"{_SENSORS}.{position}")))
+        encoder |= as_part(f"cnns.{number}.layers", _cnn(part_of(theirs, f"{_SENSORS}.{position}")))
     if blueprint.network.normalize:
         sensors = [part_of(theirs, f"{_SENSORS}.{at}.normalizer") for at in blueprint.vectors]
-        encoder |= _named("normalizer", _normalizer(sensors))
-    return _named("encoder", encoder)
+        encoder |= as_part("normalizer", _normalizer(sensors))
+    return as_part("encoder", encoder)
 
 
 def _with_vectors_first(weight: Array, blueprint: Blueprint) -> Array:
@@ -151,7 +151,7 @@ def _with_vectors_first(weight: Array, blueprint: Blueprint) -> Array:
 def _cnn(theirs: Tensors) -> dict[str, Array]:
     """Our layers are in one row: each convolution with its activation, a flattening, the dense."""
     convolutions = part_of(theirs, "conv_layers")
-    return convolutions | _named(str(len(convolutions) + 1), part_of(theirs, "dense.0"))
+    return convolutions | as_part(str(len(convolutions) + 1), part_of(theirs, "dense.0"))
 
 
 def _normalizer(sensors: list[dict[str, Array]]) -> dict[str, Array]:
@@ -168,8 +168,3 @@ def _normalizer(sensors: list[dict[str, Array]]) -> dict[str, Array]:
 
 def _arrays_of(tensors: Mapping[str, torch.Tensor]) -> dict[str, Array]:
     return {name: each.numpy(force=True) for name, each in tensors.items()}
-
-
-def _named(name: str, tensors: Tensors) -> dict[str, Array]:
-    """Do the reverse of `part_of`."""
-    return {f"{name}.{key}": each for key, each in tensors.items()}
