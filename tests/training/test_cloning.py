@@ -67,7 +67,7 @@ def test_the_rate_falls_to_nothing_by_its_last_step():
     rates = []
     for _ in range(3):
         has_cloned = "Losses/Pretraining Loss" in feed(learner, four_steps())
-        rates.append(has_cloned * learner._cloning.optimizer.param_groups[0]["lr"])
+        rates.append(has_cloned * learner._cloning.optimizer.rate)
     assert rates == pytest.approx([1.5e-4, 0.75e-4, 0])
 
 

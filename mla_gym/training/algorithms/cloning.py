@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mla_gym.steps import Array
-from mla_gym.training.algorithms.optimizers import descend, make_adam
+from mla_gym.training.algorithms.optimizers import Adam
 from mla_gym.training.algorithms.rollout import Rollout
 from mla_gym.training.networks.actor import Actor, Outputs
 from mla_gym.training.networks.experience import Experience
@@ -49,21 +49,21 @@ class Cloning:
         self._recording = recording
         self._rollout = Rollout(recording, actor.blueprint.sequence_length, self._device)
         self._rng = rng
-        self.optimizer = make_adam(actor.parameters())
+        self.optimizer = Adam(actor.parameters())
 
     def update(self, steps: int) -> Metrics:
         """Go `num_epoch` times through the recording, at the rate that is due after `steps`."""
         if self._given.is_over_at(steps):
             return {}
         progress = steps / (self._given.steps or math.inf)
-        self.optimizer.param_groups[0]["lr"] = self._first_rate * (1 - progress)
+        self.optimizer.rate = self._first_rate * (1 - progress)
         losses = []
         for _ in range(self._given.num_epoch or _EPOCHS):
             batches = self._rollout.shuffled(self._batch_size, self._rng)
             for rows, inputs in itertools.islice(batches, self._batches_per_epoch):
                 outputs = self._actor(inputs)
                 loss = self.loss(outputs, inputs.masks, rows)
-                descend(self.optimizer, loss)
+                self.optimizer.descend(loss)
                 self._hand_on_memories(outputs, inputs, rows)
                 losses.append(loss.item())
         return {"Losses/Pretraining Loss": float(np.mean(losses))}

@@ -2,11 +2,10 @@
 
 import torch
 from torch import nn
-from torch.optim import Adam
 
 from mla_gym.errors import UsageError
 from mla_gym.training.algorithms.off_policy import OffPolicyLearner, ReplayBatch
-from mla_gym.training.algorithms.optimizers import descend, make_adam
+from mla_gym.training.algorithms.optimizers import Adam
 from mla_gym.training.networks.actor import Actor
 from mla_gym.training.networks.distribution import FORBIDDEN
 from mla_gym.training.rewards.signal import Metrics
@@ -33,7 +32,7 @@ class DQN(OffPolicyLearner):
         values = self.actor(batch.inputs).scores.gather(1, batch.picks)
         loss = nn.functional.smooth_l1_loss(values, returns)
         (optimizer,) = self._optimizers
-        descend(optimizer, loss, _LARGEST_GRADIENT)
+        optimizer.descend(loss, _LARGEST_GRADIENT)
         return {
             "Losses/Value Loss": loss.item(),
             "Policy/Extrinsic Value": values.mean().item(),
@@ -52,7 +51,7 @@ class DQN(OffPolicyLearner):
         return {"target": self.target}
 
     def _build_optimizers(self) -> list[Adam]:
-        return [make_adam(self.actor.parameters())]
+        return [Adam(self.actor.parameters())]
 
     def _learn(self, is_last: bool) -> Metrics:
         before = self._steps_at_update

@@ -7,13 +7,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 from torch import nn
-from torch.optim import Adam
 
 from mla_gym.errors import TrainingError, warn
 from mla_gym.specs import bare_name
 from mla_gym.steps import Array, all_finite
 from mla_gym.training.algorithms.cloning import Cloning
-from mla_gym.training.algorithms.optimizers import moments_of, restore_moments
+from mla_gym.training.algorithms.optimizers import Adam, named_moments, restore_moments
 from mla_gym.training.algorithms.outliers import Outliers
 from mla_gym.training.algorithms.signals import Signals
 from mla_gym.training.networks.actor import Actor
@@ -97,7 +96,7 @@ class Learner(abc.ABC):
     @property
     def has_learned(self) -> bool:
         """Whether it has ever made a gradient step."""
-        return any(optimizer.state for optimizer in self._optimizers)
+        return any(optimizer.moments for optimizer in self._optimizers)
 
     @property
     def exploration_rate(self) -> float:
@@ -141,7 +140,7 @@ class Learner(abc.ABC):
         """Return all that it has learned: weights, the optimizers' moments and statistics."""
         state = self._checked(weights_of(self.networks))
         for part, optimizers in self._optimizers_by_part().items():
-            state |= as_part(part, moments_of(optimizers, self.networks))
+            state |= as_part(part, named_moments(optimizers, self.networks))
         state |= {f"peaks.{name}": values.copy() for name, values in self._outliers.peaks.items()}
         state["match3_stride"] = np.array(self.blueprint.match3_stride)
         state["has_ppos_layers"] = np.array(self.blueprint.has_ppos_layers)
@@ -213,7 +212,7 @@ class Learner(abc.ABC):
         given = self.settings.hyperparameters
         rate = self._scheduled(given.learning_rate, 1e-10, given.learning_rate_schedule)
         for optimizer in self._optimizers:
-            optimizer.param_groups[0]["lr"] = rate
+            optimizer.rate = rate
         return rate
 
     def _scheduled(self, first: float, last: float, schedule: Schedule | None) -> float:

@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim import Adam
 
 from mla_gym.steps import Array
 from mla_gym.training.algorithms.advantages import ReturnScale, estimate_advantages, value_offsets
 from mla_gym.training.algorithms.learner import Learner
-from mla_gym.training.algorithms.optimizers import descend, make_adam
+from mla_gym.training.algorithms.optimizers import Adam
 from mla_gym.training.algorithms.rollout import Rollout
 from mla_gym.training.algorithms.signals import Pay
 from mla_gym.training.networks.critics import TeamCritic, ValueCritic
@@ -97,7 +96,7 @@ class OnPolicyLearner(Learner):
         return {"critic": self.critic}
 
     def _build_optimizers(self) -> list[Adam]:
-        return [make_adam(nn.ModuleList([self.actor, self.critic]).parameters())]
+        return [Adam(nn.ModuleList([self.actor, self.critic]).parameters())]
 
     def _load_networks(self, state: Mapping[str, Array]) -> list[str]:
         misfits = super()._load_networks(state)
@@ -184,7 +183,7 @@ class OnPolicyLearner(Learner):
         history = []
         for batch in minibatches:
             loss = self.loss(batch, epsilon, beta)
-            descend(optimizer, loss.total, _LARGEST_GRADIENT)
+            optimizer.descend(loss.total, _LARGEST_GRADIENT)
             with torch.no_grad():
                 figures = {tag: (each * variances).mean() for tag, each in loss.errors.items()}
                 figures["Losses/Policy Loss"] = loss.policy.abs()

@@ -4,49 +4,89 @@ from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Adam
+from torch.optim.adam import adam
 
 from mla_gym.steps import Array
 
-
-def make_adam(parameters: Iterable[nn.Parameter], rate: float = 0) -> Adam:
-    """Return an optimizer of those parameters that can learn."""
-    return Adam([each for each in parameters if each.requires_grad], rate, eps=1e-5, fused=True)
+_MOMENTS = ("exp_avg", "exp_avg_sq", "step")
 
 
-def descend(optimizer: Adam, loss: Tensor, largest_gradient: float | None = None) -> None:
-    """Make a gradient step on the optimizer's own parameters, and on no others."""
-    parameters = optimizer.param_groups[0]["params"]
-    optimizer.zero_grad()
-    loss.backward(inputs=parameters)  # type: ignore[no-untyped-call]
-    if largest_gradient:
-        nn.utils.clip_grad_norm_(parameters, largest_gradient)
-    optimizer.step()
+class Adam:
+    """torch's fused Adam, on those of some parameters that can learn.
+
+    It calls torch's function and not its class, whose first instance imports the whole compiler.
+    That takes over a second.
+
+    Attributes:
+        rate: The learning rate.
+        moments: What it remembers of each parameter that has had a step.
+    """
+
+    def __init__(self, parameters: Iterable[nn.Parameter], rate: float = 0) -> None:
+        self.parameters = [each for each in parameters if each.requires_grad]
+        self.rate = rate
+        self.moments: dict[Tensor, dict[str, Tensor]] = {}
+
+    def descend(self, loss: Tensor, largest_gradient: float | None = None) -> None:
+        """Make a gradient step on its own parameters, and on no others."""
+        for parameter in self.parameters:
+            parameter.grad = None
+        loss.backward(inputs=self.parameters)  # type: ignore[no-untyped-call]
+        gradients: dict[Tensor, Tensor] = {
+            each: each.grad for each in self.parameters if each.grad is not None
+        }
+        if largest_gradient:
+            nn.utils.clip_grad_norm_(gradients, largest_gradient, foreach=loss.is_cpu or None)
+        moments = list(map(self.moments_of, gradients))
+        means, squares, steps = ([each[key] for each in moments] for key in _MOMENTS)
+        with torch.no_grad():
+            adam(
+                list(gradients),
+                list(gradients.values()),
+                means,
+                squares,
+                max_exp_avg_sqs=[],
+                state_steps=steps,
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=self.rate,
+                weight_decay=0,
+                eps=1e-5,
+                maximize=False,
+            )
+
+    def moments_of(self, parameter: Tensor) -> dict[str, Tensor]:
+        """Return what it remembers of a parameter, which is zeros at first."""
+        if parameter not in self.moments:
+            zeros = (
+                torch.zeros_like(parameter),
+                torch.zeros_like(parameter),
+                parameter.new_zeros(()),
+            )
+            self.moments[parameter] = dict(zip(_MOMENTS, zeros, strict=True))
+        return self.moments[parameter]
 
 
-def moments_of(optimizers: Iterable[Adam], networks: nn.Module) -> dict[str, Array]:
+def named_moments(optimizers: Iterable[Adam], networks: nn.Module) -> dict[str, Array]:
     """Return what optimizers remember, under the names of the networks' parameters."""
     return {
         f"{name}.{key}": values.numpy(force=True).copy()
         for optimizer in optimizers
         for name, parameter in networks.named_parameters()
-        for key, values in optimizer.state.get(parameter, {}).items()
+        for key, values in optimizer.moments.get(parameter, {}).items()
     }
 
 
 def restore_moments(
     optimizers: Iterable[Adam], networks: nn.Module, moments: Mapping[str, Array]
 ) -> None:
-    """Do the reverse of `moments_of`. A parameter that has had no step yet has no moments."""
+    """Do the reverse of `named_moments`. A parameter that has had no step yet has no moments."""
     names = {parameter: name for name, parameter in networks.named_parameters()}
     for optimizer in optimizers:
-        for parameter in optimizer.param_groups[0]["params"]:
+        for parameter in optimizer.parameters:
             name = names[parameter]
-            if f"{name}.step" not in moments:
-                continue
-            state = optimizer.state[parameter]
-            state["step"] = parameter.new_zeros(())
-            state["exp_avg"] = torch.zeros_like(parameter)
-            state["exp_avg_sq"] = torch.zeros_like(parameter)
-            for key, values in state.items():
-                values.copy_(torch.tensor(moments[f"{name}.{key}"]))
+            if f"{name}.step" in moments:
+                for key, values in optimizer.moments_of(parameter).items():
+                    values.copy_(torch.tensor(moments[f"{name}.{key}"]))

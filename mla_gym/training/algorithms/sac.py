@@ -5,10 +5,9 @@ import math
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim import Adam
 
 from mla_gym.training.algorithms.off_policy import OffPolicyLearner, ReplayBatch
-from mla_gym.training.algorithms.optimizers import descend, make_adam
+from mla_gym.training.algorithms.optimizers import Adam
 from mla_gym.training.networks.critics import TwinQCritic
 from mla_gym.training.networks.initializers import initialize_normally
 from mla_gym.training.networks.inputs import Inputs
@@ -27,7 +26,7 @@ class SAC(OffPolicyLearner):
         log_coefficient = self.entropy["log_coefficient"]
         coefficient = log_coefficient.detach().exp()
         entropy = -log_probs.detach().mean()
-        descend(for_entropy, log_coefficient * (entropy - self._target_entropy))
+        for_entropy.descend(log_coefficient * (entropy - self._target_entropy))
 
         with torch.no_grad():
             *next_actions, next_log_probs = self._act(batch.next_inputs)
@@ -38,11 +37,11 @@ class SAC(OffPolicyLearner):
         first_loss = nn.functional.mse_loss(first, returns)
         second_loss = nn.functional.mse_loss(second, returns)
         critic_loss = (first_loss + second_loss) / 2
-        descend(for_critic, critic_loss)
+        for_critic.descend(critic_loss)
 
         values = torch.minimum(*self.critic(batch.inputs, continuous, odds))
         policy_loss = (coefficient * log_probs - values.mean(1)).mean()
-        descend(for_actor, policy_loss)
+        for_actor.descend(policy_loss)
 
         with torch.no_grad():
             for slow, fast in self._pairs:
@@ -85,7 +84,7 @@ class SAC(OffPolicyLearner):
 
     def _build_optimizers(self) -> list[Adam]:
         self._pairs = list(zip(self.target.parameters(), self.critic.parameters(), strict=True))
-        return [make_adam(each.parameters()) for each in (self.actor, self.critic, self.entropy)]
+        return [Adam(each.parameters()) for each in (self.actor, self.critic, self.entropy)]
 
     @property
     def _target_entropy(self) -> float:

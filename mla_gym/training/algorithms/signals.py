@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mla_gym.steps import Array
-from mla_gym.training.algorithms.optimizers import descend, make_adam
+from mla_gym.training.algorithms.optimizers import Adam
 from mla_gym.training.networks.blueprint import Blueprint
 from mla_gym.training.networks.experience import ROWS_AT_ONCE, Experience
 from mla_gym.training.networks.initializers import initialize_normally
@@ -71,7 +71,7 @@ class Signals:
         self._can_end = np.array([each.ends_with_the_episode for each in self._all])
         self._open_totals: dict[int, Array] = {}  # by agent id
         self.optimizers = [
-            make_adam(signal.parameters(), getattr(settings, name).learning_rate)
+            Adam(signal.parameters(), getattr(settings, name).learning_rate)
             for name, signal in self.learned.items()
         ]
 
@@ -94,7 +94,7 @@ class Signals:
         metrics: Metrics = {}
         for signal, optimizer in zip(self.learned.values(), self.optimizers, strict=True):
             loss, figures = signal.loss(experience, rows)
-            descend(optimizer, loss)
+            optimizer.descend(loss)
             metrics |= figures
         return metrics
 
