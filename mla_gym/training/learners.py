@@ -9,6 +9,7 @@ from mla_gym.policies.simple import generator
 from mla_gym.steps import Array
 from mla_gym.training.algorithms import LEARNERS, Learner
 from mla_gym.training.algorithms.off_policy import OffPolicyLearner
+from mla_gym.training.networks.blueprint import Blueprint
 from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.for_unity import sensors_in_unity
 from mla_gym.training.recordings import read_steps
@@ -19,6 +20,7 @@ from mla_gym.training.storage.run_file import BehaviorRecord
 
 logger = logging.getLogger(__name__)
 
+_HEAVY_PRODUCTS = 50_000_000
 _MISFITS = (KeyError, RuntimeError, ValueError)  # what loading arrays of other shapes raises
 
 
@@ -78,7 +80,7 @@ def _make(
     own = settings.for_behavior(behavior, record.traits)
     blueprint = record.blueprint(own, state)
     sensors_in_unity(blueprint)  # what Unity cannot reproduce is refused now, not hours later
-    device = _device(settings.torch_device, record.has_images)
+    device = _device(settings.torch_device, blueprint, own.hyperparameters.batch_size)
     rng = generator(settings.seed, behavior, str(steps))
     if own.behavioral_cloning and own.behavioral_cloning.is_over_at(steps):
         own = own.model_copy(update={"behavioral_cloning": None})  # so its recording may be gone
@@ -91,12 +93,20 @@ def _make(
     )
 
 
-def _device(chosen: str | None, has_images: bool) -> torch.device:
-    """Return the user's device, or else a GPU only if there is one and a CNN to use it."""
+def _device(chosen: str | None, blueprint: Blueprint, batch_size: int) -> torch.device:
+    """Return the user's device, or else a GPU if there is one and it would be faster."""
     if not chosen:
-        return torch.device("cuda" if has_images and torch.cuda.is_available() else "cpu")
+        is_heavy = _is_heavy(blueprint, batch_size)
+        return torch.device("cuda" if is_heavy and torch.cuda.is_available() else "cpu")
     try:
         return torch.zeros(1, device=chosen).device
     except (AssertionError, RuntimeError) as error:
         cause = str(error).splitlines()[0]
         raise DeviceError(f"torch cannot use the device {chosen!r}. Try 'cpu'. {cause}") from None
+
+
+def _is_heavy(blueprint: Blueprint, batch_size: int) -> bool:
+    """Tell whether a batch's arithmetic takes longer than handing its operations to a GPU."""
+    width = blueprint.network.hidden_units
+    weights = width * (blueprint.vector_size + width * (blueprint.network.num_layers - 1))
+    return bool(blueprint.positions_of_rank(3)) or weights * batch_size >= _HEAVY_PRODUCTS

@@ -12,8 +12,8 @@ from mla_gym.training.algorithms.optimizers import Adam
 from mla_gym.training.algorithms.rollout import Rollout
 from mla_gym.training.networks.actor import Actor, Outputs
 from mla_gym.training.networks.experience import Experience
-from mla_gym.training.networks.inputs import Inputs
-from mla_gym.training.rewards.signal import Metrics
+from mla_gym.training.networks.inputs import Inputs, to_device
+from mla_gym.training.rewards.signal import Figures
 from mla_gym.training.settings.behavior import BehaviorSettings, CloningSettings
 
 _EPOCHS = 3
@@ -47,11 +47,13 @@ class Cloning:
         self._actor = actor
         self._device = actor.head.weight.device
         self._recording = recording
-        self._rollout = Rollout(recording, actor.blueprint.sequence_length, self._device)
+        self._rollout = Rollout(
+            recording.kept_on(self._device), actor.blueprint.sequence_length, self._device
+        )
         self._rng = rng
         self.optimizer = Adam(actor.parameters())
 
-    def update(self, steps: int) -> Metrics:
+    def update(self, steps: int) -> Figures:
         """Go `num_epoch` times through the recording, at the rate that is due after `steps`."""
         if self._given.is_over_at(steps):
             return {}
@@ -65,8 +67,8 @@ class Cloning:
                 loss = self.loss(outputs, inputs.masks, rows)
                 self.optimizer.descend(loss)
                 self._hand_on_memories(outputs, inputs, rows)
-                losses.append(loss.item())
-        return {"Losses/Pretraining Loss": float(np.mean(losses))}
+                losses.append(loss.detach())
+        return {"Losses/Pretraining Loss": torch.stack(losses).mean()}
 
     def loss(self, outputs: Outputs, masks: Tensor | None, rows: Array) -> Tensor:
         """Return the squared error of drawn actions, plus the cross-entropy of the choices.
@@ -93,4 +95,4 @@ class Cloning:
             self._recording.memories[rows + 1] = outputs.memories.numpy(force=True)
 
     def _tensor(self, values: Array) -> Tensor:
-        return torch.from_numpy(values).to(self._device)
+        return to_device(values, self._device)

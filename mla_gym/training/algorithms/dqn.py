@@ -8,7 +8,7 @@ from mla_gym.training.algorithms.off_policy import OffPolicyLearner, ReplayBatch
 from mla_gym.training.algorithms.optimizers import Adam
 from mla_gym.training.networks.actor import Actor
 from mla_gym.training.networks.distribution import FORBIDDEN
-from mla_gym.training.rewards.signal import Metrics
+from mla_gym.training.rewards.signal import Figures, Metrics
 
 _STEPS_BETWEEN_TARGETS = 1000
 _LARGEST_GRADIENT = 10
@@ -24,7 +24,7 @@ class DQN(OffPolicyLearner):
         progress = min(1, self.steps / max(1, _EXPLORING_SHARE * self.settings.max_steps))
         return 1 + (_LAST_EXPLORATION_RATE - 1) * progress
 
-    def gradient_step(self, batch: ReplayBatch) -> Metrics:
+    def gradient_step(self, batch: ReplayBatch) -> Figures:
         with torch.no_grad():
             next_values = self.target(batch.next_inputs).scores
             next_values = next_values.where(batch.next_inputs.masks, FORBIDDEN)
@@ -33,11 +33,7 @@ class DQN(OffPolicyLearner):
         loss = nn.functional.smooth_l1_loss(values, returns)
         (optimizer,) = self._optimizers
         optimizer.descend(loss, _LARGEST_GRADIENT)
-        return {
-            "Losses/Value Loss": loss.item(),
-            "Policy/Extrinsic Value": values.mean().item(),
-            "Policy/Epsilon": self.exploration_rate,
-        }
+        return {"Losses/Value Loss": loss, "Policy/Extrinsic Value": values.mean()}
 
     def _build_networks(self) -> dict[str, nn.Module]:
         actions = self.blueprint.spec.action_spec
@@ -58,4 +54,4 @@ class DQN(OffPolicyLearner):
         metrics = super()._learn(is_last)
         if self._steps_at_update // _STEPS_BETWEEN_TARGETS > before // _STEPS_BETWEEN_TARGETS:
             self.target.load_state_dict(self.actor.state_dict())
-        return metrics
+        return metrics | {"Policy/Epsilon": self.exploration_rate}

@@ -18,6 +18,7 @@ from mla_gym.training.algorithms.signals import Signals
 from mla_gym.training.networks.actor import Actor
 from mla_gym.training.networks.blueprint import Blueprint
 from mla_gym.training.networks.experience import Experience
+from mla_gym.training.networks.inputs import to_device
 from mla_gym.training.networks.normalizer import Normalizer
 from mla_gym.training.networks.weights import (
     as_part,
@@ -221,7 +222,7 @@ class Learner(abc.ABC):
         return first + (last - first) * progress if schedule == "linear" else first
 
     def _tensor(self, values: Array) -> torch.Tensor:
-        return torch.from_numpy(values).to(self.device)
+        return to_device(values, self.device)
 
     def _checked(self, weights: dict[str, Array]) -> dict[str, Array]:
         if not all(map(all_finite, weights.values())):

@@ -13,7 +13,7 @@ from mla_gym.training.algorithms.learner import Learner
 from mla_gym.training.algorithms.replay import ReplayBuffer
 from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.inputs import Inputs
-from mla_gym.training.rewards.signal import Metrics, mean_metrics
+from mla_gym.training.rewards.signal import Figures, Metrics, detached, mean_metrics
 from mla_gym.training.settings.behavior import OffPolicySettings
 
 _MOST_REPLAY_BYTES = 2**32
@@ -83,7 +83,7 @@ class OffPolicyLearner(Learner):
         return self.settings.hyperparameters
 
     @abc.abstractmethod
-    def gradient_step(self, batch: ReplayBatch) -> Metrics:
+    def gradient_step(self, batch: ReplayBatch) -> Figures:
         """Learn from one batch."""
 
     def _learn(self, is_last: bool) -> Metrics:
@@ -113,9 +113,9 @@ class OffPolicyLearner(Learner):
         signals = self._signals
         return signals.sum_up(trajectories, signals.pay_all(experience)) if signals.learned else {}
 
-    def _learn_from_a_batch(self, replay: ReplayBuffer) -> Metrics:
-        metrics = self.gradient_step(self._draw(replay))
-        return metrics | self._cloning.update(self._steps_at_update) if self._cloning else metrics
+    def _learn_from_a_batch(self, replay: ReplayBuffer) -> Figures:
+        figures = detached(self.gradient_step(self._draw(replay)))
+        return figures | self._cloning.update(self._steps_at_update) if self._cloning else figures
 
     def _train_signals(self, replay: ReplayBuffer) -> Metrics:
         """Give the signals' networks a batch for each `reward_signal_steps_per_update` steps."""

@@ -20,7 +20,7 @@ from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.initializers import initialize_orthogonally
 from mla_gym.training.networks.inputs import Inputs
 from mla_gym.training.networks.weights import as_part, part_of
-from mla_gym.training.rewards.signal import Metrics, mean_metrics
+from mla_gym.training.rewards.signal import Metrics, detached, mean_metrics
 from mla_gym.training.settings.behavior import OnPolicySettings
 from mla_gym.trajectories.records import Trajectory
 
@@ -111,6 +111,7 @@ class OnPolicyLearner(Learner):
         if self.steps - self._steps_at_update < min(least, given.buffer_size):
             return {}
         trajectories, experience = self._take_experience()
+        experience = experience.kept_on(self.device)
         is_step = experience.steps_left > 0
         pay = self._signals.pay_all(experience)
         scales = self._update_scales(trajectories, pay.rewards[is_step])
@@ -123,12 +124,13 @@ class OnPolicyLearner(Learner):
         metrics = self._optimize(self._minibatches(rollout, advantages, returns / scales), scales)
         metrics |= self._signals.sum_up(trajectories, pay) | self._train_signals(experience)
         if self._cloning:
-            metrics |= self._cloning.update(self._steps_at_update)
+            metrics |= mean_metrics([self._cloning.update(self._steps_at_update)])
         self._steps_at_update = self.steps
         self.version += 1
 
         for kind, each in estimates.items():
-            metrics |= self._signals.by_tag(f"Policy/{{}} {kind} Estimate", each[is_step].mean(0))
+            means = each[is_step].mean(0).tolist()
+            metrics |= self._signals.by_tag(f"Policy/{{}} {kind} Estimate", means)
         return metrics
 
     def _update_scales(self, trajectories: Sequence[Trajectory], rewards: Array) -> Array:
@@ -168,9 +170,11 @@ class OnPolicyLearner(Learner):
         """Yield every step `num_epoch` times."""
         experience = rollout.experience
         columns = experience.draws, experience.picks, experience.log_probs, advantages, returns
+        tensors = list(map(self._tensor, columns))
         for _ in range(self._given.num_epoch):
             for rows, inputs in rollout.shuffled(self._given.batch_size, self._rng):
-                yield Minibatch(inputs, *(self._tensor(each[rows]) for each in columns))
+                places = self._tensor(rows)
+                yield Minibatch(inputs, *(each.index_select(0, places) for each in tensors))
 
     def _optimize(self, minibatches: Iterator[Minibatch], scales: Array) -> Metrics:
         """Make a gradient step on each minibatch, and return figures in mlagents-learn's units."""
@@ -188,7 +192,7 @@ class OnPolicyLearner(Learner):
                 figures = {tag: (each * variances).mean() for tag, each in loss.errors.items()}
                 figures["Losses/Policy Loss"] = loss.policy.abs()
                 figures["Policy/Entropy"] = loss.entropy
-            history.append({tag: each.item() for tag, each in figures.items()})
+            history.append(detached(figures))
         metrics = mean_metrics(history)
         if self.blueprint.actions.continuous_size:
             metrics["Policy/Entropy"] += math.log(3)  # its draws are three times the game's actions

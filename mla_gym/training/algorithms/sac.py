@@ -12,7 +12,7 @@ from mla_gym.training.networks.critics import TwinQCritic
 from mla_gym.training.networks.initializers import initialize_normally
 from mla_gym.training.networks.inputs import Inputs
 from mla_gym.training.networks.parts import make_encoder
-from mla_gym.training.rewards.signal import Metrics
+from mla_gym.training.rewards.signal import Figures
 
 _SHARE_OF_DISCRETE_ENTROPY = 0.2  # of the most that a branch can have, as in ML-Agents
 
@@ -20,7 +20,7 @@ _SHARE_OF_DISCRETE_ENTROPY = 0.2  # of the most that a branch can have, as in ML
 class SAC(OffPolicyLearner):
     """An actor, twin critics with a slow copy, and a reward for entropy that adjusts itself."""
 
-    def gradient_step(self, batch: ReplayBatch) -> Metrics:
+    def gradient_step(self, batch: ReplayBatch) -> Figures:
         for_actor, for_critic, for_entropy = self._optimizers
         continuous, odds, log_probs = self._act(batch.inputs)
         log_coefficient = self.entropy["log_coefficient"]
@@ -53,9 +53,8 @@ class SAC(OffPolicyLearner):
             "Losses/Q2 Loss": second_loss / 2,
             "Policy/Entropy": entropy,
         }
-        figures |= dict.fromkeys(self._coefficient_tags, coefficient)
-        metrics = {tag: value.item() for tag, value in figures.items()}
-        return metrics | self._signals.by_tag("Policy/{} Value", values.numpy(force=True).mean(0))
+        figures |= dict.fromkeys(self._coefficient_tags, coefficient[0])
+        return figures | self._signals.by_tag("Policy/{} Value", values.mean(0))
 
     def _build_networks(self) -> dict[str, nn.Module]:
         blueprint = self.blueprint

@@ -1,7 +1,7 @@
 """All reward signals of one learner, side by side."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,9 +14,11 @@ from mla_gym.training.rewards.curiosity import Curiosity
 from mla_gym.training.rewards.extrinsic import Extrinsic
 from mla_gym.training.rewards.gail import Gail
 from mla_gym.training.rewards.rnd import Rnd
-from mla_gym.training.rewards.signal import LearnedSignal, Metrics, Signal
+from mla_gym.training.rewards.signal import Figures, LearnedSignal, Metrics, Signal, detached
 from mla_gym.training.settings.signals import RewardSignals
 from mla_gym.trajectories.records import Trajectory
+
+_Figure = TypeVar("_Figure")
 
 
 class Pay(NamedTuple):
@@ -89,14 +91,14 @@ class Signals:
             pay.rewards[rows], pay.discounts[rows] = self.pay(experience, rows)
         return pay
 
-    def learn(self, experience: Experience, rows: Array) -> Metrics:
+    def learn(self, experience: Experience, rows: Array) -> Figures:
         """Make a gradient step with each signal's networks, on the steps at some rows."""
-        metrics: Metrics = {}
+        figures: Figures = {}
         for signal, optimizer in zip(self.learned.values(), self.optimizers, strict=True):
-            loss, figures = signal.loss(experience, rows)
+            loss, own = signal.loss(experience, rows)
             optimizer.descend(loss)
-            metrics |= figures
-        return metrics
+            figures |= detached(own)
+        return figures
 
     def sum_up(self, trajectories: Sequence[Trajectory], pay: Pay) -> Metrics:
         """Return the mean that each learned signal has paid in the episodes which these end."""
@@ -113,11 +115,11 @@ class Signals:
                 totals.append(total)
             else:
                 self._open_totals[trajectory.agent_id] = total
-        means = self.by_tag("Policy/{} Reward", np.mean(totals, 0)) if totals else {}
+        means = self.by_tag("Policy/{} Reward", np.mean(totals, 0).tolist()) if totals else {}
         means.pop("Policy/Extrinsic Reward", None)  # which the reports have from the episodes
         return means
 
-    def by_tag(self, pattern: str, figures: Array) -> dict[str, float]:
+    def by_tag(self, pattern: str, figures: Iterable[_Figure]) -> dict[str, _Figure]:
         """Return a figure of each signal, under a tag that has its name in the place of `{}`."""
         tags = [pattern.format(name.capitalize()) for name in self.names]
-        return dict(zip(tags, figures.tolist(), strict=True))
+        return dict(zip(tags, figures, strict=True))

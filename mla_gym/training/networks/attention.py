@@ -25,7 +25,7 @@ class Attention(nn.Module):
         self.mix = nn.Sequential(nn.Linear(ROW_FEATURES, ROW_FEATURES), nn.SiLU())
 
     def forward(self, rows: Tensor, vector: Tensor | None) -> Tensor:
-        if not torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        if rows.is_cpu and not torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
             rows = _without_unused_end(rows)
         used = ((rows * rows).sum(2, keepdim=True) > 0).float()
         embedded = self.embed(rows)

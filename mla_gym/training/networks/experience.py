@@ -7,10 +7,11 @@ from typing import Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from mla_gym.specs import ActionSpec
 from mla_gym.steps import Array
-from mla_gym.training.networks.inputs import Inputs, picks_of
+from mla_gym.training.networks.inputs import Inputs, picks_of, to_device
 from mla_gym.training.networks.teammates import TeammateTable
 from mla_gym.trajectories.records import Trajectory
 
@@ -38,6 +39,7 @@ class Experience:
         outlived: Whether it did, and `teammates` live on.
         steps_left: The steps from this row to the end of its trajectory: 0 for a last row.
         teammates: Those of each row, if the trajectories have tracked them.
+        resident: A copy of `sensors` on a GPU, from which batches are then taken.
     """
 
     sensors: Sequence[Array]
@@ -51,6 +53,7 @@ class Experience:
     outlived: Array
     steps_left: Array
     teammates: TeammateTable | None
+    resident: Sequence[Tensor] = ()
 
     def __len__(self) -> int:
         return len(self.steps_left)
@@ -96,18 +99,28 @@ class Experience:
         """Do the reverse of `columns`."""
         others = {name: values for name, values in columns.items() if "." not in name}
         sensors = [columns[f"sensors.{place}"] for place in range(len(columns) - len(others))]
-        return cls(sensors=sensors, teammates=None, **others)
+        return cls(sensors=sensors, teammates=None, resident=(), **others)
 
     def columns(self) -> dict[str, Array]:
         """Return all arrays by name, but for those of the teammates."""
         columns = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        del columns["teammates"]
+        del columns["teammates"], columns["resident"]
         sensors = columns.pop("sensors")
         return columns | {f"sensors.{place}": values for place, values in enumerate(sensors)}
 
+    def kept_on(self, device: torch.device) -> Self:
+        """Return the table with its sensors on a GPU too, if they leave it room to learn."""
+        if device.type != "cuda":
+            return self
+        free_bytes, _ = torch.cuda.mem_get_info(device)
+        if sum(values.nbytes for values in self.sensors) > free_bytes / 2:
+            return self
+        resident = [to_device(values, device) for values in self.sensors]
+        return dataclasses.replace(self, resident=resident)
+
     def inputs_at(self, rows: Array, device: torch.device) -> Inputs:
         """Return the observations at some rows, for a network that has no memory."""
-        return Inputs.of(device, [values[rows % len(self)] for values in self.sensors])
+        return Inputs.of(device, self._sensors_at(rows % len(self)))
 
     def sequences(
         self, starts: Array, lengths: Array, device: torch.device
@@ -119,16 +132,22 @@ class Experience:
         offsets = np.arange(lengths.max())
         filled = offsets < lengths[:, None]
         rows = (starts[:, None] + offsets)[filled] % len(self)
-        sensors = [values[rows] for values in self.sensors]
+        sensors = self._sensors_at(rows)
         memories = self.memories[starts % len(self)]
         inputs = Inputs.of(
             device, sensors, self.masks[rows], memories, filled if len(offsets) > 1 else None
         )
         if self.teammates:
-            own = [*sensors, self.memories[rows]]
+            own = [values[rows] for values in (*self.sensors, self.memories)]
             teams = self.teammates.teams_at(rows, own, self.outlived[rows - 1], device)
             inputs = inputs._replace(teams=teams)
         return rows, inputs
+
+    def _sensors_at(self, rows: Array) -> Sequence[Array | Tensor]:
+        if not self.resident:
+            return [values[rows] for values in self.sensors]
+        places = to_device(rows, self.resident[0].device)
+        return [values[places] for values in self.resident]
 
 
 def _rewards_of(trajectory: Trajectory) -> Array:

@@ -48,7 +48,7 @@ class Inputs(NamedTuple):
     def of(
         cls,
         device: torch.device,
-        sensors: Sequence[Array],
+        sensors: Sequence[Array | Tensor],
         masks: Array | None = None,
         memories: Array | None = None,
         filled: Array | None = None,
@@ -56,11 +56,15 @@ class Inputs(NamedTuple):
         """Move arrays to a device. One without columns becomes None."""
 
         def moved(values: Array | None) -> Tensor | None:
-            is_empty = values is None or not values.size
-            return None if is_empty else torch.from_numpy(values).to(device)
+            return None if values is None or not values.size else to_device(values, device)
 
-        floats = [torch.from_numpy(values).to(device, torch.float32) for values in sensors]
+        floats = [to_device(values, device).float() for values in sensors]  # images go as bytes
         return cls(floats, moved(masks), moved(memories), moved(filled))
+
+
+def to_device(values: Array | Tensor, device: torch.device) -> Tensor:
+    """Return values as a tensor on a device, without waiting for a GPU to finish its work."""
+    return torch.as_tensor(values).to(device, non_blocking=device.type == "cuda")
 
 
 def picks_of(actions: ActionSpec, discrete: Array) -> Array:

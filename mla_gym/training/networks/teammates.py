@@ -7,7 +7,7 @@ import torch
 
 from mla_gym.specs import ActionSpec
 from mla_gym.steps import Array
-from mla_gym.training.networks.inputs import Inputs, Teams, action_vectors, picks_of
+from mla_gym.training.networks.inputs import Inputs, Teams, action_vectors, picks_of, to_device
 from mla_gym.trajectories.records import Observation, Trajectory
 
 
@@ -62,7 +62,7 @@ class TeammateTable:
         is_present = np.column_stack([~is_dead, is_teammate])
         return Teams(
             Inputs.of(device, sensors, memories=memories),
-            *(torch.from_numpy(each).to(device) for each in (actions, places, is_present)),
+            *(to_device(each, device) for each in (actions, places, is_present)),
         )
 
 

@@ -9,7 +9,7 @@ from mla_gym.training.networks.blueprint import Blueprint
 from mla_gym.training.networks.encoder import Encoder, dense_layers
 from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.parts import make_normalizer
-from mla_gym.training.rewards.signal import LearnedSignal, Metrics
+from mla_gym.training.rewards.signal import Figures, LearnedSignal
 from mla_gym.training.settings.signals import LearnedSignalSettings
 
 _HIDDEN_UNITS = 256
@@ -37,14 +37,14 @@ class Curiosity(LearnedSignal):
         self.forward_model = _model(size + blueprint.action_size, size)
         self.register_buffer("has_learned", torch.tensor(False))
 
-    def loss(self, experience: Experience, rows: Array) -> tuple[Tensor, Metrics]:
+    def loss(self, experience: Experience, rows: Array) -> tuple[Tensor, Figures]:
         self.has_learned.fill_(True)
         before, actions, after = self._encode(experience, rows)
         forward_loss = self._surprise(before, actions, after).mean()
         inverse_loss = self._misjudgement(before, actions, after).mean()
         figures = {
-            "Losses/Curiosity Forward Loss": forward_loss.item(),
-            "Losses/Curiosity Inverse Loss": inverse_loss.item(),
+            "Losses/Curiosity Forward Loss": forward_loss,
+            "Losses/Curiosity Inverse Loss": inverse_loss,
         }
         return _FORWARD_WEIGHT * forward_loss + _INVERSE_WEIGHT * inverse_loss, figures
 

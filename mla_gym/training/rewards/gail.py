@@ -11,7 +11,7 @@ from mla_gym.training.networks.encoder import Encoder, dense_layers
 from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.inputs import Inputs
 from mla_gym.training.networks.parts import make_normalizer
-from mla_gym.training.rewards.signal import LearnedSignal, Metrics
+from mla_gym.training.rewards.signal import Figures, LearnedSignal
 from mla_gym.training.settings.signals import GailSettings
 
 _MOST_REWARD = 16
@@ -52,7 +52,7 @@ class Gail(LearnedSignal):
         self.bottleneck = _Bottleneck(width) if settings.use_vail else None
         self.head = nn.Linear(_CODE_SIZE if settings.use_vail else width, 1)
 
-    def loss(self, experience: Experience, rows: Array) -> tuple[Tensor, Metrics]:
+    def loss(self, experience: Experience, rows: Array) -> tuple[Tensor, Figures]:
         """Return the cross-entropy of telling the two apart, plus what keeps that hard."""
         of_policy = self._evidence(experience, rows)
         recorded_rows = self._rng.choice(self._recorded_rows, len(rows))
@@ -64,16 +64,16 @@ class Gail(LearnedSignal):
         penalty = _PENALTY_WEIGHT * self._gradient_penalty(of_policy, of_expert)
         loss = entropy + penalty
         figures = {
-            "Losses/GAIL Loss": entropy.item(),
-            "Policy/GAIL Grad Mag Loss": penalty.item(),
-            "Policy/GAIL Policy Estimate": false_logits[0].sigmoid().mean().item(),
-            "Policy/GAIL Expert Estimate": expert_logits.sigmoid().mean().item(),
+            "Losses/GAIL Loss": entropy,
+            "Policy/GAIL Grad Mag Loss": penalty,
+            "Policy/GAIL Policy Estimate": false_logits[0].sigmoid().mean(),
+            "Policy/GAIL Expert Estimate": expert_logits.sigmoid().mean(),
         }
         if self.bottleneck:
             information = self.bottleneck.information(codes)
-            beta = self.bottleneck.adjust_beta(information.item())
+            beta = self.bottleneck.adjust_beta(information)
             loss = loss + beta * information
-            figures |= {"Losses/GAIL KL Loss": information.item(), "Policy/GAIL Beta": beta}
+            figures |= {"Losses/GAIL KL Loss": information, "Policy/GAIL Beta": beta}
         return loss, figures
 
     def _rewards(self, experience: Experience, rows: Array) -> Tensor:
@@ -146,6 +146,7 @@ class _Bottleneck(nn.Module):
         log_variance = 2 * self.log_std
         return (means.square() + log_variance.exp() - log_variance - 1).sum(1).mean()
 
-    def adjust_beta(self, information: float) -> float:
+    def adjust_beta(self, information: Tensor) -> Tensor:
         """Raise the price of information while there is too much of it, and return that price."""
-        return self.beta.add_(_BETA_RATE * (information - _MOST_INFORMATION)).clamp_(min=0).item()
+        excess = information.detach() - _MOST_INFORMATION
+        return self.beta.add_(_BETA_RATE * excess).clamp_(min=0).clone()

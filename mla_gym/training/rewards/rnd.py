@@ -7,7 +7,7 @@ from mla_gym.training.networks.blueprint import Blueprint
 from mla_gym.training.networks.encoder import Encoder
 from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.parts import make_normalizer
-from mla_gym.training.rewards.signal import LearnedSignal, Metrics
+from mla_gym.training.rewards.signal import Figures, LearnedSignal
 from mla_gym.training.settings.signals import RndSettings
 
 
@@ -26,9 +26,9 @@ class Rnd(LearnedSignal):
         self.predictor = Encoder(self._blueprint, normalizer, self._layer_count)
         self.target = Encoder(self._blueprint, normalizer, self._layer_count).requires_grad_(False)
 
-    def loss(self, experience: Experience, rows: Array) -> tuple[Tensor, Metrics]:
+    def loss(self, experience: Experience, rows: Array) -> tuple[Tensor, Figures]:
         loss = self._rewards(experience, rows).mean()
-        return loss, {"Losses/RND Loss": loss.item()}
+        return loss, {"Losses/RND Loss": loss}
 
     def _rewards(self, experience: Experience, rows: Array) -> Tensor:
         reached = experience.inputs_at(rows + 1, self._device)

@@ -1,7 +1,6 @@
 """What all reward signals share."""
 
 import abc
-import statistics
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -11,17 +10,25 @@ from torch import Tensor, nn
 from mla_gym.steps import Array
 from mla_gym.training.networks.blueprint import Blueprint
 from mla_gym.training.networks.experience import Experience
-from mla_gym.training.networks.inputs import action_vectors
+from mla_gym.training.networks.inputs import action_vectors, to_device
 from mla_gym.training.settings.signals import LearnedSignalSettings
 
 Metrics = dict[str, float]
 """Figures of an update, by their tags in TensorBoard."""
 
+Figures = dict[str, Tensor]
+"""Those of one gradient step. They stay tensors, since reading one would wait for a GPU."""
 
-def mean_metrics(history: Sequence[Metrics]) -> Metrics:
+
+def detached(figures: Figures) -> Figures:
+    """Return figures that keep no graph of gradients alive."""
+    return {tag: value.detach() for tag, value in figures.items()}
+
+
+def mean_metrics(history: Sequence[Figures]) -> Metrics:
     """Return the mean of each figure over some gradient steps, of which there may be none."""
     tags = history[0] if history else ()
-    return {tag: statistics.fmean(each[tag] for each in history) for tag in tags}
+    return {tag: torch.stack([each[tag] for each in history]).mean().item() for tag in tags}
 
 
 class Signal(nn.Module, abc.ABC):
@@ -56,7 +63,7 @@ class LearnedSignal(Signal):
         return self._rewards(experience, rows).numpy(force=True)
 
     @abc.abstractmethod
-    def loss(self, experience: Experience, rows: Array) -> tuple[Tensor, Metrics]:
+    def loss(self, experience: Experience, rows: Array) -> tuple[Tensor, Figures]:
         """Return the loss of its networks on the steps at some rows, and figures to report."""
 
     @abc.abstractmethod
@@ -68,7 +75,7 @@ class LearnedSignal(Signal):
         return next(self.parameters()).device
 
     def _tensor(self, values: Array) -> Tensor:
-        return torch.from_numpy(values).to(self._device)
+        return to_device(values, self._device)
 
     def _actions_at(self, experience: Experience, rows: Array) -> Tensor:
         actions = self._blueprint.spec.action_spec
