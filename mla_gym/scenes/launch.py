@@ -41,8 +41,8 @@ def connect(scene: SceneLike = None, **options: Unpack[Options]) -> Session:
     return session
 
 
-def players_of(options: ParsedOptions) -> Iterator[Player]:
-    """Yield a player for each instance of a scene in turn, none of them started."""
+def players_of(options: ParsedOptions, first: int = 0) -> Iterator[Player]:
+    """Yield a player for each instance of a scene from number `first` on, none of them started."""
     scene = options["scene"]
     if isinstance(scene, str) and scene in BUILT_IN:
         if is_build(scene):
@@ -55,7 +55,7 @@ def players_of(options: ParsedOptions) -> Iterator[Player]:
         return local_players(scene, options)
     from mla_gym.unity.player import unity_players
 
-    return unity_players(None if scene is None else _find(scene), options)
+    return unity_players(None if scene is None else _find(scene), options, first)
 
 
 def _find(scene: str | os.PathLike[str]) -> Path:

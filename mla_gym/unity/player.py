@@ -61,10 +61,10 @@ _EDITOR_IS_SILENT = (
 )
 
 
-def unity_players(executable: Path | None, options: ParsedOptions) -> Iterator[Player]:
+def unity_players(executable: Path | None, options: ParsedOptions, first: int) -> Iterator[Player]:
     """Yield a player for each instance in turn. They share a selector, to be stepped together."""
     selector = SharedSelector()
-    for index in itertools.count():
+    for index in itertools.count(first):
         yield UnityPlayer(executable, options, index, selector)
 
 

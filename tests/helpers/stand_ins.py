@@ -183,5 +183,5 @@ class RandomPlayer(LoggingPlayer):
 @contextlib.contextmanager
 def playing(make):
     """Let envs that are made in this block run on the players that `make()` returns."""
-    with mock.patch.object(launch, "players_of", lambda _: iter(make, None)):
+    with mock.patch.object(launch, "players_of", lambda *_: iter(make, None)):
         yield

@@ -18,6 +18,7 @@ from mla_gym.session import Session, close_all
 from mla_gym.specs import bare_name, in_order, unmatched_keys
 
 _MOST_SECONDS = 10.0
+_AGENT_IDS_AN_INSTANCE = 2**32
 
 
 def launch_instances(
@@ -27,14 +28,15 @@ def launch_instances(
 
     Each session is added to `sessions` as it starts, so that the caller can close it on failure.
     """
-    players = launch.players_of(options)
-    new_agent_ids = itertools.count()
+    first = selection.first_instance
+    players = launch.players_of(options, first)
+    new_agent_ids = itertools.count(first * _AGENT_IDS_AN_INSTANCE)
     stats = StatsSideChannel()
     counts: dict[Instance, dict[str, int]] = {}
     while more := _instances_missing(options, selection, list(counts.values())):
         _check_channels(options, len(counts) + more)
         new = []
-        for index in range(len(counts), len(counts) + more):
+        for index in range(first + len(counts), first + len(counts) + more):
             new.append(Instance(next(players), index, options, selection, new_agent_ids, stats))
             sessions.append(new[-1].session)
         _play_until_counted(new, options, selection)

@@ -71,7 +71,8 @@ class EnvCore:
     def __init__(self, options: ParsedOptions, selection: Selection) -> None:
         self.options = options
         self.instances: list[Instance] = []
-        self.assignments = Assignments(options["policies"], options["fallback"], options["seed"])
+        seed = None if options["seed"] is None else options["seed"] + selection.first_instance
+        self.assignments = Assignments(options["policies"], options["fallback"], seed)
         self.max_restarts = options["max_restarts"]
         self.restarts = 0
         self._selection = selection

@@ -21,6 +21,8 @@ class Selection:
         batch: They are fixed, and all of one bare behavior with one pair of spaces.
         rows: For a batch, how many. None takes all that `instances` instances have.
         instances: How many instances to launch, unless `rows` decides that.
+        first_instance: The number of the first, if other cores run those before it. Seeds, ports,
+            logs and agents' ids follow from an instance's number.
         lockstep: It is an error if some shown agents ask for a decision and others do not.
         with_played: Behaviors are shown even if `policies` has an entry for them.
         least_exchanges: How long to watch the scene for late agents, at construction.
@@ -34,6 +36,7 @@ class Selection:
     batch: bool = False
     rows: int | None = None
     instances: int = 1
+    first_instance: int = 0
     lockstep: bool = False
     with_played: bool = False
     least_exchanges: int = 0
