@@ -40,7 +40,9 @@ from mla_gym.steps import Actions, Array, Steps
 logger = logging.getLogger(__name__)
 
 _SECONDS_TO_OBEY = 1.5  # how long a player that is in mid-step may take to hear the order to quit
-_SEED_STRIDE = 1_000_003
+
+SEED_STRIDE = 1_000_003
+"""How far a scene's seed moves on when it is started again after a failure."""
 
 
 class _State(enum.Enum):
@@ -192,7 +194,7 @@ class Session:
         if self._state is _State.BROKEN:
             self._player.stop(_quit_deadlines(_SECONDS_TO_OBEY, self._timeout))
             # With its old seed, a scene that failed would replay the way to its failure.
-            self._start(self.seed + _SEED_STRIDE if seed is None else seed + self._index)
+            self._start(self.seed + SEED_STRIDE if seed is None else seed + self._index)
         elif self._needs_seeding(seed) and not self._warned_of_seed:
             self._warned_of_seed = True
             warn(

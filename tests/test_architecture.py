@@ -33,7 +33,7 @@ LAYERS = [
     "__init__ __main__",
 ]
 WITH_TORCH = ("export", "sb3", "training", "rllib")
-OF_OTHER_LIBRARIES = {"_replace", "_fields", "_make", "_last_original_obs"}
+OF_OTHER_LIBRARIES = {"_replace", "_fields", "_make", "_last_original_obs", "_exit"}
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer.split()}
 
 

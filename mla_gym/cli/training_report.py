@@ -1,11 +1,9 @@
 """What `mla-gym train` prints: progress, the models, their scores, and the commands that follow."""
 
-import contextlib
+import atexit
 import gc
-import importlib
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import typer
 from rich.progress import Progress as Bar
@@ -22,6 +20,7 @@ from mla_gym.training.results import Progress, Run
 from mla_gym.training.settings.scene_options import scene_options
 
 _OPTIONS_THAT_SHAPE_THE_GAME = ("no_graphics", "num_areas", "image_order", "additional_args")
+_IDLE_LEARNER = 0.5  # below this share of the time, it would keep up with twice the steps
 
 
 def run_and_report(request: Request) -> None:
@@ -53,9 +52,9 @@ def _play(request: Request, bar: Bar, show: Callable[[Progress], None]) -> None:
 
 
 def _train(request: Request, bar: Bar, show: Callable[[Progress], None]) -> None:
-    with _loading_without_garbage_collection():
-        from mla_gym.training.run import Training  # loads torch
+    from mla_gym.training.run import Training
 
+    atexit.register(gc.freeze)  # or Python would go through all of torch's objects as it exits
     training = Training(request, show)
     try:
         with bar:
@@ -67,21 +66,6 @@ def _train(request: Request, bar: Bar, show: Callable[[Progress], None]) -> None
             raise typer.Exit(error.exit_code) from None
         raise
     _show(request, training.result)
-
-
-@contextlib.contextmanager
-def _loading_without_garbage_collection() -> Iterator[None]:
-    """Keep the collector off torch's many objects, which saves two seconds of a short run."""
-    if "torch" in sys.modules:  # the command is part of a larger program
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-        importlib.import_module("torch._dynamo")  # which the first optimizer would load
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _show_how_to_continue(run: Run, minutes_left: float | None) -> None:
@@ -101,6 +85,21 @@ def _show(request: Request, run: Run) -> None:
     if run.models:
         output.say(f"To play it: {_command_to_play(request, run)}")
     _show_scores(run)
+    _show_time_shares(request, run)
+
+
+def _show_time_shares(request: Request, run: Run) -> None:
+    if not (shares := run.time_shares):
+        return
+    output.note(
+        f"The game played for {shares.playing:.0%} of the time, and waited for "
+        f"{shares.waiting:.0%}. Learning took {shares.learning:.0%}."
+    )
+    if request.scene is not None and shares.learning < _IDLE_LEARNER:
+        more = 2 * request.settings.instance_count
+        output.note(
+            f"  The learner could keep up with more. With cores to spare, try --instances {more}."
+        )
 
 
 def _show_scores(run: Run) -> None:

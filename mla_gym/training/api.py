@@ -93,6 +93,6 @@ def train(
         from mla_gym.training.inference import Inference  # loads onnxruntime
 
         return Inference(request, progress).run()
-    from mla_gym.training.run import Training  # loads torch
+    from mla_gym.training.run import Training
 
     return Training(request, progress).run()

@@ -52,6 +52,7 @@ class Request:
 
     Attributes:
         scene: A value for `scene=`.
+        scene_text: That as a command takes it, unless only the program has it.
         folders: The folders that those arguments mean.
         settings: The flags, laid over the trainer file and over those of a resumed run.
         brings_a_demo: Whether it names a recording to clone that the run has not had before.
@@ -85,6 +86,7 @@ class Request:
         self.brings_a_demo = self.settings.demo not in (None, earlier_demo)
         if not (self.settings.scene or callable(scene)):
             raise UsageError("A program gave this run its scene, so pass that again.")
+        self.scene_text = None if callable(scene) else self.settings.scene
         self.scene = scene if callable(scene) else scene_from(self.settings.scene or EDITOR)
 
     def scene_options(self, lessons: Mapping[str, Parameter]) -> dict[str, Any]:

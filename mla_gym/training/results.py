@@ -47,6 +47,24 @@ class Progress:
         self.stop_request.is_made = True  # type: ignore[attr-defined]
 
 
+@dataclass(frozen=True)
+class TimeShares:
+    """How the time of training was spent. Playing and learning may overlap.
+
+    Attributes:
+        playing: The share in which an instance played, as the mean of all.
+        learning: The share in which a learner was in an update.
+    """
+
+    playing: float
+    learning: float
+
+    @property
+    def waiting(self) -> float:
+        """The share in which an instance waited for the learners, or for other instances."""
+        return max(0, 1 - self.playing)
+
+
 @dataclass(kw_only=True)
 class Run:
     """What a run has left.
@@ -63,6 +81,7 @@ class Run:
         sampled_scores: Those with it off, if the model samples.
         opponents: For those among them that played against something, what that was.
         parameters: The environment parameters at the end.
+        time_shares: How much of the time went into `playing`, `waiting` and `learning`.
     """
 
     folder: Path
@@ -74,6 +93,7 @@ class Run:
     sampled_scores: dict[str, Scores] = field(default_factory=dict)
     opponents: dict[str, str] = field(default_factory=dict)
     parameters: dict[str, Parameter] = field(default_factory=dict)
+    time_shares: TimeShares | None = None
 
     def is_better_sampled(self, behavior: str) -> bool:
         """Tell whether a scored behavior did better with Deterministic Inference off than on."""

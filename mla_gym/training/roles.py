@@ -2,12 +2,10 @@
 
 import logging
 from collections.abc import Mapping
-
-import torch
+from typing import Any
 
 from mla_gym.envs.core.selection import is_wanted
 from mla_gym.errors import Mention, UsageError, suggestion, warn
-from mla_gym.options import ParsedOptions
 from mla_gym.protocol.trainer_codec import parse_version
 from mla_gym.specs import BehaviorSpec, bare_name, unmatched_keys
 from mla_gym.training.algorithms import Learner
@@ -18,8 +16,6 @@ from mla_gym.training.storage.run_folder import RunFolder
 from mla_gym.training.workers.orders import SceneBehavior
 
 logger = logging.getLogger(__name__)
-
-_FEW_WEIGHTS = 300_000  # such networks run fastest on one thread, beside the player
 
 
 class Roles:
@@ -32,19 +28,20 @@ class Roles:
         package: The ML-Agents package that it reported.
 
     Attributes:
-        learners: Those of the behaviors so far, by their names with the team. Teams share one.
+        known: The behaviors so far, by their names with the team.
+        learners: Those of them that learn. Teams share one.
     """
 
     def __init__(
-        self, folder: RunFolder, state: RunState, options: ParsedOptions, package: str | None
+        self, folder: RunFolder, state: RunState, options: Mapping[str, Any], package: str | None
     ) -> None:
+        self.known: set[str] = set()
         self.learners: dict[str, Learner] = {}
         self._folder = folder
         self._settings = folder.run.settings
         self._state = state
         self._options = options
         self._package = package
-        self._threads = torch.get_num_threads()
 
     def begin(self, behaviors: Mapping[str, SceneBehavior]) -> None:
         """Take in the behaviors that a scene starts with, and those that a resumed run has met."""
@@ -74,6 +71,7 @@ class Roles:
 
     def welcome(self, behaviors: Mapping[str, SceneBehavior]) -> None:
         """Take in behaviors that have appeared late."""
+        behaviors = {name: each for name, each in behaviors.items() if name not in self.known}
         for behavior, seen in behaviors.items():
             if _can_learn(seen):
                 self._record(behavior, seen, is_alone=False)
@@ -102,6 +100,7 @@ class Roles:
         record.package = self._package
 
     def _assign(self, behaviors: Mapping[str, SceneBehavior]) -> None:
+        self.known.update(behaviors)
         for behavior, seen in behaviors.items():
             if not _can_learn(seen):
                 player = self.player_of(behavior)
@@ -126,8 +125,6 @@ class Roles:
             hint = suggestion(name, self._settings.trainer_file.behaviors)
             warn(f"The trainer file lacks {name!r}, which gets the defaults.{hint}")
         learner = self._state.add_learner(name)
-        largest = max(map(_weight_count, self._state.learners.values()))
-        torch.set_num_threads(1 if largest < _FEW_WEIGHTS else self._threads)
         kind = learner.settings.trainer_type + (
             " and self-play" if learner.settings.self_play else ""
         )
@@ -160,10 +157,6 @@ def _can_learn(behavior: SceneBehavior) -> bool:
     actions = behavior.spec.action_spec
     has_actions = actions.continuous_size + actions.discrete_size > 0
     return behavior.is_free and has_actions and bool(behavior.spec.observation_specs)
-
-
-def _weight_count(learner: Learner) -> int:
-    return sum(each.numel() for each in learner.networks.parameters())
 
 
 def _outline(spec: BehaviorSpec) -> str:

@@ -1,35 +1,38 @@
 """A run from start to end: from locking its folder to the scores of its exported models."""
 
+from __future__ import annotations
+
 import contextlib
+import gc
+import importlib
 import logging
 import math
 import time
 from collections.abc import Callable, Collection, Iterator
-
-from mla_gym.errors import MissingExtraError
-
-try:
-    import torch
-
-    from mla_gym.training.loop import Loop
-except ImportError as error:
-    raise MissingExtraError.of("train", error) from error
+from typing import TYPE_CHECKING
 
 from mla_gym import analytics
-from mla_gym.envs.core.env_core import EnvCore
-from mla_gym.envs.core.selection import EXCHANGES_FOR_A_FULL_LIST, Selection
-from mla_gym.errors import GameQuitError, Mention, UsageError, warn
+from mla_gym.envs.core.selection import EXCHANGES_FOR_A_FULL_LIST
+from mla_gym.errors import GameQuitError, Mention, MissingExtraError, UsageError, warn
 from mla_gym.options import parse_options
-from mla_gym.policies.simple import generator
 from mla_gym.protocol.trainer_codec import unity_package
 from mla_gym.specs import bare_name
 from mla_gym.training.interrupts import Interrupts
 from mla_gym.training.request import Request
 from mla_gym.training.results import Progress, Run
-from mla_gym.training.roles import Roles
-from mla_gym.training.scoring import add_scores
-from mla_gym.training.state import RunState
-from mla_gym.training.workers.worker import Worker
+from mla_gym.training.schedule.curriculum import Curriculum
+from mla_gym.training.workers.crew import Crew
+from mla_gym.training.workers.orders import Launch
+from mla_gym.training.workers.placement import working_crew
+
+try:
+    from mla_gym.training.storage.checkpoints import Checkpoint, Checkpoints
+except ImportError as error:
+    raise MissingExtraError.of("train", error) from error
+
+if TYPE_CHECKING:  # these load torch, which takes seconds. The game starts meanwhile
+    from mla_gym.training.roles import Roles
+    from mla_gym.training.state import RunState
 
 logger = logging.getLogger(__name__)
 
@@ -65,42 +68,57 @@ class Training:
         """Train, save, and score."""
         with self._interrupts, _explaining_lack_of_memory(), contextlib.ExitStack() as stack:
             stack.callback(self._take_back_if_unused)
-            stack.callback(torch.set_num_threads, torch.get_num_threads())
             stack.enter_context(self._folder.locked())
-            state = RunState(self._folder)
-            with analytics.subscribe(self._folder.write_analytics):
-                core = stack.enter_context(contextlib.closing(self._launch(state)))
-                package = unity_package(core.instances[0].session.package_version)
-                roles = Roles(self._folder, state, core.options, package)
-                try:
-                    self._train(core, state, roles)
-                except GameQuitError:
-                    if self._request.scene is not None or not state.with_news:
-                        raise
-                    logger.info("Play has stopped in the Editor, so the run ends here.")
-                    return self.result
-                finally:
-                    with self._interrupts.held():
-                        self._wind_up(core, state)
-            if self._settings.eval_episodes and self.has_news:
-                add_scores(self.result, core, roles, state.self_play, self._settings.eval_episodes)
+            self._analytics = stack.enter_context(analytics.subscribe(self._folder.write_analytics))
+            start = Checkpoints(self._folder).starting_point()
+            launch = self._launch_from(start)
+            crew = stack.enter_context(working_crew(launch, self._request.scene_text))
+            stack.enter_context(_with_torch())
+            self._train_and_score(crew, launch, start)
         return self.result
 
-    def _launch(self, state: RunState) -> EnvCore:
+    def _launch_from(self, start: Checkpoint) -> Launch:
         settings = self._settings
-        options = {"log_folder": self._folder.path / "logs"}
-        options |= self._request.scene_options(state.curriculum.parameters)
-        # The flag is refused in a scene of one team, so a team that begins late is waited for.
-        exchanges = EXCHANGES_FOR_A_FULL_LIST if settings.self_play else 0
-        selection = Selection(
-            autoreset=True, instances=settings.instance_count, least_exchanges=exchanges
+        lessons = Curriculum(settings.curricula, start.manifest.curriculum).parameters
+        given = {"log_folder": self._folder.path / "logs"} | self._request.scene_options(lessons)
+        options = dict(parse_options(self._request.scene, given))
+        del options["scene"]
+        return Launch(
+            scene=self._request.scene,
+            options=options,
+            instances=settings.instance_count,
+            # The flag is refused in a scene of one team, so a team that begins late is waited for.
+            least_exchanges=EXCHANGES_FOR_A_FULL_LIST if settings.self_play else 0,
+            first_steps=start.manifest.number,
         )
-        return EnvCore(parse_options(self._request.scene, options), selection)
 
-    def _train(self, core: EnvCore, state: RunState, roles: Roles) -> None:
+    def _train_and_score(self, crew: Crew, launch: Launch, start: Checkpoint) -> None:
+        from mla_gym.training.roles import Roles
+        from mla_gym.training.scoring import add_scores
+        from mla_gym.training.state import RunState
+
+        state = RunState(self._folder, start)
+        behaviors, package_version = crew.meet()
+        roles = Roles(self._folder, state, launch.options, unity_package(package_version))
+        try:
+            roles.begin(behaviors)
+            self._train(crew, state, roles)
+        except GameQuitError:
+            if launch.scene is not None or not state.with_news:
+                raise
+            logger.info("Play has stopped in the Editor, so the run ends here.")
+            return
+        finally:
+            with self._interrupts.held():
+                self._wind_up(launch, state)
+        self._analytics.close()
+        if self._settings.eval_episodes and self.has_news:
+            add_scores(self.result, crew, roles, state.self_play, self._settings)
+
+    def _train(self, crew: Crew, state: RunState, roles: Roles) -> None:
+        from mla_gym.training.loop import Loop
+
         settings = self._settings
-        worker = Worker(core, generator(settings.seed, "worker", str(state.first_steps)))
-        roles.begin(worker.harvest().new_behaviors)
         if not self._steps_remain(state):
             return
         self._check_that_the_demo_counts(state)
@@ -112,11 +130,11 @@ class Training:
             with self._interrupts.held():
                 state.save(kept_for)
 
-        Loop(worker, state, roles, save, self._progress).run(self._stop_at)
+        self.result.time_shares = Loop(crew, state, roles, save, self._progress).run(self._stop_at)
         for name, learner in state.learners.items():
             if learner.steps and not learner.has_learned:
                 logger.warning("%s has had too few steps for an update of its network.", name)
-        for name in settings.trainer_file.behaviors.keys() - map(bare_name, core.specs):
+        for name in settings.trainer_file.behaviors.keys() - map(bare_name, roles.known):
             warn(f"The settings for {name!r} were not used, since no agent had that behavior.")
         for name in set(state.curriculum.behaviors) - state.learners.keys():
             warn(f"Some lessons could not end, since they wait for {name!r}, which did not learn.")
@@ -146,17 +164,17 @@ class Training:
                 " for these weights.",
             )
 
-    def _wind_up(self, core: EnvCore, state: RunState) -> None:
+    def _wind_up(self, launch: Launch, state: RunState) -> None:
         """Save and export before anything else is written, and go on even if a part fails."""
         self.has_news = bool(state.with_news)
         with contextlib.ExitStack() as last_first:
             last_first.callback(state.close)
-            last_first.callback(self._note_result, core, state)
+            last_first.callback(self._note_result, launch, state)
             if self.has_news:
                 state.save(state.with_news)
 
-    def _note_result(self, core: EnvCore, state: RunState) -> None:
-        self.result.parameters = dict(core.options["parameters"]) | state.curriculum.parameters
+    def _note_result(self, launch: Launch, state: RunState) -> None:
+        self.result.parameters = dict(launch.options["parameters"]) | state.curriculum.parameters
         self.result.models = dict(state.models)
         self.result.steps = {name: learner.steps for name, learner in state.learners.items()}
         self.result.elo = {name: pool.ratings.elo for name, pool in state.self_play.pools.items()}
@@ -167,12 +185,35 @@ class Training:
 
 
 @contextlib.contextmanager
+def _with_torch() -> Iterator[None]:
+    """Load all that needs torch, and leave its number of threads as it was."""
+    collects = gc.isenabled()
+    gc.disable()  # which would go through torch's many objects again and again
+    try:
+        import torch
+
+        importlib.import_module("mla_gym.training.loop")
+    except ImportError as error:
+        raise MissingExtraError.of("train", error) from error
+    finally:
+        gc.freeze()
+        if collects:
+            gc.enable()
+    threads = torch.get_num_threads()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        gc.unfreeze()
+
+
+@contextlib.contextmanager
 def _explaining_lack_of_memory() -> Iterator[None]:
     """Turn a failed allocation into a message. On the CPU, torch has no error type for it."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        is_typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        is_typed = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
         if not (is_typed or "DefaultCPUAllocator" in str(error)):
             raise
         raise UsageError(

@@ -15,13 +15,16 @@ from mla_gym.training.networks.for_unity import for_unity
 from mla_gym.training.reports.report import Report
 from mla_gym.training.schedule.curriculum import Curriculum
 from mla_gym.training.schedule.self_play import SelfPlay
-from mla_gym.training.storage.checkpoints import Checkpoints
-from mla_gym.training.storage.official_run import OfficialRun
+from mla_gym.training.storage.checkpoints import Checkpoint, Checkpoints
 from mla_gym.training.storage.run_folder import RunFolder
 
 
 class RunState:
-    """A run's learners, lessons and self-play, as its newest checkpoint has them at first.
+    """A run's learners, lessons and self-play.
+
+    Args:
+        folder: The run's.
+        start: The checkpoint that it goes on from.
 
     Attributes:
         learners: Those so far, by their behaviors' names without a team.
@@ -29,22 +32,18 @@ class RunState:
         models: The newest model for Unity of each that has one.
         curriculum: The lessons.
         self_play: Whose turn it is.
-        first_steps: The steps of all behaviors together when it was restored.
     """
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, start: Checkpoint) -> None:
         self._folder = folder
         self._settings = folder.run.settings
         self._checkpoints = Checkpoints(folder)
-        self._manifest, self._stored_states = self._checkpoints.newest()
-        if self._settings.takes_over and not self._manifest.steps:
-            self._take_over_the_schedule()
-        self.first_steps = sum(self._manifest.steps.values())
+        self._manifest, self._stored_states = start
         self.learners: dict[str, Learner] = {}
         self.reports: dict[str, Report] = {}
         self.models: dict[str, Path] = {}
         self.curriculum = Curriculum(self._settings.curricula, self._manifest.curriculum)
-        rng = generator(self._settings.seed, "self-play", str(self.first_steps))
+        rng = generator(self._settings.seed, "self-play", str(self._manifest.number))
         self.self_play = SelfPlay(self._manifest.self_play, rng)
         self._steps_at_start: dict[str, int] = {}
         self._versions: dict[str, int] = {}  # of the weights in the last checkpoint
@@ -108,12 +107,6 @@ class RunState:
             _call_each(functools.partial(self._sum_up, name) for name in self.with_news)
         finally:
             _call_each(report.close for report in self.reports.values())
-
-    def _take_over_the_schedule(self) -> None:
-        """Go on from the lessons and the ratings of a run of `mlagents-learn`."""
-        if official := OfficialRun.at(Path(self._settings.initialize_from or "")):
-            self._manifest.curriculum.lessons = official.lessons()
-            self._manifest.self_play.ratings = official.ratings()
 
     def _has_changed(self, learner: Learner) -> bool:
         """Tell whether a learner is fit to save, and differs from its state in the manifest."""

@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from typing import ClassVar
 
 # A core that has slept wakes late and with cold caches, which costs a fifth of a short step.
 _MOST_SECONDS_AWAKE = 0.002
@@ -21,8 +22,11 @@ class SharedSelector:
     way to any other work that needs its core.
 
     Attributes:
+        may_poll: Whether any in this process polls. Threads that do so keep each other waiting.
         lock: Held around all work on those sockets, since `close` may come from another thread.
     """
+
+    may_poll: ClassVar[bool] = True
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -44,7 +48,7 @@ class SharedSelector:
     def serve(self, timeout: float) -> None:
         """Wait until some socket is ready, and call the handlers of all that are."""
         bedtime = time.perf_counter() + min(timeout, _MOST_SECONDS_AWAKE)
-        ready = self._poll(bedtime) if self._was_prompt else []
+        ready = self._poll(bedtime) if self._was_prompt and self.may_poll else []
         ready = ready or self._selector.select(timeout)
         self._was_prompt = time.perf_counter() < bedtime
         for key, _ in ready:

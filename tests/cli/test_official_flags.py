@@ -1,7 +1,6 @@
 """The command lines of `mlagents-learn`, and what becomes of a folder whose name is taken."""
 
 import json
-import subprocess
 import sys
 from pathlib import Path
 
@@ -105,18 +104,10 @@ def test_a_resumed_runs_flags_stay_until_they_are_turned_off(request_of, train):
     train("--resume", "run", *off, "--steps", 128)
 
 
-def test_only_the_first_instance_has_graphics_with_the_monitor(cli, served, monkeypatch):
-    launch = subprocess.Popen.__init__
-    is_headless = {}
-
-    def note(process, words, **how):
-        if "-logFile" in words:
-            is_headless[Path(words[words.index("-logFile") + 1]).name] = "-nographics" in words
-        launch(process, words, **how)
-
-    monkeypatch.setattr(subprocess.Popen, "__init__", note)
+def test_only_the_first_instance_has_graphics_with_the_monitor(cli, faulty):
     flags = ["--num-envs=2", "--no-graphics-monitor", "--steps=16", "--eval-episodes=0"]
-    cli("train", served("Corridor"), *flags)
+    cli("train", faulty("tells_its_arguments"), *flags, "--out=run")
+    is_headless = {log.name: "-nographics" in log.read_text() for log in Path("run/logs").iterdir()}
     assert is_headless == {"Player-0.log": False, "Player-1.log": True}
 
 

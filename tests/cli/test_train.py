@@ -63,7 +63,8 @@ def test_a_timed_dqn_run_explores_less_and_less(cli):
     training.train("Corridor", algorithm="dqn", minutes=9, eval_episodes=0, progress=watch)
     ((steps, max_steps, metrics),) = [(s.steps, s.max_steps, s.metrics) for s in summaries]
     assert (steps, max_steps) == (5008, None)
-    assert metrics["Policy/Epsilon"] == pytest.approx(1 - 0.95 * 3000 / 30_000, abs=0.002)
+    mean_steps = sum(range(256, 5008, 256)) / (5008 // 256)  # of the updates, one for each batch
+    assert metrics["Policy/Epsilon"] == pytest.approx(1 - 0.95 * mean_steps / 30_000)
 
 
 def test_the_default_settings_learn_what_chance_cannot(cli, train):

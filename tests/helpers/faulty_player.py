@@ -71,6 +71,8 @@ def request(fault, echo=None):
 
 
 log("last words of the log")
+if fault == "tells_its_arguments":
+    log(sys.argv)
 if fault == "exits_early":
     print("missing library", file=sys.stderr)
     sys.exit(3)

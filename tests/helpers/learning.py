@@ -72,4 +72,4 @@ def trajectory(
 def feed(learner, trajectories):
     """Count trajectories as the loop does, and return the metrics of the update."""
     learner.steps += sum(map(len, trajectories))
-    return learner.update(trajectories)
+    return learner.update(trajectories, learner.steps)

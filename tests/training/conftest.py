@@ -2,6 +2,7 @@ import pytest
 
 from mla_gym import training
 from mla_gym.training.loop import Loop
+from mla_gym.training.rounds import Planner
 
 
 @pytest.fixture(autouse=True)
@@ -28,13 +29,13 @@ def watching(monkeypatch):
     """Takes a function, which then gets the loop's state and orders ahead of each round."""
 
     def watch(function):
-        next_orders = Loop._next_orders
+        plan = Planner.plan
 
-        def orders_of(loop):
-            orders = next_orders(loop)
-            function(loop._state, orders)
-            return orders
+        def note(planner, before):
+            planned = plan(planner, before)
+            function(planner._state, planned.orders)
+            return planned
 
-        monkeypatch.setattr(Loop, "_next_orders", orders_of)
+        monkeypatch.setattr(Planner, "plan", note)
 
     return watch

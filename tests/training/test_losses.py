@@ -110,8 +110,12 @@ def test_ppo_clips_the_ratio_of_each_action_apart():
     draws, picks = torch.zeros(1, 1), torch.zeros(1, 1).long()
     now = learner.actor.distribution(learner.actor(inputs), None).log_probs(draws, picks)
     before = now - torch.tensor([1.5, 1.1]).log()
-    batch = Minibatch(inputs, draws, picks, before, torch.ones(1), torch.zeros(1, 1))
+    batch = Minibatch(
+        inputs, draws, picks, before, torch.ones(1, 2), torch.ones(1), torch.zeros(1, 1)
+    )
     assert learner.loss(batch, epsilon=0.2, beta=0).policy.item() == pytest.approx(-(1.2 + 1.1) / 2)
+    weighted = batch._replace(importance=torch.tensor([[2, 0.5]]))
+    assert learner.loss(weighted, 0.2, 0).policy.item() == pytest.approx(-(2.4 + 0.55) / 2)
 
 
 def train_both(learner, model, draws, picks):

@@ -6,12 +6,11 @@ import probes
 import pytest
 import torch
 from games import quick
-from learning import CPU
+from learning import CPU, feed, learner_of, trajectory
 
 from mla_gym import MLAGymWarning, training
 from mla_gym.scenes import VectorSensor
 from mla_gym.training.algorithms import Learner
-from mla_gym.training.networks.dense import DenseActor
 from mla_gym.training.networks.experience import Experience
 
 MEMORY = {"memory": {"sequence_length": 4, "memory_size": 32}}
@@ -25,11 +24,11 @@ def handed_in(monkeypatch):
         update = Learner.update
         found = {}
 
-        def note(learner, trajectories, **how):
+        def note(learner, trajectories, *how):
             found.update(dict.fromkeys(trajectories))
             if trajectories:
                 check(learner, trajectories)
-            return update(learner, trajectories, **how)
+            return update(learner, trajectories, *how)
 
         monkeypatch.setattr(Learner, "update", note)
         run = training.train(scene, config, seed=0, eval_episodes=0, **options)
@@ -74,27 +73,18 @@ class TwoVectors(games.Forbidden):
 
 
 @pytest.mark.parametrize(
-    ("game", "network", "stack", "is_dense"),
+    ("game", "network", "stack"),
     [
-        (TwoVectors, {"normalize": True}, 2, True),
-        (TwoVectors, {"num_layers": 3}, None, True),
-        (games.Choose, {"num_layers": 0}, None, True),
-        (TwoVectors, {"hidden_units": 200}, None, True),  # in slices of 6, 6 and 4 agents
-        (games.Choose, {"hidden_units": 512}, None, False),
-        (games.InAGrid, {}, None, False),
-        (games.InABuffer, {}, None, False),
-        (games.Recall, MEMORY, None, False),
+        (TwoVectors, {"normalize": True}, 2),
+        (TwoVectors, {"num_layers": 3}, None),
+        (games.Choose, {"num_layers": 0}, None),
+        (games.Choose, {"hidden_units": 512}, None),
+        (games.InAGrid, {}, None),
+        (games.InABuffer, {}, None),
+        (games.Recall, MEMORY, None),
     ],
 )
-def test_choices_have_the_odds_that_the_update_computes(
-    handed_in, monkeypatch, game, network, stack, is_dense
-):
-    outputs = DenseActor.outputs
-    dense_runs = []
-    monkeypatch.setattr(
-        DenseActor, "outputs", lambda *given: dense_runs.append(1) or outputs(*given)
-    )
-
+def test_choices_have_the_odds_that_the_update_computes(handed_in, game, network, stack):
     def compare(learner, trajectories):
         experience = Experience.of(trajectories, learner.blueprint.actions)
         starts = np.flatnonzero(np.roll(experience.steps_left, 1) == 0)
@@ -107,4 +97,17 @@ def test_choices_have_the_odds_that_the_update_computes(
 
     _, trajectories = handed_in(game, quick(steps=700, network=network), compare, stack=stack)
     assert len({int(each.choices.versions[0]) for each in trajectories}) == 3
-    assert bool(dense_runs) == is_dense
+
+
+def test_a_step_that_older_weights_played_is_weighted_by_its_importance(monkeypatch):
+    given = {"buffer_size": 2, "batch_size": 2, "num_epoch": 1}
+    learner = learner_of(hyperparameters=given)
+    batches = []
+    loss = learner.loss
+    monkeypatch.setattr(learner, "loss", lambda *given: batches.append(given[0]) or loss(*given))
+    now = np.float32(1 - np.log(2 * np.pi) / 2)  # of a draw at the mean
+    learner.version = 1
+    feed(learner, [trajectory([0, 0, 0], [0, 1], log_probs=now - np.log([[1.5], [9]]))])
+    (batch,) = batches
+    assert batch.log_probs.flatten().tolist() == pytest.approx([now, now])
+    assert sorted(batch.importance.flatten().tolist()) == pytest.approx([1.5, 2])

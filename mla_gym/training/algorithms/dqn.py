@@ -1,5 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015), for one discrete branch with masks."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import nn
 
@@ -9,6 +11,7 @@ from mla_gym.training.algorithms.optimizers import Adam
 from mla_gym.training.networks.actor import Actor
 from mla_gym.training.networks.distribution import FORBIDDEN
 from mla_gym.training.rewards.signal import Figures, Metrics
+from mla_gym.trajectories.records import Trajectory
 
 _STEPS_BETWEEN_TARGETS = 1000
 _LARGEST_GRADIENT = 10
@@ -21,8 +24,7 @@ class DQN(OffPolicyLearner):
 
     @property
     def exploration_rate(self) -> float:
-        progress = min(1, self.steps / max(1, _EXPLORING_SHARE * self.settings.max_steps))
-        return 1 + (_LAST_EXPLORATION_RATE - 1) * progress
+        return self._exploration_rate_at(self.steps)
 
     def gradient_step(self, batch: ReplayBatch) -> Figures:
         with torch.no_grad():
@@ -49,9 +51,13 @@ class DQN(OffPolicyLearner):
     def _build_optimizers(self) -> list[Adam]:
         return [Adam(self.actor.parameters())]
 
-    def _learn(self, is_last: bool) -> Metrics:
+    def _learn(self, trajectories: Sequence[Trajectory], steps: int, is_last: bool) -> Metrics:
         before = self._steps_at_update
-        metrics = super()._learn(is_last)
+        metrics = super()._learn(trajectories, steps, is_last)
         if self._steps_at_update // _STEPS_BETWEEN_TARGETS > before // _STEPS_BETWEEN_TARGETS:
             self.target.load_state_dict(self.actor.state_dict())
-        return metrics | {"Policy/Epsilon": self.exploration_rate}
+        return metrics | {"Policy/Epsilon": self._exploration_rate_at(steps)}
+
+    def _exploration_rate_at(self, steps: int) -> float:
+        progress = min(1, steps / max(1, _EXPLORING_SHARE * self.settings.max_steps))
+        return 1 + (_LAST_EXPLORATION_RATE - 1) * progress

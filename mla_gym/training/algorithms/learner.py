@@ -2,14 +2,15 @@
 
 import abc
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import nn
 
 from mla_gym.errors import TrainingError, warn
-from mla_gym.specs import bare_name
 from mla_gym.steps import Array, all_finite
 from mla_gym.training.algorithms.cloning import Cloning
 from mla_gym.training.algorithms.optimizers import Adam, named_moments, restore_moments
@@ -31,6 +32,8 @@ from mla_gym.training.rewards.signal import Metrics
 from mla_gym.training.settings.behavior import BehaviorSettings, Schedule
 from mla_gym.trajectories.records import Trajectory
 
+_Batch = TypeVar("_Batch")
+
 
 class Learner(abc.ABC):
     """Learns one behavior, for all its teams. It never sees the game.
@@ -48,6 +51,7 @@ class Learner(abc.ABC):
         steps: How many steps it has had. Whoever collects them counts them.
         version: How many times the actor has changed.
         has_diverged: Whether its weights are past use.
+        is_cancelled: Set by another thread, it ends an update ahead of its next gradient step.
         actor: The network that chooses.
         networks: The actor and all others.
     """
@@ -70,11 +74,10 @@ class Learner(abc.ABC):
         self.steps = 0
         self.version = 0
         self.has_diverged = False
+        self.is_cancelled = False
         self._rng = rng
         self._outliers = Outliers(behavior, blueprint)
-        self._unused: list[Trajectory] = []
         self._steps_at_update = 0
-        self._weights: tuple[int, dict[str, Array]] | None = None  # after their version
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(rng.integers(2**63)))
             self.actor = Actor(blueprint)
@@ -106,26 +109,28 @@ class Learner(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def steps_until_update(self) -> float:
-        """How many more steps it wants before its next update."""
+    def steps_between_updates(self) -> float:
+        """How many new steps it wants for an update."""
 
     @property
-    def steps_until_hand_in(self) -> float:
-        """After how many more steps it also wants the trajectories that are still open."""
-        return self.steps_until_update
+    def steps_between_hand_ins(self) -> float:
+        """How many steps may pass until an update gets the open trajectories too."""
+        return 0
 
-    def update(self, trajectories: Sequence[Trajectory], is_last: bool = False) -> Metrics:
-        """Take in a round's trajectories of all behaviors, and learn if that is due.
+    def update(
+        self, trajectories: Sequence[Trajectory], steps: int, is_last: bool = False
+    ) -> Metrics:
+        """Learn from new trajectories. This may run on a thread, while `self.steps` grows.
 
         Args:
-            trajectories: Those that the round has brought.
-            is_last: Whether no more will come, so that what there is has to do.
+            trajectories: Those since the last update.
+            steps: How many it had in all when they were complete.
+            is_last: Whether no more will come, however few these are.
 
         Raises:
             TrainingError: If a loss is not finite.
         """
-        self._unused += [each for each in trajectories if bare_name(each.behavior) == self.behavior]
-        metrics = self._learn(is_last or self.is_finished)
+        metrics = self._learn(trajectories, steps, is_last)
         for tag, value in metrics.items():
             if not math.isfinite(value):
                 raise self._diverged(tag.rpartition("/")[2].lower())
@@ -133,9 +138,7 @@ class Learner(abc.ABC):
 
     def weights(self) -> dict[str, Array]:
         """Return the actor's present weights, for a worker."""
-        if self._weights is None or self._weights[0] != self.version:
-            self._weights = self.version, self._checked(weights_of(self.actor))
-        return self._weights[1]
+        return self._checked(weights_of(self.actor))
 
     def state(self) -> dict[str, Array]:
         """Return all that it has learned: weights, the optimizers' moments and statistics."""
@@ -176,8 +179,8 @@ class Learner(abc.ABC):
         """Make the optimizers, once the networks are on their device."""
 
     @abc.abstractmethod
-    def _learn(self, is_last: bool) -> Metrics:
-        """Learn from the unused trajectories, if that is due."""
+    def _learn(self, trajectories: Sequence[Trajectory], steps: int, is_last: bool) -> Metrics:
+        """Do as `update`."""
 
     def _optimizers_by_part(self) -> dict[str, list[Adam]]:
         """Return the optimizers by their part of the state. Two of them may train the actor."""
@@ -195,9 +198,8 @@ class Learner(abc.ABC):
         load_weights(self.actor, part_of(state, "actor"))  # last: a critic may share its encoder
         return misfits
 
-    def _take_experience(self) -> tuple[list[Trajectory], Experience]:
-        """Lay the unused trajectories out as experience, and take that into the normalisers."""
-        trajectories, self._unused = self._unused, []
+    def _take_experience(self, trajectories: Sequence[Trajectory]) -> Experience:
+        """Lay trajectories out as experience, and take that into the normalisers."""
         experience = Experience.of(trajectories, self.blueprint.spec.action_spec)
         self._outliers.cut_down(experience)
         if self._normalizers:
@@ -206,7 +208,13 @@ class Learner(abc.ABC):
             for normalizer in self._normalizers:
                 normalizer.update(vectors)
             self.version += 1
-        return trajectories, experience
+        return experience
+
+    def _until_cancelled(self, batches: Iterable[_Batch]) -> Iterator[_Batch]:
+        for batch in batches:
+            if self.is_cancelled:
+                raise CancelledError
+            yield batch
 
     def _set_learning_rate(self) -> float:
         """Give the optimizers the rate that is due, and return it."""

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -15,6 +15,7 @@ from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.inputs import Inputs
 from mla_gym.training.rewards.signal import Figures, Metrics, detached, mean_metrics
 from mla_gym.training.settings.behavior import OffPolicySettings
+from mla_gym.trajectories.records import Trajectory
 
 _MOST_REPLAY_BYTES = 2**32
 _OPEN_SHARE = 1 / 8  # of the replay buffer's size, which may lie in open trajectories
@@ -38,28 +39,20 @@ class OffPolicyLearner(Learner):
     """Learns from random batches of all recent steps.
 
     Attributes:
-        replay: The replay buffer, once there has been a batch of steps to put in it.
+        replay: The replay buffer, once there have been steps to put in it.
     """
 
     replay: ReplayBuffer | None = None
-    _steps_at_hand_in = 0
     _steps_trained_for = 0.0
     _steps_signals_trained_for = 0.0
 
     @property
-    def steps_until_update(self) -> float:
-        given = self._given
-        if not self.replay:
-            return self.steps_until_hand_in
-        trained_for = max(self._steps_trained_for, given.buffer_init_steps)
-        return trained_for + given.steps_per_update - self.steps
+    def steps_between_updates(self) -> float:
+        return max(self._given.batch_size, self._given.steps_per_update)
 
     @property
-    def steps_until_hand_in(self) -> float:
-        stored = self.replay.rows_used if self.replay else 0
-        return (
-            self._steps_at_hand_in + max(self._given.batch_size, _OPEN_SHARE * stored) - self.steps
-        )
+    def steps_between_hand_ins(self) -> float:
+        return _OPEN_SHARE * self.replay.rows_used if self.replay else 0
 
     @property
     def saves_replay(self) -> bool:
@@ -68,7 +61,6 @@ class OffPolicyLearner(Learner):
 
     def restore(self, state: Mapping[str, Array], steps: int) -> None:
         super().restore(state, steps)
-        self._steps_at_hand_in = steps
         self._steps_trained_for = self._steps_signals_trained_for = steps
 
     def store(self, experience: Experience) -> None:
@@ -86,29 +78,25 @@ class OffPolicyLearner(Learner):
     def gradient_step(self, batch: ReplayBatch) -> Figures:
         """Learn from one batch."""
 
-    def _learn(self, is_last: bool) -> Metrics:
+    def _learn(self, trajectories: Sequence[Trajectory], steps: int, is_last: bool) -> Metrics:
         given = self._given
-        if self.steps_until_hand_in <= 0:
-            self._steps_at_hand_in = self.steps
-        metrics = self._store_new_steps(is_last)
+        metrics = self._store_new_steps(trajectories) if trajectories else {}
         self._steps_trained_for = max(self._steps_trained_for, given.buffer_init_steps)
-        count = int((self.steps - self._steps_trained_for) / given.steps_per_update)
+        count = int((steps - self._steps_trained_for) / given.steps_per_update)
         if count < 1 or not self.replay:
             return metrics
         rate = self._set_learning_rate()
-        history = [self._learn_from_a_batch(self.replay) for _ in range(count)]
+        history = [
+            self._learn_from_a_batch(self.replay) for _ in self._until_cancelled(range(count))
+        ]
         self._steps_trained_for += count * given.steps_per_update
-        self._steps_at_update = self.steps
+        self._steps_at_update = steps
         self.version += 1
         metrics |= mean_metrics(history) | self._train_signals(self.replay)
         return metrics | {"Policy/Learning Rate": rate}
 
-    def _store_new_steps(self, is_last: bool) -> Metrics:
-        """Store the unused trajectories, once they make up a first batch."""
-        least = 1 if self.replay or is_last else self._given.batch_size
-        if sum(map(len, self._unused)) < least:
-            return {}
-        trajectories, experience = self._take_experience()
+    def _store_new_steps(self, trajectories: Sequence[Trajectory]) -> Metrics:
+        experience = self._take_experience(trajectories)
         self.store(experience)
         signals = self._signals
         return signals.sum_up(trajectories, signals.pay_all(experience)) if signals.learned else {}
@@ -122,7 +110,9 @@ class OffPolicyLearner(Learner):
         given = self._given
         interval = given.reward_signal_steps_per_update or given.steps_per_update
         trained_for = max(self._steps_signals_trained_for, given.buffer_init_steps)
-        count = int((self.steps - trained_for) / interval) if self._signals.learned else 0
+        count = (
+            int((self._steps_at_update - trained_for) / interval) if self._signals.learned else 0
+        )
         self._steps_signals_trained_for = trained_for + count * interval
         batches = (replay.draw(given.batch_size, 1, self._rng) for _ in range(count))
         return mean_metrics([self._signals.learn(replay.ring, rows) for rows, _ in batches])

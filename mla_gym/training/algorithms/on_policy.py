@@ -25,12 +25,16 @@ from mla_gym.training.settings.behavior import OnPolicySettings
 from mla_gym.trajectories.records import Trajectory
 
 _LARGEST_GRADIENT = 0.5
+_LOG_OF_MOST_IMPORTANCE = math.log(2)
 
 
 class Minibatch(NamedTuple):
-    """The steps of one gradient step. `draws`, `picks` and `log_probs` are as in `Experience`.
+    """The steps of one gradient step. `draws` and `picks` are as in `Experience`.
 
     Attributes:
+        log_probs: Those of each draw and each pick, under the weights that the update began with.
+        importance: How many times as likely each was under those as under the weights that chose
+            it. This is 1 unless the game has played on during the last update.
         advantages: Those of all signals together.
         returns: A column for each signal, in the units of the critic.
     """
@@ -39,6 +43,7 @@ class Minibatch(NamedTuple):
     draws: Tensor
     picks: Tensor
     log_probs: Tensor
+    importance: Tensor
     advantages: Tensor
     returns: Tensor
 
@@ -64,8 +69,8 @@ class OnPolicyLearner(Learner):
         """Return the loss of the actor and the critic together."""
 
     @property
-    def steps_until_update(self) -> float:
-        return self._steps_at_update + self._given.buffer_size - self.steps
+    def steps_between_updates(self) -> float:
+        return self._given.buffer_size
 
     def state(self) -> dict[str, Array]:
         state = super().state()
@@ -105,13 +110,13 @@ class OnPolicyLearner(Learner):
                 returns.restore(stored)
         return misfits
 
-    def _learn(self, is_last: bool) -> Metrics:
+    def _learn(self, trajectories: Sequence[Trajectory], steps: int, is_last: bool) -> Metrics:
         given = self._given
-        least = given.batch_size if is_last else given.buffer_size
-        if self.steps - self._steps_at_update < min(least, given.buffer_size):
+        least = min(given.batch_size, given.buffer_size) if is_last else 1
+        if sum(map(len, trajectories)) < least:
             return {}
-        trajectories, experience = self._take_experience()
-        experience = experience.kept_on(self.device)
+        is_stale = any(each.choices.versions[0] != self.version for each in trajectories)
+        experience = self._take_experience(trajectories).kept_on(self.device)
         is_step = experience.steps_left > 0
         pay = self._signals.pay_all(experience)
         scales = self._update_scales(trajectories, pay.rewards[is_step])
@@ -121,11 +126,13 @@ class OnPolicyLearner(Learner):
         values = estimates["Value"]
         returns = values + estimate_advantages(pay, values, experience.steps_left, given.lambd)
         advantages = (returns - estimates.get("Baseline", values)).sum(1)
-        metrics = self._optimize(self._minibatches(rollout, advantages, returns / scales), scales)
+        log_probs = rollout.log_probs_by(self.actor) if is_stale else experience.log_probs
+        minibatches = self._minibatches(rollout, log_probs, advantages, returns / scales)
+        metrics = self._optimize(minibatches, scales)
         metrics |= self._signals.sum_up(trajectories, pay) | self._train_signals(experience)
         if self._cloning:
             metrics |= mean_metrics([self._cloning.update(self._steps_at_update)])
-        self._steps_at_update = self.steps
+        self._steps_at_update = steps
         self.version += 1
 
         for kind, each in estimates.items():
@@ -160,16 +167,17 @@ class OnPolicyLearner(Learner):
         history = [
             self._signals.learn(experience, rows)
             for _ in range(self._given.num_epoch)
-            for rows in np.array_split(self._rng.permutation(steps), count)
+            for rows in self._until_cancelled(np.array_split(self._rng.permutation(steps), count))
         ]
         return mean_metrics(history)
 
     def _minibatches(
-        self, rollout: Rollout, advantages: Array, returns: Array
+        self, rollout: Rollout, log_probs: Array, advantages: Array, returns: Array
     ) -> Iterator[Minibatch]:
         """Yield every step `num_epoch` times."""
         experience = rollout.experience
-        columns = experience.draws, experience.picks, experience.log_probs, advantages, returns
+        importance = np.exp(np.minimum(log_probs - experience.log_probs, _LOG_OF_MOST_IMPORTANCE))
+        columns = experience.draws, experience.picks, log_probs, importance, advantages, returns
         tensors = list(map(self._tensor, columns))
         for _ in range(self._given.num_epoch):
             for rows, inputs in rollout.shuffled(self._given.batch_size, self._rng):
@@ -185,7 +193,7 @@ class OnPolicyLearner(Learner):
         (optimizer,) = self._optimizers
         variances = self._tensor(scales) ** 2
         history = []
-        for batch in minibatches:
+        for batch in self._until_cancelled(minibatches):
             loss = self.loss(batch, epsilon, beta)
             optimizer.descend(loss.total, _LARGEST_GRADIENT)
             with torch.no_grad():

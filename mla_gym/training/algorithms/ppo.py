@@ -45,10 +45,14 @@ def clipped_policy_loss(odds: Distribution, batch: Minibatch, epsilon: float) ->
 
     As in ML-Agents, each continuous action and each branch has a ratio of its own. One ratio for
     the whole action would leave its bounds after much smaller changes, and learn less.
+
+    The bounds lie around the weights that the update began with, and an importance weight makes up
+    for steps that older ones have played. That is the decoupled objective of Hilton et al. (2022).
     """
     ratios = (odds.log_probs(batch.draws, batch.picks) - batch.log_probs).exp()
     advantages = batch.advantages[:, None]
     if len(advantages) > 1:
         advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
     clipped = ratios.clamp(1 - epsilon, 1 + epsilon)
-    return -torch.minimum(ratios * advantages, clipped * advantages).mean()
+    gains = torch.minimum(ratios * advantages, clipped * advantages)
+    return -(batch.importance * gains).mean()

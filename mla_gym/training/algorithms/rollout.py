@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from mla_gym.steps import Array
+from mla_gym.training.networks.actor import Actor
 from mla_gym.training.networks.experience import ROWS_AT_ONCE, Experience
-from mla_gym.training.networks.inputs import Inputs
+from mla_gym.training.networks.inputs import Inputs, to_device
 
 
 class Rollout:
@@ -38,9 +39,24 @@ class Rollout:
         estimates[np.concatenate(rows)] = np.concatenate(outputs)
         return estimates
 
+    @torch.no_grad()
+    def log_probs_by(self, actor: Actor) -> Array:
+        """Return the column `log_probs` as it would be if this actor had made the same choices."""
+        experience = self.experience
+        log_probs = np.zeros_like(experience.log_probs)
+        for rows, inputs in self._batches(np.arange(len(self._starts)), ROWS_AT_ONCE):
+            odds = actor.distribution(actor(inputs), inputs.masks)
+            draws = to_device(experience.draws[rows], self._device)
+            picks = to_device(experience.picks[rows], self._device)
+            log_probs[rows] = odds.log_probs(draws, picks).numpy(force=True)
+        return log_probs
+
     def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Array, Inputs]]:
         """Yield the rows and the inputs of every step once, in batches of about `batch_size`."""
-        for share in _shares(rng.permutation(len(self._starts)), self._lengths, batch_size):
+        return self._batches(rng.permutation(len(self._starts)), batch_size)
+
+    def _batches(self, order: Array, size: int) -> Iterator[tuple[Array, Inputs]]:
+        for share in _shares(order, self._lengths, size):
             yield self.experience.sequences(self._starts[share], self._lengths[share], self._device)
 
 

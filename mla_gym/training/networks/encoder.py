@@ -55,11 +55,6 @@ class Encoder(nn.Module):
             self.lstm = nn.LSTM(self.size, blueprint.memory_size // 2, batch_first=True)
             self.size = self.lstm.hidden_size
 
-    @property
-    def is_dense(self) -> bool:
-        """Whether it does no more than normalise vectors and pass them through `body`."""
-        return not (self.cnns or self.attentions or self.gate or self.lstm)
-
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
         """Return the features, and the memories after each sequence that is of full length."""
         sensors = inputs.sensors

@@ -23,7 +23,6 @@ class Format1Encoder(nn.Module):
     """
 
     normalizer = None
-    is_dense = False
     mean: Tensor
     mean_remainder: Tensor  # what float32 rounds off, which a tiny spread would magnify
     spread: Tensor

@@ -1,18 +1,28 @@
 """The charts of a training run."""
 
+import functools
+import importlib
 import io
+import threading
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
 
 _BLUE = "#2f6fd6"
 _MOST_DOTS = 5000
 
 
+@functools.cache
+def prepare() -> None:
+    """Load matplotlib on a thread, so that neither the start of a run nor its end waits for it."""
+    threading.Thread(target=importlib.import_module, args=["matplotlib.figure"]).start()
+
+
 def plot(points: Sequence[tuple[float, float]], title: str, label: str, smooth: bool) -> bytes:
     """Return a PNG of values over steps: a line, or if `smooth` dots and their running mean."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
     steps, values = np.array(sorted(points, key=lambda point: point[0])).reshape(-1, 2).T
     figure = Figure(figsize=(8, 4.5), layout="constrained")
     axes = figure.subplots()

@@ -78,6 +78,7 @@ class Report:
 
     def add_metrics(self, metrics: Mapping[str, float]) -> None:
         """Take in the figures of an update."""
+        plots.prepare()
         for tag, value in metrics.items():
             self._metrics.add_one(tag, (value, StatsAggregationMethod.AVERAGE))
 

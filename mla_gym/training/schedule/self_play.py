@@ -42,11 +42,22 @@ class SelfPlay:
         return sorted(set(map(team_of, self.players)))
 
     @property
+    def lineup(self) -> dict[str, Opponent]:
+        """The opponents, without those of a resumed run that have not appeared again."""
+        return {name: each for name, each in self._state.opponents.items() if name in self.players}
+
+    @property
+    def needs_weights(self) -> bool:
+        """Whether `advance` would take a snapshot, or change sides."""
+        waits = map(self._steps_until_snapshot, self._learners())
+        return any(steps <= 0 for steps in waits) or self._next_team() is not None
+
+    @property
     def opponents(self) -> dict[str, Path | None]:
         """The behaviors that do not learn now, with their snapshots. None is the latest model."""
         return {
             behavior: self._pool_of(behavior).folder / each.snapshot if each.snapshot else None
-            for behavior, each in self._opponents().items()
+            for behavior, each in self.lineup.items()
         }
 
     def add(self, behavior: str, learner: Learner, folder: Path) -> None:
@@ -76,9 +87,13 @@ class SelfPlay:
         waits = [self._steps_until_snapshot(learner), self._steps_until_change(learner)]
         return min((steps for steps in waits if steps > 0), default=math.inf)
 
-    def count(self, episodes: Iterable[EpisodeResult], decisions: Mapping[str, int]) -> None:
-        """Take in a round. Games are rated against the opponent of the first other team."""
-        opponents = self._opponents()
+    def count(
+        self,
+        opponents: Mapping[str, Opponent],
+        episodes: Iterable[EpisodeResult],
+        decisions: Mapping[str, int],
+    ) -> None:
+        """Take in a round with its `lineup`. Games are rated against the first of those."""
         for behavior, opponent in opponents.items():
             opponent.decisions += decisions.get(behavior, 0)
         if not opponents:
@@ -98,7 +113,7 @@ class SelfPlay:
         if (team := self._next_team()) is not None:
             self._change_sides(team)
             return True
-        for behavior, opponent in self._opponents().items():
+        for behavior, opponent in self.lineup.items():
             if opponent.decisions >= _settings_of(self.players[behavior]).swap_steps:
                 self._swap(behavior)
         return False
@@ -145,10 +160,6 @@ class SelfPlay:
         settings = _settings_of(learner)
         turn = settings.team_change or 5 * settings.save_steps
         return self._state.steps_at_change[learner.behavior] + turn - learner.steps
-
-    def _opponents(self) -> dict[str, Opponent]:
-        """Return the opponents, without those of a resumed run that have not appeared again."""
-        return {name: each for name, each in self._state.opponents.items() if name in self.players}
 
     def _learners(self) -> list[Learner]:
         return list(dict.fromkeys(self.players.values()))

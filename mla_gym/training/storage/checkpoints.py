@@ -20,6 +20,7 @@ from mla_gym.steps import Array
 from mla_gym.training.schedule.states import CurriculumState, SelfPlayState
 from mla_gym.training.storage.arrays import DamagedFileError
 from mla_gym.training.storage.behavior_files import BehaviorFiles
+from mla_gym.training.storage.official_run import OfficialRun
 from mla_gym.training.storage.run_folder import RunFolder
 
 
@@ -37,6 +38,11 @@ class Manifest(BaseModel):
     kept_for: list[str] = []
     curriculum: CurriculumState = CurriculumState()
     self_play: SelfPlayState = SelfPlayState()
+
+    @property
+    def number(self) -> int:
+        """The steps of all behaviors together."""
+        return sum(self.steps.values())
 
 
 class Checkpoint(NamedTuple):
@@ -73,10 +79,20 @@ class Checkpoints:
             raise self._none_loads()
         return checkpoint
 
+    def starting_point(self) -> Checkpoint:
+        """Return the newest, with the lessons and the ratings of a run that is being taken over."""
+        checkpoint = self.newest()
+        settings = self._folder.run.settings
+        is_taking_over = settings.takes_over and not checkpoint.manifest.steps
+        if is_taking_over and (official := OfficialRun.at(Path(settings.initialize_from or ""))):
+            checkpoint.manifest.curriculum.lessons = official.lessons()
+            checkpoint.manifest.self_play.ratings = official.ratings()
+        return checkpoint
+
     def set_aside_after(self, manifest: Manifest) -> None:
         """Rename what is ahead of the checkpoint from which a run goes on."""
         for number in numbered_files(self._manifests, ".json"):
-            if number > sum(manifest.steps.values()):
+            if number > manifest.number:
                 set_aside(self._path(number))
         for name in self._folder.run.behaviors:
             self.files_of(name).set_aside_after(manifest.steps.get(name, -1))
@@ -88,7 +104,7 @@ class Checkpoints:
             manifest: The new checkpoint.
             keep: Each behavior's `keep_checkpoints`.
         """
-        store(self._path(sum(manifest.steps.values())), manifest.model_dump_json(indent=2).encode())
+        store(self._path(manifest.number), manifest.model_dump_json(indent=2).encode())
         self._folder.run.lessons = dict(manifest.curriculum.lessons)
         self._folder.save()
         for name, steps in manifest.steps.items():

@@ -1,13 +1,14 @@
 """A worker's copy of an actor, and how it answers the agents that ask."""
 
+import functools
+
 import numpy as np
-import torch
+import onnxruntime
 
 from mla_gym import spaces
+from mla_gym.policies.devices import CPU_PROVIDER
+from mla_gym.policies.telemetry import silence_onnxruntime
 from mla_gym.steps import Array, all_finite
-from mla_gym.training.networks.actor import Actor
-from mla_gym.training.networks.dense import DenseActor
-from mla_gym.training.networks.inputs import Inputs
 from mla_gym.training.networks.sampling import draw_continuous, draw_discrete
 from mla_gym.training.workers.orders import ActorOrders
 from mla_gym.trajectories.collector import Asking
@@ -24,15 +25,10 @@ class ActorCopy:
 
     def __init__(self, orders: ActorOrders, rng: np.random.Generator) -> None:
         self._blueprint = blueprint = orders.blueprint
-        self._device = torch.device(orders.device)
         self._rng = rng
         self._version = -1
         self._exploration_rate = 0.0
-        with torch.random.fork_rng(devices=[]):
-            self._actor = Actor(blueprint).to(self._device)
-        self._tensors = self._actor.state_dict()
-        is_dense = self._actor.encoder.is_dense and self._device.type == "cpu"
-        self._dense = DenseActor(self._actor) if is_dense else None
+        self._sensor_names = [f"sensor_{place}" for place in range(len(blueprint.sensors))]
         self.tracking = Tracking(
             horizon=orders.horizon,
             stack_sizes=blueprint.stack_sizes,
@@ -45,8 +41,7 @@ class ActorCopy:
         self._exploration_rate = orders.exploration_rate
         if orders.version != self._version:
             self._version = orders.version
-            for name, tensor in self._tensors.items():
-                tensor.copy_(torch.from_numpy(orders.weights[name]))
+            self._session = _session_of(orders.model)
 
     def choose(self, asking: Asking) -> tuple[Choices, Array]:
         """Return the answers for some agents, and their next memories."""
@@ -77,15 +72,14 @@ class ActorCopy:
     def _run_network(self, asking: Asking) -> tuple[Array, Array | None, Array]:
         """Return scores, log deviations and memories. What a glitch made infinite becomes 0."""
         memories = asking.memories
-        if self._dense and len(memories) <= self._dense.most_agents:
-            scores, log_std = self._dense.outputs(asking.sensors)
-        else:
-            with torch.inference_mode():
-                outputs = self._actor(Inputs.of(self._device, asking.sensors, memories=memories))
-            scores = outputs.scores.numpy(force=True)
-            log_std = None if outputs.log_std is None else outputs.log_std.numpy(force=True)
-            if outputs.memories is not None:
-                memories = outputs.memories.numpy(force=True)
+        sensors = zip(self._sensor_names, asking.sensors, strict=True)
+        inputs = {name: values.astype(np.float32, copy=False) for name, values in sensors}
+        if self._blueprint.memory_size:
+            inputs["memories"] = memories
+        scores, *others = self._session.run(None, inputs)
+        if self._blueprint.memory_size:
+            memories = others.pop()
+        log_std = others[0] if others else None
         if not all_finite(scores):
             scores = _finite(scores)
             log_std = None if log_std is None else _finite(log_std)
@@ -105,6 +99,15 @@ class ActorCopy:
         size = actions.continuous_size
         scores = np.where(masks, values[:, size:], -np.inf)
         return values[:, :size], spaces.first_allowed(actions, scores).discrete
+
+
+@functools.lru_cache(maxsize=4)  # for the workers that share a process
+def _session_of(model: bytes) -> onnxruntime.InferenceSession:
+    silence_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # failures come as exceptions
+    options.intra_op_num_threads = 1  # the other cores are the players' and the learner's
+    return onnxruntime.InferenceSession(model, options, [CPU_PROVIDER])
 
 
 def _finite(values: Array) -> Array:

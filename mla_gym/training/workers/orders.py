@@ -1,17 +1,40 @@
 """All that passes between the loop and a worker: orders one way, and a harvest the other."""
 
+import dataclasses
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
+from mla_gym.options import SceneLike
 from mla_gym.protocol.parameters import Parameter
 from mla_gym.protocol.stats import Stats
-from mla_gym.specs import BehaviorSpec
-from mla_gym.steps import Array
+from mla_gym.specs import BehaviorSpec, bare_name
 from mla_gym.training.networks.blueprint import Blueprint
 from mla_gym.trajectories.records import EpisodeResult, Trajectory
+
+LONGEST_ROUND = 32
+"""In steps of the scene. Lessons and opponents change only between rounds."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """How to start the game.
+
+    Attributes:
+        scene: As `train` takes it.
+        options: The scene's options.
+        instances: How many copies run, among all workers.
+        least_exchanges: How long each is watched for late behaviors.
+        first_steps: Where the run goes on from, so that it does not draw the same numbers again.
+    """
+
+    scene: SceneLike
+    options: Mapping[str, Any]
+    instances: int
+    least_exchanges: int
+    first_steps: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,9 +43,8 @@ class ActorOrders:
 
     Attributes:
         blueprint: The actor's plan.
-        device: torch's device for it.
-        weights: Its tensors, by name.
-        version: That of the weights. They are loaded only if it has changed.
+        model: The actor, as `for_workers` gives it. It is read only if `version` has changed.
+        version: That of its weights.
         exploration_rate: The share of decisions to make at random.
         horizon: The most steps in a trajectory.
         steps: After how many of its steps the round is over.
@@ -30,8 +52,7 @@ class ActorOrders:
     """
 
     blueprint: Blueprint
-    device: str
-    weights: Mapping[str, Array]
+    model: bytes
     version: int
     exploration_rate: float
     horizon: int
@@ -45,18 +66,40 @@ class Orders:
 
     Attributes:
         actors: The orders for each actor, by its behavior's name without a team.
-        learning: The behaviors, with their teams, whose steps are wanted.
-        opponents: The behaviors that self-play has made opponents, each with the snapshot that
-            plays it. None stands for its actor's present weights.
-        parameters: Environment parameters that have changed.
+        known: The behaviors, with their teams, that have been given a player.
+        learning: Those whose steps are wanted.
+        opponents: Those that self-play has made opponents, each with the snapshot that plays it.
+            None stands for its actor's present weights.
+        parameters: The environment parameters of the present lessons.
         resets: Whether the round begins with a reset of the scene.
     """
 
     actors: Mapping[str, ActorOrders]
+    known: Collection[str]
     learning: Collection[str]
     opponents: Mapping[str, Path | None]
     parameters: Mapping[str, Parameter]
     resets: bool
+
+    def share(self, workers: int) -> Self:
+        """Return the orders for each of several workers."""
+        actors = {
+            name: dataclasses.replace(
+                each,
+                steps=each.steps / workers,
+                steps_until_hand_in=each.steps_until_hand_in / workers,
+            )
+            for name, each in self.actors.items()
+        }
+        return dataclasses.replace(self, actors=actors)
+
+    def after(self, earlier: Self) -> Self:
+        """Return the orders without the models that a worker has from earlier ones."""
+        actors = dict(self.actors)
+        for name, each in earlier.actors.items():
+            if actors[name].version == each.version:
+                actors[name] = dataclasses.replace(actors[name], model=b"")
+        return dataclasses.replace(self, actors=actors)
 
 
 class SceneBehavior(NamedTuple):
@@ -73,6 +116,13 @@ class SceneBehavior(NamedTuple):
     has_groups: bool
 
 
+class Introduction(NamedTuple):
+    """The behaviors that a scene starts with, and the version of ML-Agents that it reports."""
+
+    behaviors: dict[str, SceneBehavior]
+    package_version: str
+
+
 @dataclass(kw_only=True)
 class Harvest:
     """What a round has brought.
@@ -83,7 +133,10 @@ class Harvest:
         episodes: Their episodes that have ended, each after the number that `steps` had then.
         decisions: How many times each behavior was asked to decide, by its name with the team.
         stats: What the game has recorded.
-        new_behaviors: Those that have just appeared. They wait for the next orders.
+        new_behaviors: Those that the orders did not know. Their worker waits for orders that do.
+        length: How many steps of the scene it took.
+        seconds: How long those took.
+        error: What has ended it early, and is to end the run. The rest still counts.
     """
 
     trajectories: list[Trajectory] = field(default_factory=list)
@@ -92,3 +145,27 @@ class Harvest:
     decisions: Counter[str] = field(default_factory=Counter)
     stats: Stats = field(default_factory=dict)
     new_behaviors: dict[str, SceneBehavior] = field(default_factory=dict)
+    length: float = 0
+    seconds: float = 0
+    error: BaseException | None = None
+
+    @classmethod
+    def join(cls, harvests: Sequence[Self]) -> Self:
+        """Return the harvests of several workers as one, with their mean length and time."""
+        joined = cls()
+        for harvest in harvests:
+            joined.trajectories += harvest.trajectories
+            joined.steps += harvest.steps
+            joined.decisions += harvest.decisions
+            joined.new_behaviors |= harvest.new_behaviors
+            joined.length += harvest.length / len(harvests)
+            joined.seconds += harvest.seconds / len(harvests)
+            joined.error = joined.error or harvest.error
+            for key, values in harvest.stats.items():
+                joined.stats.setdefault(key, []).extend(values)
+        for harvest in harvests:
+            for steps, episode in harvest.episodes:
+                name = bare_name(episode.behavior)  # whose steps the others have made meanwhile
+                joined.episodes.append((steps * joined.steps[name] // harvest.steps[name], episode))
+        joined.episodes.sort(key=lambda pair: pair[0])
+        return joined

@@ -1,91 +1,134 @@
 """A worker: instances of the game, and a copy of each actor to play them with."""
 
-from collections.abc import Callable, Mapping
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from mla_gym.envs.core.env_core import EnvCore
+from mla_gym.envs.core.selection import Selection
 from mla_gym.envs.core.transitions import Transitions
-from mla_gym.policies.onnx_policy import OnnxPolicy
+from mla_gym.evaluation.next_episodes import score_next_episodes
+from mla_gym.evaluation.scores import Scores
+from mla_gym.options import parse_options
+from mla_gym.policies.interface import PolicyLike
+from mla_gym.policies.references import load_policy
+from mla_gym.policies.simple import generator
+from mla_gym.scenes.references import scene_from
 from mla_gym.specs import bare_name, in_order
 from mla_gym.steps import Actions
 from mla_gym.training.workers.acting import ActorCopy
-from mla_gym.training.workers.orders import Harvest, Orders, SceneBehavior
+from mla_gym.training.workers.orders import (
+    LONGEST_ROUND,
+    Harvest,
+    Introduction,
+    Launch,
+    Orders,
+    SceneBehavior,
+)
 from mla_gym.trajectories.collector import Collector
 
-_LONGEST_ROUND = 32  # in steps of the scene. Lessons and opponents change only between rounds
+_loading = threading.Lock()  # of a scene's file, which runs as the only script of the process
 
 
 class Worker:
-    """Plays rounds by orders. It learns nothing, and writes nothing.
+    """Plays rounds by orders. It learns nothing, and needs no torch.
 
     Args:
-        core: The instances, with autoreset.
-        rng: The source of all its chance.
+        instances: The numbers of its instances among those of the run. They step together.
     """
 
-    def __init__(self, core: EnvCore, rng: np.random.Generator) -> None:
-        self._core = core
-        self._rng = rng
-        self._collector = Collector(core)
+    def __init__(self, instances: range) -> None:
+        self._instances = instances
         self._actors: dict[str, ActorCopy] = {}
-        self._snapshots: dict[str, tuple[Path, OnnxPolicy]] = {}
+        self._snapshots: dict[str, tuple[Path, PolicyLike]] = {}
         self._learning: dict[str, str] = {}  # the name without a team, by the name with it
         self._known: set[str] = set()
-        self._latest: Mapping[str, Transitions] | None = None
+        self._latest: Mapping[str, Transitions] = {}
         self._harvest = Harvest()
+        self._is_launched = False
 
-    def collect(self, orders: Orders, must_stop: Callable[[], bool]) -> Harvest:
+    def launch(self, launch: Launch) -> Introduction:
+        """Start the instances, and tell what they hold."""
+        with _loading:
+            scene = scene_from(launch.scene) if isinstance(launch.scene, str) else launch.scene
+        options = parse_options(scene, launch.options)
+        first = self._instances.start
+        selection = Selection(
+            autoreset=True,
+            instances=len(self._instances),
+            first_instance=first,
+            least_exchanges=launch.least_exchanges,
+        )
+        self._core = EnvCore(options, selection)
+        self._is_launched = True
+        self._instance_count = launch.instances
+        self._parameters = dict(options["parameters"])
+        self._rng = generator(options["seed"], f"worker {first}", str(launch.first_steps))
+        self._collector = Collector(self._core)
+        behaviors = self._describe_new_behaviors()
+        self._observe(self._core.reset())
+        return Introduction(behaviors, self._core.instances[0].session.package_version)
+
+    def collect(self, orders: Orders, must_stop: Callable[[], bool] = lambda: False) -> Harvest:
         """Play until an actor has made its steps, a new behavior appears, or the round is long.
 
         Args:
             orders: Who plays what, and for how long.
             must_stop: Is asked before each step of the scene whether the whole run is to end.
         """
-        self._obey(orders)
-        steps = self._harvest.steps
-        for _ in range(_LONGEST_ROUND):
-            if self._sees_new_behaviors() or must_stop():
-                break
-            self._observe(self._core.step(self._act()))
-            if any(count >= orders.actors[name].steps for name, count in steps.items()):
-                break
-        due = {
-            name for name, each in orders.actors.items() if steps[name] >= each.steps_until_hand_in
-        }
-        if due:
-            self._collector.hand_in_open(
-                [each for each in self._learning if bare_name(each) in due]
-            )
-        return self.harvest()
-
-    def hand_in_open(self) -> Harvest:
-        """Return all open trajectories, when a run ends ahead of its steps."""
-        self._collector.hand_in_open(self._learning)
-        return self.harvest()
-
-    def harvest(self) -> Harvest:
-        """Return what has been gathered since the last harvest, as after a round that raised."""
+        began = time.perf_counter()
+        harvest = self._harvest = Harvest()
+        try:
+            self._obey(orders)
+            self._play(orders, must_stop)
+        except BaseException as error:
+            harvest.error = error
         self._gather_trajectories()
-        harvest = self._harvest
-        self._harvest = Harvest()
         harvest.stats = self._core.take_stats()
         if self._sees_new_behaviors():
             harvest.new_behaviors = self._describe_new_behaviors()
+        harvest.seconds = time.perf_counter() - began
         return harvest
+
+    def score(
+        self, policies: Mapping[str, PolicyLike], behaviors: Collection[str], episodes: int
+    ) -> dict[str, Scores]:
+        """Let other policies play, and score this worker's share of some behaviors' episodes."""
+        share = sum(len(range(each, episodes, self._instance_count)) for each in self._instances)
+        policies = {**self._core.options["policies"], **policies}
+        return score_next_episodes(self._core, policies, behaviors, share) if share else {}
+
+    def close(self) -> None:
+        """End the instances. Another thread may call this, even in the middle of a round."""
+        if self._is_launched:
+            self._core.close()
 
     def _obey(self, orders: Orders) -> None:
         """Prepare a round. Episodes are cut off first, while it is still known whose they are."""
-        resets = orders.resets or self._latest is None
-        if resets:
+        self._known = set(orders.known)
+        if orders.resets:
             self._collector.cut_off()
             self._gather_trajectories()
         self._assign_players(orders)
-        if orders.parameters:
+        if any(self._parameters.get(name) != value for name, value in orders.parameters.items()):
+            self._parameters |= orders.parameters
             self._core.set_parameters(orders.parameters)
-        if resets:
+        if orders.resets:
             self._observe(self._core.reset())
+
+    def _play(self, orders: Orders, must_stop: Callable[[], bool]) -> None:
+        harvest = self._harvest
+        actors = orders.actors.items()
+        while harvest.length < LONGEST_ROUND and not (self._sees_new_behaviors() or must_stop()):
+            if any(harvest.steps[name] >= each.steps for name, each in actors):
+                break
+            self._observe(self._core.step(self._act()))
+            harvest.length += 1
+        due = {name for name, each in actors if harvest.steps[name] >= each.steps_until_hand_in}
+        self._collector.hand_in_open([each for each in self._learning if bare_name(each) in due])
 
     def _assign_players(self, orders: Orders) -> None:
         """Let the actors play the behaviors that learn, and the opponents that have no snapshot."""
@@ -107,7 +150,7 @@ class Worker:
         kept = {name: each for name, each in self._snapshots.items() if each[0] == files.get(name)}
         for behavior, file in files.items():
             if behavior not in kept:
-                kept[behavior] = file, OnnxPolicy(file, seed=int(self._rng.integers(2**31)))
+                kept[behavior] = file, load_policy(file, behavior, int(self._rng.integers(2**31)))
         self._snapshots = kept
         policies = {behavior: policy for behavior, (_, policy) in kept.items()}
         self._core.assignments.set_policies(
@@ -116,7 +159,6 @@ class Worker:
 
     def _act(self) -> dict[str, Actions]:
         """Answer with the actors, and leave all other agents to the core's policies."""
-        assert self._latest is not None
         actions = {}
         for behavior, asking in self._collector.asking.items():
             choices, memories = self._actors[bare_name(behavior)].choose(asking)
@@ -156,5 +198,4 @@ class Worker:
             tables = [table for table in self._core.tables if table.behavior == name]
             has_groups = any(table.latest().group_ids.any() for table in tables)
             behaviors[name] = SceneBehavior(specs[name], bool(tables), has_groups)
-        self._known.update(specs)
         return behaviors

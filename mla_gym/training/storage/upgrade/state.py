@@ -1,19 +1,23 @@
 """From a `.zip` of Stable-Baselines3, with its `VecNormalize`, to a learner's state."""
 
+from __future__ import annotations
+
 import io
 import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from mla_gym.steps import Array
 from mla_gym.training.storage.arrays import DamagedFileError
 from mla_gym.training.storage.run_file import BehaviorRecord
 from mla_gym.training.storage.upgrade.pickles import as_array, read_attributes
+
+if TYPE_CHECKING:
+    import torch
 
 _MATCH3_STRIDE = 3
 
@@ -82,6 +86,8 @@ def read_state(archive: Path, statistics: Path | None, record: BehaviorRecord) -
 
 def _read_archive(archive: Path) -> dict[str, Any]:
     """Return torch's files in a zip. `weights_only` builds nothing but tensors and containers."""
+    import torch  # only now, since a run launches its game first
+
     with zipfile.ZipFile(archive) as files:
         return {
             name.removesuffix(".pth"): torch.load(

@@ -1,0 +1,147 @@
+"""Hosts on this machine: a process for every second core, with a thread for each worker.
+
+They are plain subprocesses. Those of `multiprocessing` would import the user's script again, and
+train again unless it has a guard against that.
+"""
+
+import collections
+import contextlib
+import gc
+import importlib
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import IO
+
+from mla_gym.training.workers.hosts import Replies, Site, Task
+from mla_gym.training.workers.worker import Worker
+from mla_gym.unity.containment import Container
+from mla_gym.unity.process import describe_exit
+from mla_gym.unity.selector import SharedSelector
+
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+
+
+def core_count() -> int:
+    """Return how many cores this process may use."""
+    if hasattr(os, "sched_getaffinity"):  # which knows what a scheduler has granted
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class Processes(Site):
+    """Deals instances out to processes, and leaves at least half of the cores to the learners."""
+
+    def __init__(self, instances: int) -> None:
+        count = self.busy_cores = min(instances, max(1, core_count() // 2))
+        self.shares = [range(first, instances, count) for first in range(count)]
+
+    def start(self, instances: range) -> "_Process":
+        return _Process(instances)
+
+    def pack(self, task: Task) -> bytes:
+        return pickle.dumps(task, pickle.HIGHEST_PROTOCOL)
+
+
+class _Process:
+    """A `Host` that reads tasks from its stdin, and writes replies to its stdout."""
+
+    def __init__(self, instances: range) -> None:
+        self._container = Container()
+        self._process = self._container.spawn(
+            [sys.executable, "-c", _PROGRAM, *map(os.fspath, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        assert self._process.stdin and self._process.stdout
+        self._tasks = self._process.stdin
+        self._awaited = [collections.deque[Future[bytes]]() for _ in instances]
+        self._loss: Exception | None = None
+        self._lock = threading.Lock()
+        self._reader = threading.Thread(target=self._read, args=[self._process.stdout], daemon=True)
+        self._reader.start()
+        self._send(instances)
+
+    def submit(self, packed_task: bytes) -> Sequence[Future[bytes]]:
+        futures = [Future[bytes]() for _ in self._awaited]
+        with self._lock:
+            for awaited, future in zip(self._awaited, futures, strict=True):
+                awaited.append(future)
+        self._send(packed_task)
+        self._fail_if_lost()
+        return futures
+
+    def dismiss(self) -> None:
+        with contextlib.suppress(OSError):
+            self._tasks.close()
+
+    def close(self, seconds: float) -> None:
+        try:
+            self.dismiss()
+            self._reader.join(seconds)
+        finally:
+            self._container.kill()
+        self._reader.join()
+
+    def _send(self, message: object) -> None:
+        with contextlib.suppress(OSError):  # the reader notices that the process has gone
+            _write(self._tasks, message)
+
+    def _read(self, replies: IO[bytes]) -> None:
+        with replies, contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
+            while True:
+                place, reply = pickle.load(replies)
+                self._awaited[place].popleft().set_result(reply)
+        self._loss = ChildProcessError(f"Its process {describe_exit(self._process.wait())}.")
+        self._fail_if_lost()
+
+    def _fail_if_lost(self) -> None:
+        with self._lock:
+            for awaited in self._awaited:
+                while self._loss and awaited:
+                    awaited.popleft().set_exception(self._loss)
+
+
+def serve() -> None:
+    """Be a host, until the trainer closes stdin or dies."""
+    tasks, pipe = _take_standard_streams()
+    workers = [Worker(range(number, number + 1)) for number in pickle.load(tasks)]
+    threads = [ThreadPoolExecutor(1) for _ in workers]
+    SharedSelector.may_poll = len(workers) == 1
+    replies = Replies()
+    writing = threading.Lock()
+    gc.freeze()
+    # The final scores need this slow import, and now the trainer is busy with its own.
+    threading.Thread(target=importlib.import_module, args=["onnx"]).start()
+
+    def reply_to(packed_task: bytes, place: int) -> None:
+        reply = replies.reply(workers[place], lambda: pickle.loads(packed_task))
+        with writing:
+            _write(pipe, (place, reply))
+
+    with contextlib.suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            packed_task = pickle.load(tasks)
+            for place, thread in enumerate(threads):
+                thread.submit(reply_to, packed_task, place)
+    with ThreadPoolExecutor(len(workers)) as closing:  # so that builds save at the same time
+        closing.map(Worker.close, workers)
+    sys.stdout.flush()
+    os._exit(0)  # without waiting for the rounds that were still to come
+
+
+def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
+    """Return stdin and stdout, out of reach of a scene. What that prints goes to stderr."""
+    streams = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return streams
+
+
+def _write(pipe: IO[bytes], message: object) -> None:
+    pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
+    pipe.flush()

@@ -1,0 +1,198 @@
+"""Workers in other processes: they overlap with learning, keep to the seed, and are replaced."""
+
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import games
+import probes
+import psutil
+import pytest
+from builds import HELPERS
+from games import quick
+from processes import assert_gone, offspring
+
+import mla_gym
+from mla_gym import MLAGymWarning, training
+from mla_gym.side_channels import EnvironmentParametersChannel
+from mla_gym.training import loop
+from mla_gym.training.algorithms import Learner
+from mla_gym.training.workers import processes
+
+AIM = f"{HELPERS / 'games.py'}:Aim"
+
+
+def train(scene, config, **options):
+    return training.train(scene, config, **{"seed": 0, "eval_episodes": 0, **options})
+
+
+def hosts():
+    return [each for each in psutil.Process().children() if "serve()" in " ".join(each.cmdline())]
+
+
+@pytest.fixture
+def updates(monkeypatch):
+    """Gets the version of the weights and the trajectories at each update."""
+    update = Learner.update
+    found = []
+
+    def note(learner, trajectories, *how):
+        found.append((learner.version, trajectories))
+        return update(learner, trajectories, *how)
+
+    monkeypatch.setattr(Learner, "update", note)
+    return found
+
+
+def test_steps_are_exact_and_at_most_one_update_old(updates):
+    scene = f"{HELPERS / 'probes.py'}:Desync"
+    run = train(scene, quick(steps=2000, time_horizon=5), instances=3, eval_episodes=7)
+    trajectories = [each for _, own in updates for each in own]
+    assert probes.audit_trajectories(trajectories).transitions > 1900
+    assert sum(map(len, trajectories)) == run.steps["Desync"] < 2030
+    assert len({each.agent_id for each in trajectories}) == 3 * 4
+    ages = [
+        {now - age for each in own for age in each.choices.versions[1:]} for now, own in updates
+    ]
+    assert ages == [{0}] + [{1}] * 7  # a trajectory's first action may have waited for its outcome
+    assert len(run.scores["Desync?team=0"].returns) == 7
+    assert not offspring()
+
+
+def test_neither_timing_nor_the_number_of_processes_changes_the_model(monkeypatch):
+    def model():
+        run = train("Arena", quick("poca", steps=1500), instances=2, self_play=True)
+        return run.models["Arena"].read_bytes()
+
+    monkeypatch.setattr(processes, "core_count", lambda: 2)
+    first = model()
+    update = Learner.update
+    monkeypatch.setattr(Learner, "update", lambda *given: time.sleep(0.1) or update(*given))
+    monkeypatch.setattr(processes, "core_count", lambda: 4)
+    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0.3)
+    assert model() == first
+
+
+def test_the_game_plays_on_during_an_update_beside_the_users_own_channels(served, monkeypatch):
+    update = Learner.update
+    gains = []
+
+    def wait_for_steps(learner, trajectories, steps, is_last):
+        deadline = time.monotonic() + 20
+        while not is_last and learner.steps == steps and time.monotonic() < deadline:
+            time.sleep(0.01)
+        gains.append(learner.steps > steps)
+        assert not hosts()
+        return update(learner, trajectories, steps, is_last)
+
+    monkeypatch.setattr(Learner, "update", wait_for_steps)
+    channels = [EnvironmentParametersChannel()]
+    train(served("Corridor"), quick(steps=768), side_channels=channels)
+    assert gains == [True, True, False]
+
+
+def test_returns_from_an_earlier_lesson_do_not_end_the_next(watching):
+    def lesson(unit):
+        criteria = {"behavior": "Aim", "threshold": -9, "min_lesson_length": 1}
+        return {"name": "a", "value": unit, "completion_criteria": criteria}
+
+    curriculum = {
+        "level": {"curriculum": [lesson(1), lesson(2), lesson(3), {"name": "b", "value": 4}]}
+    }
+    levels = []
+    watching(lambda state, orders: levels.append(orders.parameters["level"]))
+    train(AIM, quick(steps=1600) | {"environment_parameters": curriculum}, instances=2)
+    assert levels[:6] == [1, 2, 2, 3, 3, 4]
+
+
+def test_a_worker_that_dies_is_replaced_and_takes_its_player_along(served):
+    killed = []
+
+    def kill(now):
+        if now.steps and not killed:
+            (host,) = hosts()
+            killed.extend([host, *offspring(host.pid)])
+            assert any("--mlagents-port" in each.cmdline() for each in killed)
+            host.kill()
+
+    with pytest.warns(MLAGymWarning, match="Replacing a worker, 1 of at most 5"):
+        run = train(served("Corridor"), quick(steps=3000, summary_freq=256), progress=kill)
+    assert run.steps["Corridor"] >= 3000
+    assert_gone(killed)
+
+
+def test_a_lost_worker_ends_a_run_without_restarts_and_keeps_its_work():
+    def kill(now):
+        if now.is_summary:
+            for host in hosts():
+                host.kill()
+
+    config = quick(steps=10**6, summary_freq=512)
+    with pytest.raises(mla_gym.PlayerExitedError, match="Its process"):
+        train(AIM, config, instances=2, max_restarts=0, progress=kill, out="run")
+    mla_gym.OnnxPolicy("run/Aim.onnx")
+
+
+def test_a_scenes_error_and_its_prints_reach_the_user(capfd):
+    Path("broken.py").write_text(
+        "from games import Aim\n"
+        "class Broken(Aim):\n"
+        "    def reward(self, rows, actions):\n"
+        "        print('about to fail', flush=True)\n"
+        "        return {}['gone']\n"
+    )
+    with pytest.raises(KeyError, match="gone") as caught:
+        train("broken.py:Broken", quick(), instances=2)
+    assert "broken.py" in caught.value.__notes__[0] and "about to fail" in capfd.readouterr().err
+
+
+def test_a_script_needs_no_guard_and_a_killed_one_leaves_no_player(served):
+    Path("script.py").write_text(
+        "from mla_gym import training\n"
+        "print('begun', flush=True)\n"
+        f"training.train({str(served('Corridor'))!r}, instances=2, minutes=9,\n"
+        "    progress=lambda now: now.steps and print('training', flush=True))\n"
+    )
+    with subprocess.Popen([sys.executable, "script.py"], stdout=-1, text=True) as script:
+        lines = [script.stdout.readline().strip() for _ in range(2)]
+        started = offspring(script.pid)
+        count = sum("--mlagents-port" in each.cmdline() for each in started)
+        script.kill()
+    assert lines == ["begun", "training"] and count >= 2
+    assert_gone(started, seconds=5)
+
+
+def test_ctrl_c_cancels_an_update_that_runs_beside_the_game():
+    config = quick(steps=10**6)
+    config["default_settings"]["hyperparameters"]["num_epoch"] = 10**7
+
+    def interrupt(now):
+        if now.steps >= 256:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(AIM, config, instances=2, progress=interrupt, out="run")
+    assert not [each for each in threading.enumerate() if "ThreadPoolExecutor" in each.name]
+    mla_gym.OnnxPolicy("run/Aim.onnx")
+
+
+def test_the_shares_of_time_show_a_slow_learner(monkeypatch):
+    update = Learner.update
+    monkeypatch.setattr(Learner, "update", lambda *given: time.sleep(0.3) or update(*given))
+    shares = train(games.Aim, quick(steps=1024)).time_shares
+    assert 0 < shares.playing < 0.5 < shares.learning <= shares.waiting < 1
+
+
+def test_the_final_scores_count_episodes_that_wait_for_their_first_action():
+    class Counted(games.Aim):
+        ticks = 0
+
+        def on_action(self, agents, rows, actions):
+            Counted.ticks += 1
+            super().on_action(agents, rows, actions)
+
+    run = train(Counted, quick(steps=16), eval_episodes=16)
+    assert run.scores["Aim?team=0"].lengths == [1] * 16
+    assert Counted.ticks == 3  # one in training, and one for each way of scoring
