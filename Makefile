@@ -8,7 +8,7 @@ NEWEST_GYMNASIUM := 1.4.0
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: assembled demo test outside clients lowest inference windows docs lint proto
+.PHONY: assembled demo test outside cluster clients lowest inference windows docs lint proto
 
 demo: $(VENV)/.demo-ready
 	$(BIN)/mla-gym train BalanceBall --out $(DEMO)
@@ -20,6 +20,10 @@ test: $(VENV)/.test-ready
 # Against Unity's C#, real files and the official client. It skips without conftest.py's variables.
 outside: $(VENV)/.test-ready
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal --quiet -m outside
+
+# The trainer on Ray, with up to two nodes on 127.0.0.1.
+cluster: $(VENV)/.test-ready
+	$(BIN)/python -m pytest --numprocesses 2 --quiet tests/cluster
 
 # Other libraries as our clients, and then Gymnasium's wrappers on its oldest and newest release.
 clients: $(CLIENTS)/.ready
@@ -46,7 +50,7 @@ windows:
 	$(WINDOWS_PYTHON) -m pytest --numprocesses 2 --dist worksteal --quiet \
 	  tests/envs tests/unity tests/cli tests/training/test_keeping_work.py \
 	  tests/training/test_checkpoints.py tests/training/test_run_folder.py \
-	  tests/training/test_official_runs.py
+	  tests/training/test_official_runs.py tests/training/test_crews.py
 
 docs: $(VENV)/.test-ready assembled
 	$(BIN)/mkdocs build
@@ -97,7 +101,7 @@ PINS := grep -oE '"[a-z][^" ]*>=[0-9.]+"' | sed -E 's/"//g; s/\[.*\]//; s/>=/==/
 
 $(LOWEST)/.ready: pyproject.toml
 	$(PYTHON) -m venv --clear $(LOWEST)
-	grep -vE '^(requires|rllib) ' pyproject.toml | $(PINS) > $(LOWEST)/pins.txt
+	grep -vE '^(requires|ray|rllib) ' pyproject.toml | $(PINS) > $(LOWEST)/pins.txt
 	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/pins.txt --editable ".[sb3,dev]"
 	grep -vE '^(gymnasium|numpy)=' $(LOWEST)/pins.txt > $(LOWEST)/ray-pins.txt
 	grep '^rllib ' pyproject.toml | $(PINS) >> $(LOWEST)/ray-pins.txt

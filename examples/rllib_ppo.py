@@ -2,11 +2,9 @@
 
 import argparse
 import math
+import os
 
-from local_ray import ray_session
-from ray.rllib.algorithms.ppo import PPOConfig
-
-from mla_gym import rllib
+from mla_gym.training import ray_session
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--scene", default="BalanceBall", help="or a build, at one path on all nodes")
@@ -15,22 +13,27 @@ parser.add_argument("--iterations", type=int, default=20)
 parser.add_argument("--seed", type=int, default=0)
 args = parser.parse_args()
 
-only_continuous = args.scene == "BalanceBall"  # RLlib refuses free_log_std for other actions
-config = (
-    rllib.configure(PPOConfig(), args.scene)
-    .env_runners(num_env_runners=args.runners)
-    .training(
-        train_batch_size_per_learner=400,  # steps of the scene, each with all its agents
-        minibatch_size=256,
-        num_epochs=8,
-        lr=1e-3,
-        lambda_=0.95,
+with ray_session(os.environ.get("RAY_ADDRESS") or "local", cpus=args.runners + 1):
+    # Only now, since Ray reads the settings that keep it on this machine as it is imported.
+    from ray.rllib.algorithms.ppo import PPOConfig
+
+    from mla_gym import rllib
+
+    only_continuous = args.scene == "BalanceBall"  # free_log_std suits no other actions
+    config = (
+        rllib.configure(PPOConfig(), args.scene)
+        .env_runners(num_env_runners=args.runners)
+        .training(
+            train_batch_size_per_learner=400,  # steps of the scene, each with all its agents
+            minibatch_size=256,
+            num_epochs=8,
+            lr=1e-3,
+            lambda_=0.95,
+        )
+        .rl_module(model_config={"fcnet_hiddens": [64, 64], "free_log_std": only_continuous})
+        .reporting(metrics_num_episodes_for_smoothing=4)
+        .debugging(seed=args.seed)
     )
-    .rl_module(model_config={"fcnet_hiddens": [64, 64], "free_log_std": only_continuous})
-    .reporting(metrics_num_episodes_for_smoothing=4)
-    .debugging(seed=args.seed)
-)
-with ray_session(cpus=args.runners + 1):
     algorithm = config.build_algo()
     for iteration in range(1, args.iterations + 1):
         metrics = algorithm.train()["env_runners"]

@@ -165,6 +165,7 @@ def test_telemetry_is_turned_off_in_an_onnxruntime_that_was_imported_first(users
         ("import mla_gym.sb3", "sb3"),
         ("import mla_gym.rllib", "rllib"),
         ("main(['train', 'Arena'])", "train"),
+        ("main(['train', 'Arena', '--ray=local'])", "ray"),
     ],
 )
 def test_a_missing_extra_names_its_install_command(code, extra):

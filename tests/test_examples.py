@@ -31,7 +31,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def test_every_example_is_listed():
-    run_elsewhere = {"local_ray", "supersuit_ppo"}
+    run_elsewhere = {"supersuit_ppo"}
     assert {path.stem for path in ROOT.glob("examples/*.py")} == {*EXAMPLES, *run_elsewhere}
 
 

@@ -19,6 +19,7 @@ _OWN_FLAGS = {
         "initialize_from": "--initialize-from",
         "minutes": "--minutes",
         "out": "--out",
+        "ray": "--ray",
         "resume": "--resume",
         "steps": "--steps",
         "max_restarts": "--max-restarts",

@@ -51,6 +51,10 @@ def train(
     ] = None,
     behavior: Annotated[str | None, typer.Option(help="Train only this one.")] = None,
     instances: Annotated[int | None, typer.Option(min=1, help="Copies of the build (1).")] = None,
+    ray: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Run the copies on this Ray cluster, or 'local'."),
+    ] = None,
     stack: Annotated[int | None, typer.Option(min=1, help="Frames to stack (1).")] = None,
     opponent: Annotated[
         list[str] | None,
@@ -98,6 +102,7 @@ def train(
         "minutes": minutes,
         "algorithm": algorithm and algorithm.value,
         "instances": official.get("num_envs", instances),
+        "ray": ray,
         "stack": stack,
         "deterministic": official.get("deterministic"),
         "checkpoint_every": checkpoint_every,

@@ -61,19 +61,21 @@ def _train(request: Request, bar: Bar, show: Callable[[Progress], None]) -> None
             training.run()
     except BaseException as error:
         if training.result.models and training.has_news:
-            _show_how_to_continue(training.result, training.minutes_left)
+            _show_how_to_continue(training.result, training.minutes_left, request.settings.ray)
         if isinstance(error, Terminated):
             raise typer.Exit(error.exit_code) from None
         raise
     _show(request, training.result)
 
 
-def _show_how_to_continue(run: Run, minutes_left: float | None) -> None:
+def _show_how_to_continue(run: Run, minutes_left: float | None, ray: str | None) -> None:
     for path in run.models.values():
         output.note(f"Model for Unity: {path}")
     words = ["train", "--resume", run.folder]
     if minutes_left is not None:
         words += ["--minutes", f"{minutes_left:.3g}"]
+    if ray:
+        words += ["--ray", ray]
     output.note(f"To continue from the last checkpoint: {command_line(*words)}")
 
 

@@ -29,6 +29,7 @@ def train(
     checkpoint_every: int | None = None,
     eval_episodes: int | None = None,
     device: str | None = None,
+    ray: str | None = None,
     demo: PathLike | Literal[False] | None = None,
     progress: Callable[[Progress], object] | None = None,
     **options: Unpack[Options],
@@ -57,7 +58,8 @@ def train(
         initialize_from: A run or a checkpoint's file, of either trainer, to take weights from.
         checkpoint_every: The steps between checkpoints.
         eval_episodes: How many episodes each exported model plays at the end (24).
-        device: torch's device, such as "cuda".
+        device: torch's device, such as "cuda". Left out, a GPU is used where it is faster.
+        ray: The address of a Ray cluster that runs the instances, or "local" to start one here.
         demo: A recording, or a folder of them, which its behavior clones while it learns. False
             takes it from a resumed run.
         progress: Is told how far each behavior has got, and may stop the run.
@@ -82,6 +84,7 @@ def train(
         "checkpoint_every": checkpoint_every,
         "eval_episodes": eval_episodes,
         "device": device,
+        "ray": ray,
         "demo": demo,
     }
     folders = FolderArguments(

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from mla_gym.errors import OptionError, UsageError, warn
+from mla_gym.errors import Mention, OptionError, UsageError, warn
 from mla_gym.files.paths import user_path
 from mla_gym.files.validation import problems_of
 from mla_gym.options import FLAGS, SceneLike, parse_option
@@ -82,6 +82,8 @@ class Request:
 
         given = self._given_by(flags, scene, config)
         self.settings = self._settings(given, self._sort_options(options, given))
+        if self.settings.ray and self.folders.is_inference:
+            raise UsageError("Inference plays on this machine. Leave out ", Mention.of("ray"), ".")
         earlier_demo = self._resumed.run.settings.demo if self._resumed else None
         self.brings_a_demo = self.settings.demo not in (None, earlier_demo)
         if not (self.settings.scene or callable(scene)):

@@ -72,7 +72,9 @@ class Training:
             self._analytics = stack.enter_context(analytics.subscribe(self._folder.write_analytics))
             start = Checkpoints(self._folder).starting_point()
             launch = self._launch_from(start)
-            crew = stack.enter_context(working_crew(launch, self._request.scene_text))
+            crew = stack.enter_context(
+                working_crew(launch, self._request.scene_text, self._settings.ray)
+            )
             stack.enter_context(_with_torch())
             self._train_and_score(crew, launch, start)
         return self.result

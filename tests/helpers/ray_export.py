@@ -1,22 +1,23 @@
 """Exports RLlib's default modules, and compares them with RLlib. Usage: ray_export.py FOLDER"""
 
+import os
 import sys
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # which Ray reads as it is imported
 
 import numpy as np
 import probes
 import pytest
 import torch
 import tree
-from local_ray import ray_session
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 
 import mla_gym
 from mla_gym import rllib
+from mla_gym.training import ray_session
 
 FOLDER = Path(sys.argv[1])
 

@@ -1,15 +1,15 @@
 """Trains on two env runners, kills one's player, and trains on. Usage: ray_recovery.py BUILD"""
 
+import os
 import sys
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # which Ray reads as it is imported
 
 import psutil
-from local_ray import ray_session
 from ray.rllib.algorithms.ppo import PPOConfig
 
 from mla_gym import rllib
+from mla_gym.training import ray_session
 
 
 def players():

@@ -193,6 +193,11 @@ def test_the_final_scores_count_episodes_that_wait_for_their_first_action():
             Counted.ticks += 1
             super().on_action(agents, rows, actions)
 
-    run = train(Counted, quick(steps=16), eval_episodes=16)
+    def begin_counting(now):
+        Counted.ticks = 0
+
+    run = train(
+        Counted, quick(steps=16, summary_freq=16), eval_episodes=16, progress=begin_counting
+    )
     assert run.scores["Aim?team=0"].lengths == [1] * 16
-    assert Counted.ticks == 3  # one in training, and one for each way of scoring
+    assert Counted.ticks == 2  # one for each way of scoring

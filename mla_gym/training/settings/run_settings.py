@@ -51,7 +51,7 @@ class Traits(NamedTuple):
 class RunSettings(BaseModel):
     """What a run was asked for. None leaves a choice to the trainer file or to the defaults.
 
-    The fields are the arguments of `train`, and all but `minutes` are stored in `run.json`.
+    The fields are the arguments of `train`, and all but `minutes` and `ray` are in `run.json`.
 
     Attributes:
         scene: As a command takes it, or None for one that only a program can give.
@@ -81,6 +81,7 @@ class RunSettings(BaseModel):
     eval_episodes: NonNegativeInt = 24
     max_restarts: NonNegativeInt | None = None
     device: str | None = None
+    ray: str | None = Field(default=None, min_length=1, exclude=True)
     demo: str | None = None
     options: dict[str, Any] = {}
 

@@ -1,0 +1,170 @@
+"""Hosts on the nodes of a Ray cluster: an actor for each instance.
+
+A task goes into the object store once, for all actors. Each path in it is replaced on the way: a
+build or a model by the node's own copy, and the folder for logs by one whose growth comes back with
+each reply. Ray ends the actors when the trainer ends, and each actor's player ends with it.
+"""
+
+import functools
+import io
+import logging
+import pickle
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent import futures
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ray
+
+from mla_gym.errors import LaunchError
+from mla_gym.files.writing import claim_file
+from mla_gym.training.workers.hosts import Replies, Site, Task
+from mla_gym.training.workers.orders import Launch
+from mla_gym.training.workers.parcels import Parcel
+from mla_gym.training.workers.processes import core_count
+from mla_gym.training.workers.worker import Worker
+from mla_gym.version import __version__
+
+logger = logging.getLogger(__name__)
+
+_LOGS = "logs"  # stands for their folder in a task
+
+
+class _PackedTask(NamedTuple):
+    """A pickled task, and the parcels that stand for its paths, by their keys in it."""
+
+    pickled: bytes
+    parcels: Mapping[str, Parcel]
+
+
+class Cluster(Site):
+    """Spreads actors over the nodes. Each holds a core if one is free, and else shares one.
+
+    Args:
+        launch: The run's. If its scene is a path, that is the program of a build.
+    """
+
+    def __init__(self, launch: Launch) -> None:
+        self.shares = [range(number, number + 1) for number in range(launch.instances)]
+        self._logs = launch.options["log_folder"]
+        self._builds = {}
+        if isinstance(launch.scene, Path):
+            self._builds[launch.scene] = Parcel.of_build(launch.scene)
+        self._parcel_of_model = functools.lru_cache(32)(lambda path, _: Parcel.of_model(path))
+        cores = int(ray.available_resources().get("CPU", 0))
+        self._free_cores = min(cores, launch.instances)  # a replacement waits for none
+        own_node = ray.get_runtime_context().get_node_id()
+        nodes = ray.nodes()  # type: ignore[no-untyped-call]
+        (own,) = (node for node in nodes if node["NodeID"] == own_node)
+        own_share = own["Resources"].get("CPU", 0) / max(1, ray.cluster_resources().get("CPU", 0))
+        self.busy_cores = min(round(own_share * launch.instances), core_count() // 2)
+        if cores < launch.instances:
+            logger.info("%d instances share the cluster's %d free cores.", launch.instances, cores)
+
+    def start(self, instances: range) -> "_Actor":
+        cores = min(1, self._free_cores)
+        self._free_cores -= cores
+        placed = ray.remote(_Node).options(num_cpus=cores, scheduling_strategy="SPREAD")
+        return _Actor(placed.remote(instances, __version__), self._logs)
+
+    def pack(self, task: Task) -> Any:
+        parcels = {}
+
+        def key_of(value: object) -> str | None:
+            if not isinstance(value, Path):
+                return None
+            if value == self._logs:
+                return _LOGS
+            version = None if value in self._builds else value.stat().st_mtime_ns
+            key = f"{value} {version}"
+            parcels[key] = self._builds.get(value) or self._parcel_of_model(value, version)
+            return key
+
+        class Pickler(pickle.Pickler):
+            persistent_id = staticmethod(key_of)
+
+        stream = io.BytesIO()
+        Pickler(stream, pickle.HIGHEST_PROTOCOL).dump(task)
+        logger.debug("The workers get %d bytes.", stream.tell())
+        return ray.put(_PackedTask(stream.getvalue(), parcels))
+
+
+class _Actor:
+    """A `Host` on some node. It adds what the player logs there to a file of the run."""
+
+    def __init__(self, handle: Any, logs: Path) -> None:
+        self._handle = handle
+        self._log_named = functools.cache(lambda name: claim_file(logs / Path(name).name))
+        self._closing: futures.Future[bytes] | None = None
+
+    def submit(self, packed_task: Any) -> Sequence[futures.Future[bytes]]:
+        return [self._await(self._handle.reply.remote(packed_task))]
+
+    def dismiss(self) -> None:
+        self._closing = self._await(self._handle.close.remote())
+
+    def close(self, seconds: float) -> None:
+        try:
+            futures.wait(filter(None, [self._closing]), seconds)
+        finally:
+            ray.kill(self._handle)
+
+    def _await(self, reference: Any) -> futures.Future[bytes]:
+        reply = futures.Future[bytes]()
+
+        def finish(done: futures.Future[tuple[bytes, dict[str, bytes]]]) -> None:
+            try:
+                pickled, logs = done.result()
+                for name, lines in logs.items():
+                    with self._log_named(name).open("ab") as file:
+                        file.write(lines)
+                reply.set_result(pickled)
+            except Exception as error:
+                reply.set_exception(error)
+
+        reference.future().add_done_callback(finish)
+        return reply
+
+
+class _Node:
+    """The actor itself, which runs one worker."""
+
+    def __init__(self, instances: range, version: str) -> None:
+        if version != __version__:
+            raise LaunchError(f"A node has mla_gym {__version__}. Install {version} on all nodes.")
+        context = ray.get_runtime_context()
+        self._folder = Path(context.get_temp_dir(), context.get_session_name(), "mla_gym")
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._logs = Path(tempfile.mkdtemp(prefix="logs-", dir=self._folder))
+        self._paths = {_LOGS: self._logs}
+        self._sent: dict[Path, int] = {}  # how much of each log
+        self._worker = Worker(instances)
+        self._replies = Replies()
+
+    def reply(self, task: _PackedTask) -> tuple[bytes, dict[str, bytes]]:
+        """Return the pickled `Reply`, and what has been added to each log."""
+        pickled = self._replies.reply(self._worker, lambda: self._unpack(task))
+        return pickled, dict(self._news_of(log) for log in self._logs.iterdir())
+
+    def close(self) -> tuple[bytes, dict[str, bytes]]:
+        """End the player, and return the rest of its log."""
+        return self.reply(_PackedTask(pickle.dumps(Worker.close), {}))
+
+    def _unpack(self, task: _PackedTask) -> Task:
+        for key in task.parcels.keys() - self._paths.keys():
+            self._paths[key] = task.parcels[key].unpack(self._folder)
+
+        class Unpickler(pickle.Unpickler):
+            persistent_load = staticmethod(self._paths.__getitem__)
+
+        unpacked: Task = Unpickler(io.BytesIO(task.pickled)).load()
+        return unpacked
+
+    def _news_of(self, log: Path) -> tuple[str, bytes]:
+        sent = self._sent.get(log, 0)
+        with log.open("rb") as file:
+            file.seek(sent if sent <= log.stat().st_size else 0)  # a relaunch starts it afresh
+            lines = file.read()
+            self._sent[log] = file.tell()
+        return log.name, lines

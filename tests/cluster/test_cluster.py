@@ -1,0 +1,89 @@
+"""Workers as Ray's actors. Ray reads its settings at import, so each test has its own process."""
+
+import importlib.util
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import games
+import pytest
+from builds import HELPERS
+from processes import assert_gone, offspring
+
+from mla_gym import UsageError, training
+
+needs_ray = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs Ray")
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def python(*arguments, **how):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=200, **how)
+
+
+@needs_ray
+def test_a_run_outlives_a_node_and_sends_its_build_once(served):
+    done = python(HELPERS / "two_nodes.py", served("Arena"))
+    assert done.returncode == 0, done.stderr[-3000:]
+    found = json.loads(done.stdout.splitlines()[-1])
+    assert found["players"] == [1, 2] and found["copies"] == 1
+    assert set(found["addresses"]) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert sum("Replacing a worker" in each for each in found["warnings"]) == 1
+    assert found["steps"] >= 3000 and found["episodes"] == [2, 2]
+
+
+@needs_ray
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGTERM")
+def test_a_local_ray_gives_the_model_of_processes_brings_logs_and_heeds_sigterm(faulty):
+    build = faulty("echoes")
+    Path("a.yaml").write_text(json.dumps(games.quick(steps=10**7, checkpoint_interval=600)))
+    flags = ["--env", build, "--seed=0", "--instances=2", "--out=ray", "--ray=local"]
+    command = [sys.executable, "-m", "mla_gym", "train", "a.yaml", *flags]
+    with subprocess.Popen(command, stderr=-1, text=True) as trainer:
+        while trainer.poll() is None and not Path("ray/checkpoints/600.json").exists():
+            time.sleep(0.02)
+        model = Path("ray/checkpoints/600.onnx").read_bytes()
+        started = offspring(trainer.pid)
+        trainer.send_signal(signal.SIGTERM)
+        assert "--ray local" in trainer.communicate(timeout=60)[1]
+    assert trainer.returncode == 143
+    assert_gone(started, seconds=10)
+    logs = {log.name: log.read_text() for log in Path("ray/logs").iterdir()}
+
+    def stop(now):
+        return now.steps > 600 and now.stop()
+
+    training.train(build, "a.yaml", seed=0, instances=2, out="here", eval_episodes=0, progress=stop)
+    assert Path("here/checkpoints/600.onnx").read_bytes() == model
+    assert logs == {log.name: log.read_text() for log in Path("here/logs").iterdir()}
+    assert "last words" in logs["Player-1.log"]
+
+
+@needs_ray
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere Ray stays on loopback by default")
+def test_a_ray_that_would_leave_loopback_is_not_started():
+    script = (
+        "import ray; ray.init = lambda **_: print('started')\n"
+        "from mla_gym import training; training.train('Corridor', ray='local')"
+    )
+    environment = {name: value for name, value in os.environ.items() if "RAY_" not in name}
+    done = python("-c", script, env=environment)
+    assert "Ray has been imported already" in done.stderr and not done.stdout
+
+
+@pytest.mark.parametrize(
+    ("scene", "options"),
+    [(None, {}), (games.Aim, {}), ("Arena", {"policies": {"Arena?team=1": lambda _: 0}})],
+)
+def test_what_cannot_leave_the_process_is_refused(scene, options):
+    with pytest.raises(UsageError, match="cannot leave this process"):
+        training.train(scene, ray="local", **options)
+    assert not Path("runs").exists()
