@@ -37,7 +37,7 @@ def main() -> None:
                 folder = args.results / f"{file}-{task}-{seed}-{label}"
                 place = ["--results-dir", args.results, "--run-id", folder.name]
                 timing = train([*program, *given, "--seed", seed, *place], folder)
-                _, last_return = curve(task, folder, timing["began"])[-1]
+                _, last_return = curve(folder, timing["began"])[-1]
                 returns.append(last_return)
             each = ", ".join(f"{value:.0f}" for value in returns)
             cells.append(f"{statistics.fmean(returns):.0f} ({each})")

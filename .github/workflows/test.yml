@@ -25,7 +25,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make clients
+      - run: make cluster clients
 
   test:
     strategy:
