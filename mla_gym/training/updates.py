@@ -67,7 +67,8 @@ class Updates:
         self._state = state
         self._meanwhile = meanwhile
         self._thread = ThreadPoolExecutor(1) if crew.overlaps else None
-        self._spare_cores = max(1, torch.get_num_threads() - crew.busy_cores)
+        self._cores = torch.get_num_threads()
+        self._busy_cores = crew.busy_cores
         self._standings: dict[str, Standing] = {}
 
     def __enter__(self) -> Self:
@@ -99,7 +100,7 @@ class Updates:
         self.adopt([name])
         learner = self._state.learners[name]
         standing = self.standing_of(name)
-        arguments = learner, standing.unused, learner.steps, is_last
+        arguments = learner, standing.unused, learner.steps, is_last, self._threads(learner)
         standing.unused = []
         standing.last_update = learner.steps
         if self._thread:
@@ -127,12 +128,26 @@ class Updates:
         self._state.reports[name].add_metrics(metrics)
         self._standings[name].adopt_from(self._state.learners[name])
 
+    def _threads(self, learner: Learner) -> int:
+        """Return the cores that the players leave, which is all once they have little to play."""
+        if sum(each.numel() for each in learner.networks.parameters()) < _FEW_WEIGHTS:
+            return 1
+        steps_left = sum(
+            max(0, each.last_step - each.steps) for each in self._state.learners.values()
+        )
+        is_ending = steps_left < learner.steps_between_updates / 4
+        return self._cores if is_ending else max(1, self._cores - self._busy_cores)
+
     def _update(
-        self, learner: Learner, trajectories: list[Trajectory], steps: int, is_last: bool
+        self,
+        learner: Learner,
+        trajectories: list[Trajectory],
+        steps: int,
+        is_last: bool,
+        threads: int,
     ) -> Metrics:
         began = time.perf_counter()
-        weights = sum(each.numel() for each in learner.networks.parameters())
-        torch.set_num_threads(1 if weights < _FEW_WEIGHTS else self._spare_cores)
+        torch.set_num_threads(threads)
         metrics = learner.update(trajectories, steps, is_last)
         self.seconds += time.perf_counter() - began
         return metrics

@@ -42,11 +42,20 @@ class Cnn(nn.Module):
 
     def forward(self, images: Tensor, goal: Tensor | None) -> Tensor:
         first, *others = self.layers
-        maps: Tensor = first(images.permute(0, 3, 1, 2) / self._scale)
+        maps = self._convolve(first, images.permute(0, 3, 1, 2))  # channels stay last in memory
         if self.gate:
             maps = maps * self.gate(goal).reshape(-1, self.gate.out_features, 1, 1)
         for layer in others:
             maps = layer(maps)
+        return maps
+
+    def _convolve(self, first: nn.Module, images: Tensor) -> Tensor:
+        """Apply the first layer to scaled images. Scaling its weights instead is cheaper."""
+        is_exported = torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+        if isinstance(first, nn.Conv2d) and not is_exported:
+            weight = first.weight / self._scale
+            return nn.functional.conv2d(images, weight, first.bias, first.stride, first.padding)
+        maps: Tensor = first(images / self._scale)
         return maps
 
 

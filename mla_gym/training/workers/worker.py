@@ -61,6 +61,7 @@ class Worker:
             instances=len(self._instances),
             first_instance=first,
             least_exchanges=launch.least_exchanges,
+            takes_late_agents=True,
         )
         self._core = EnvCore(options, selection)
         self._is_launched = True
