@@ -25,6 +25,7 @@ THREADS = min(os.cpu_count() or 1, 8)
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _CHUNK_HEAD = struct.Struct(">I4s")
 _PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # bit depth, color type, compression, filter, interlace
+_BYTES_AT_ONCE = 256 * 1024  # which still fits a core's cache
 _BYTES_A_THREAD = 64 * 1024  # below this, waking a thread costs more than it saves
 
 
@@ -82,26 +83,38 @@ def decode_rgb(
     pixels = np.empty((len(files), height, width, 3), np.uint8)
     threads = max(1, min(THREADS if pool else 1, len(files), pixels.size // _BYTES_A_THREAD))
 
-    def decode_share(first: int) -> None:
-        for index in range(first, len(files), threads):
-            pixels[index] = _decode_one(files[index])
+    plain = [index for index, file in enumerate(files) if file.format == _PLAIN_RGB]
+    at_once = max(1, _BYTES_AT_ONCE // (3 * height * width))
 
-    others = [pool.submit(decode_share, first) for first in range(1, threads)] if pool else []
-    decode_share(0)
+    def decode_share(share: list[int]) -> None:
+        for start in range(0, len(share), at_once):
+            some = share[start : start + at_once]
+            pixels[some] = _decode_plain([files[index] for index in some], height, width)
+
+    shares = [plain[first::threads] for first in range(threads)]
+    others = [pool.submit(decode_share, share) for share in shares[1:]] if pool else []
+    decode_share(shares[0])
+    for index, file in enumerate(files):
+        if file.format != _PLAIN_RGB:
+            pixels[index] = decode_any(file, "RGB")
     for other in others:
         other.result()
     return pixels
 
 
-def _decode_one(png: Png) -> Array:
-    if png.format != _PLAIN_RGB:
-        return decode_any(png, "RGB")
-    stored = bytes(deflate.zlib_compress(_inflate(png), 0))
+def _decode_plain(files: Sequence[Png], height: int, width: int) -> Array:
+    """Undo the filters of several files as those of one tall image, in one call without the GIL.
+
+    Ahead of each file stands a black row, which is what its first row's filter expects.
+    """
+    black_row = bytes(1 + 3 * width)
+    rows = b"".join(part for file in files for part in (black_row, _inflate(file)))
+    stored = bytes(deflate.zlib_compress(rows, 0))
     try:
-        image = Image.frombytes("RGB", (png.width, png.height), stored, "zip", "RGB")
+        image = Image.frombytes("RGB", (width, len(files) * (1 + height)), stored, "zip", "RGB")
     except ValueError:
         raise ProtocolError("the PNG has a row with an unknown filter") from None
-    return np.frombuffer(image.tobytes(), np.uint8).reshape(png.height, png.width, 3)
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(-1, 1 + height, width, 3)[:, 1:]
 
 
 def _inflate(png: Png) -> bytearray:

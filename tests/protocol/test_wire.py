@@ -264,6 +264,17 @@ def test_large_batches_decode_on_threads_to_the_same_pixels():
     np.testing.assert_array_equal(found, pictures)
 
 
+@pytest.mark.parametrize("first_filter", range(5))
+def test_a_file_in_a_batch_takes_nothing_from_the_one_before(first_filter):
+    rows = np.random.default_rng(0).integers(0, 256, (4, 16), np.uint8)
+    rows[:, 0] = first_filter, 2, 3, 4
+    intact, chunk = png.encode_rgb(PICTURE), b"IDAT" + zlib.compress(rows.tobytes())
+    framed = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    file = intact[:33] + framed + intact[-12:]
+    found = images.decode_images([intact, file, file], (4, 5, 3), ())
+    np.testing.assert_array_equal(found, [PICTURE, *[np.asarray(Image.open(io.BytesIO(file)))] * 2])
+
+
 @settings(max_examples=400)
 @given(mutations(2 * png.encode_rgb(PICTURE)))
 def test_mutated_pngs_give_the_right_pixels_or_our_error(data):
