@@ -2,8 +2,10 @@
 
 import doctest
 import importlib.util
+import os
 import re
 import runpy
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -102,3 +104,21 @@ def test_the_reference_has_every_public_name():
     assert "::: mla_gym.scenes\n" in listed
     names = [name for name in names if name not in mla_gym.scenes.__all__]
     assert [name for name in names if f"::: mla_gym.{name}\n" not in listed] == []
+
+
+@pytest.mark.skipif(os.name == "nt", reason="a script for bash")
+def test_the_slurm_script_saves_requeues_and_continues(tmp_path):
+    """A script that notes its arguments stands in for Slurm's `scontrol`."""
+    (tmp_path / "scontrol").write_text('#!/bin/sh\necho "$@" > requeued\n')
+    (tmp_path / "scontrol").chmod(0o755)
+    path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
+    slurm = {"SLURM_CPUS_PER_TASK": "2", "SLURM_JOB_ID": "7", "PATH": path}
+    command = ["bash", ROOT / "examples/train.slurm", "Corridor", "--out=run", "--eval-episodes=0"]
+    how = {"cwd": tmp_path, "env": os.environ | slurm, "stderr": -1, "text": True}
+    with subprocess.Popen([*command, "--steps=9999999"], **how) as job:
+        assert any("mean return" in line for line in job.stderr)
+        job.send_signal(signal.SIGUSR1)
+        job.communicate(timeout=60)
+    assert (tmp_path / "requeued").read_text() == "requeue 7\n"
+    again = subprocess.run([*command, "--steps=16"], check=True, **how)
+    assert "This run has done its" in again.stderr
