@@ -10,7 +10,9 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc_
 parser.add_argument("--peer", help="an interpreter that has mlagents_envs 1.1.0, to compare with")
 parser.add_argument("--model", type=Path, help="a version 3 model with vector sensors, to time")
 parser.add_argument("--chart", type=Path, help="draw the comparison into this PNG")
-parser.add_argument("--only", help="these parts, with commas between; 'memory' and 'soak' only so")
+parser.add_argument(
+    "--only", help="these parts, with commas between. Only so: cluster, memory, soak"
+)
 args = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as name:
@@ -24,10 +26,11 @@ with tempfile.TemporaryDirectory() as name:
         "recording": lambda: in_process.recording(folder),
         "import": in_process.importing,
         "instances": lambda: long_training.instances(folder),
+        "cluster": lambda: long_training.instances(folder, ray="local"),
         "memory": lambda: long_training.memory(folder),
         "soak": lambda: soak.soak(folder),
     }
-    chosen = args.only.split(",") if args.only else list(parts)[:-2]
+    chosen = args.only.split(",") if args.only else list(parts)[:-3]
     if not parts.keys() >= set(chosen):
         parser.error(f"the parts are {', '.join(parts)}")
     for part in chosen:

@@ -1,5 +1,7 @@
-"""The trainer's gain from a second instance, and its memory over a long run."""
+"""The trainer's gain from more instances, here and on Ray, and its memory over a long run."""
 
+import logging
+import logging.handlers
 import statistics
 import time
 from pathlib import Path
@@ -10,48 +12,61 @@ from benchmarks.workloads import Workload, make_build
 from mla_gym import training
 
 # The learning settings of a typical trainer file, and no checkpoints on the way.
-CONFIG = {"default_settings": {"hyperparameters": {"buffer_size": 2048, "batch_size": 256}}}
-_ROUNDS = 5  # of one instance and then two, so that a change of load touches both alike
+SETTINGS = {"hyperparameters": {"buffer_size": 10240, "batch_size": 1024}}
 
 
-def decisions_a_second(build: Path, count: int, out: Path) -> float:
-    """Train for a quarter of a minute on `count` instances, and return the rate after the start."""
-    marks: list[tuple[float, int]] = []
-    training.train(
+def instances(folder: Path, ray: str | None = None) -> None:
+    """Print the decisions a second of players with 12 agents that take 50 ms a step."""
+    build = make_build(folder / f"fifty-{ray}", Workload(12, (8,), 2), delay=0.05)
+    log = logging.handlers.BufferingHandler(10**6)
+    logging.getLogger("mla_gym.training.workers").addHandler(log)
+    logging.getLogger("mla_gym.training.workers").setLevel(logging.DEBUG)
+    print("| Instances | Decisions a second | Gain | Learning | KB a round, in | Most KB, out |")
+    print("|---" * 6 + "|")
+    rates = []
+    for count in (1, 4, 16, 32):
+        log.flush()
+        rate, shares = _decisions_a_second(build, count, ray, folder / "run")
+        rates.append(rate)
+        sizes = {
+            word: [each.args[0] / 1e3 for each in log.buffer if word in each.msg] or [0]
+            for word in ("have sent", "workers get")
+        }
+        cells = f"{rate:.0f} | {rate / rates[0]:.1f}x | {shares.learning:.0%}"
+        cells += f" | {statistics.median(sizes['have sent']):.0f} | {max(sizes['workers get']):.0f}"
+        print(f"| {count} | {cells} |", flush=True)
+
+
+def _decisions_a_second(build: Path, count: int, ray: str | None, out: Path) -> tuple:
+    """Train for 20 seconds. Return the rate from the first harvest to the last, and the shares."""
+    first_seen = {}
+    run = training.train(
         build,
-        CONFIG,
-        minutes=0.25,
+        {"default_settings": SETTINGS},
+        minutes=1 / 3,
         instances=count,
+        ray=ray,
         eval_episodes=0,
         out=out,
-        progress=lambda now: marks.append((time.monotonic(), now.steps)),
+        progress=lambda now: first_seen.setdefault(now.steps, time.monotonic()),
     )
-    (began, first), *_, (ended, last) = marks
-    return (last - first) / (ended - began)
-
-
-def instances(folder: Path) -> None:
-    """Print the decisions a second with one and with two players that take 5 ms a step."""
-    build = make_build(folder / "five", Workload(12, (8,), 2), delay=0.005)
-    rounds = [
-        [decisions_a_second(build, count, folder / "run") for count in (1, 2)]
-        for _ in range(_ROUNDS)
-    ]
-    one, two = map(statistics.median, zip(*rounds, strict=True))
-    print(f"Decisions a second: {one:.0f} with one instance, {two:.0f} with two, {two / one:.2f}x")
+    _, (first, began), *_, (last, ended) = first_seen.items()
+    return (last - first) / (ended - began), run.time_shares
 
 
 def memory(folder: Path, steps: int = 1_000_000) -> None:
-    """Print the process's memory at each fifth of a run on Arena, whose agents fall and respawn."""
+    """Print the memory at each fifth of a run on four Arenas, whose agents fall and respawn."""
 
     def report(now: training.Progress) -> None:
         if now.is_summary:
-            print(
-                f"{now.steps} steps: {psutil.Process().memory_info().rss / 1e6:.0f} MB", flush=True
+            trainer = psutil.Process()
+            workers = sum(each.memory_info().rss for each in trainer.children())
+            sizes = (
+                f"{trainer.memory_info().rss / 1e6:.0f} MB, and {workers / 1e6:.0f} MB in workers"
             )
+            print(f"{now.steps} steps: {sizes}", flush=True)
 
-    settings = CONFIG["default_settings"] | {"trainer_type": "poca", "summary_freq": steps // 5}
-    config = {"default_settings": settings}
-    training.train(
-        "Arena", config, steps=steps, out=folder / "run", eval_episodes=0, progress=report
-    )
+    given = {"buffer_size": 2048, "batch_size": 256, "num_epoch": 1}
+    config = {"default_settings": {"hyperparameters": given, "summary_freq": steps // 5}}
+    options = {"instances": 4, "eval_episodes": 0, "progress": report}
+    training.train("Arena", config, steps=steps, out=folder / "run", **options)

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mla_gym import ActionSpec, ObservationSpec
+from mla_gym import ActionSpec, ObservationSpec, Scene
 from mla_gym.protocol import player_codec
 from mla_gym.protocol import wire_pb2 as wire
 from mla_gym.protocol.actions import write_brain
 from mla_gym.protocol.observations import write_observation
+from mla_gym.scenes import ImageSensor, VectorSensor
 
 BEHAVIOR = "Bench?team=0"
 
@@ -69,6 +70,27 @@ def make_build(folder: Path, workload: Workload, delay: float = 0) -> Path:
         (folder / f"{number}.bin").write_bytes(data)
     script = Path(__file__).with_name("replay.py")
     return make_launcher(folder / "Replay", [sys.executable, str(script), str(folder), str(delay)])
+
+
+def as_scene(workload: Workload) -> type[Scene]:
+    """Return a scene in Python with a workload's agents, whose steps cost next to nothing."""
+
+    def sensor(size: int | None) -> ImageSensor | VectorSensor:
+        shape = (workload.agents, *((84, 84, 3) if size is None else (size,)))
+        values = np.random.default_rng(0).integers(0, 9, shape, np.uint8)
+        if size is None:
+            return ImageSensor(84, 84, 3, values.__getitem__)
+        return VectorSensor(size, values.__getitem__)
+
+    class Bench(Scene):
+        def build(self) -> None:
+            sensors = list(map(sensor, workload.sensors))
+            self.add_agents("Bench", workload.agents, sensors, ActionSpec(workload.actions))
+
+        def on_action(self, agents, rows, actions) -> None:
+            agents.add_reward(rows, actions.continuous[:, 0])
+
+    return Bench
 
 
 def make_launcher(stem: Path, command: list[str]) -> Path:
