@@ -18,6 +18,7 @@ from mla_gym.training.algorithms.outliers import Outliers
 from mla_gym.training.algorithms.signals import Signals
 from mla_gym.training.networks.actor import Actor
 from mla_gym.training.networks.blueprint import Blueprint
+from mla_gym.training.networks.dense import use_bfloat16_where_it_pays
 from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.inputs import to_device
 from mla_gym.training.networks.normalizer import Normalizer
@@ -85,6 +86,8 @@ class Learner(abc.ABC):
             others = self._build_networks() | self._signals.learned
             self.networks = nn.ModuleDict({"actor": self.actor, **others})
         self.networks.to(device)
+        for name in self.networks.keys() - self._signals.learned.keys():
+            use_bfloat16_where_it_pays(self.networks[name], settings.hyperparameters.batch_size)
         self._optimizers = self._build_optimizers()
         self._cloning = None
         if given := settings.behavioral_cloning:

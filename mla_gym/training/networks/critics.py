@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from mla_gym.training.networks.blueprint import Blueprint
-from mla_gym.training.networks.encoder import Encoder, dense_layers
+from mla_gym.training.networks.dense import dense_layers
+from mla_gym.training.networks.encoder import Encoder
 from mla_gym.training.networks.inputs import Inputs
 from mla_gym.training.networks.normalizer import Normalizer
 from mla_gym.training.networks.parts import AnyEncoder, make_hidden_layers

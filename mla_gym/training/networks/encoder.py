@@ -10,6 +10,7 @@ from mla_gym.specs import ObservationType
 from mla_gym.training.networks.attention import ROW_FEATURES, Attention
 from mla_gym.training.networks.blueprint import Blueprint
 from mla_gym.training.networks.cnn import Cnn, Gate
+from mla_gym.training.networks.dense import dense_layers
 from mla_gym.training.networks.inputs import Inputs
 from mla_gym.training.networks.normalizer import Normalizer
 
@@ -73,16 +74,6 @@ class Encoder(nn.Module):
         if self.gate:
             features = features * self.gate(goal)
         return _remember(self.lstm, features, inputs) if self.lstm else (features, None)
-
-
-def dense_layers(
-    inputs: int, width: int, count: int, activation: type[nn.Module] = nn.SiLU
-) -> nn.Sequential:
-    """Return linear layers of one width, each followed by the activation."""
-    layers = nn.Sequential()
-    for layer in range(count):
-        layers.extend([nn.Linear(width if layer else inputs, width), activation()])
-    return layers
 
 
 def joined(parts: Sequence[Tensor]) -> Tensor:

@@ -7,7 +7,8 @@ format 1. Any other network has its layers in the encoder, ahead of the memory.
 from torch import nn
 
 from mla_gym.training.networks.blueprint import Blueprint
-from mla_gym.training.networks.encoder import Encoder, dense_layers
+from mla_gym.training.networks.dense import dense_layers
+from mla_gym.training.networks.encoder import Encoder
 from mla_gym.training.networks.format_1 import Format1Encoder
 from mla_gym.training.networks.normalizer import Normalizer
 

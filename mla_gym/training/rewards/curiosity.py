@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from mla_gym.steps import Array
 from mla_gym.training.networks.blueprint import Blueprint
-from mla_gym.training.networks.encoder import Encoder, dense_layers
+from mla_gym.training.networks.dense import dense_layers
+from mla_gym.training.networks.encoder import Encoder
 from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.parts import make_normalizer
 from mla_gym.training.rewards.signal import Figures, LearnedSignal

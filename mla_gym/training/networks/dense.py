@@ -1,0 +1,51 @@
+"""Stacks of dense layers, whose inner products may run in bfloat16 while they learn."""
+
+import torch
+from torch import Tensor, nn
+
+# Below these, the conversions cost as much as they save.
+_LEAST_WIDTH = 256
+_LEAST_BATCH = 128
+
+
+class InnerLayer(nn.Linear):
+    """A layer between two others. So it neither reads an observation nor gives an output.
+
+    Attributes:
+        uses_bfloat16: Whether it rounds to that for its product, except in an export. Its weights
+            stay float32.
+    """
+
+    uses_bfloat16 = False
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not (self.uses_bfloat16 and self.training):
+            return super().forward(features)
+        rounded = (each.bfloat16() for each in (features, self.weight, self.bias))
+        return nn.functional.linear(*rounded).float()
+
+
+def dense_layers(
+    inputs: int, width: int, count: int, activation: type[nn.Module] = nn.SiLU
+) -> nn.Sequential:
+    """Return linear layers of one width, each followed by the activation."""
+    layers = nn.Sequential()
+    for layer in range(count):
+        layers.append(InnerLayer(width, width) if layer else nn.Linear(inputs, width))
+        layers.append(activation())
+    return layers
+
+
+def use_bfloat16_where_it_pays(network: nn.Module, batch_size: int) -> None:
+    """Let the wide inner layers of a network on the CPU multiply in bfloat16."""
+    if batch_size < _LEAST_BATCH or not _cpu_multiplies_bfloat16():
+        return
+    for layer in network.modules():
+        if isinstance(layer, InnerLayer):
+            layer.uses_bfloat16 = layer.weight.is_cpu and layer.in_features >= _LEAST_WIDTH
+
+
+def _cpu_multiplies_bfloat16() -> bool:
+    """Tell whether it has instructions for that. Without them, bfloat16 is slower than float32."""
+    has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)  # not public
+    return bool(has_instructions() and torch.backends.mkldnn.is_available())  # type: ignore[no-untyped-call]
