@@ -201,3 +201,9 @@ def test_the_final_scores_count_episodes_that_wait_for_their_first_action():
     )
     assert run.scores["Aim?team=0"].lengths == [1] * 16
     assert Counted.ticks == 2  # one for each way of scoring
+
+
+def test_each_worker_plays_models_that_have_a_memory():
+    network = {"memory": {"sequence_length": 4, "memory_size": 8}}
+    run = train(AIM, quick(steps=256, network=network), instances=2, eval_episodes=4)
+    assert len(run.scores["Aim?team=0"].returns) == 4

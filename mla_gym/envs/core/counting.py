@@ -18,7 +18,6 @@ from mla_gym.session import Session, close_all
 from mla_gym.specs import bare_name, in_order, unmatched_keys
 
 _MOST_SECONDS = 10.0
-_AGENT_IDS_AN_INSTANCE = 2**32
 
 
 def launch_instances(
@@ -30,7 +29,7 @@ def launch_instances(
     """
     first = selection.first_instance
     players = launch.players_of(options, first)
-    new_agent_ids = itertools.count(first * _AGENT_IDS_AN_INSTANCE)
+    new_agent_ids = itertools.count()
     stats = StatsSideChannel()
     counts: dict[Instance, dict[str, int]] = {}
     while more := _instances_missing(options, selection, list(counts.values())):

@@ -1,5 +1,6 @@
 """A worker: instances of the game, and a copy of each actor to play them with."""
 
+import dataclasses
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -29,6 +30,8 @@ from mla_gym.training.workers.orders import (
     SceneBehavior,
 )
 from mla_gym.trajectories.collector import Collector
+
+_AGENT_IDS_AN_INSTANCE = 2**32
 
 _loading = threading.Lock()  # of a scene's file, which runs as the only script of the process
 
@@ -184,9 +187,12 @@ class Worker:
                 harvest.episodes.append((harvest.steps[self._learning[episode.behavior]], episode))
 
     def _gather_trajectories(self) -> None:
-        trajectories = self._collector.take_trajectories()
+        """Add trajectories to the harvest, under agent ids that no other worker has."""
+        first_id = self._instances.start * _AGENT_IDS_AN_INSTANCE
         self._harvest.trajectories += [
-            each for each in trajectories if each.behavior in self._learning
+            dataclasses.replace(each, agent_id=first_id + each.agent_id)
+            for each in self._collector.take_trajectories()
+            if each.behavior in self._learning
         ]
 
     def _sees_new_behaviors(self) -> bool:
