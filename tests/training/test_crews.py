@@ -207,3 +207,14 @@ def test_each_worker_plays_models_that_have_a_memory():
     network = {"memory": {"sequence_length": 4, "memory_size": 8}}
     run = train(AIM, quick(steps=256, network=network), instances=2, eval_episodes=4)
     assert len(run.scores["Aim?team=0"].returns) == 4
+
+
+def test_an_error_that_cannot_be_pickled_still_reaches_the_user():
+    Path("broken.py").write_text(
+        "from games import Aim\n"
+        "class Broken(Aim):\n"
+        "    def reward(self, rows, actions):\n"
+        "        raise KeyError(lambda: 0)\n"
+    )
+    with pytest.raises(RuntimeError, match="KeyError: <function"):
+        train("broken.py:Broken", quick(), instances=2)

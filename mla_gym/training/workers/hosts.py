@@ -110,6 +110,7 @@ def _portable(error: BaseException) -> BaseException:
     if isinstance(error, MLAGymError):
         return error
     is_built_in = type(error).__module__ == "builtins"
-    portable = error if is_built_in else RuntimeError(f"{type(error).__name__}: {error}")
+    is_plain = is_built_in and all(type(each) in (str, int) for each in error.args)
+    portable = error if is_plain else RuntimeError(f"{type(error).__name__}: {error}")
     portable.add_note("In a worker:\n" + "".join(traceback.format_exception(error)))
     return portable
