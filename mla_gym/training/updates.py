@@ -68,7 +68,7 @@ class Updates:
         self._meanwhile = meanwhile
         self._thread = ThreadPoolExecutor(1) if crew.overlaps else None
         self._cores = torch.get_num_threads()
-        self._busy_cores = crew.busy_cores
+        self._spare_cores = max(1, int(self._cores * (1 - crew.busy_share)))
         self._standings: dict[str, Standing] = {}
 
     def __enter__(self) -> Self:
@@ -136,7 +136,7 @@ class Updates:
             max(0, each.last_step - each.steps) for each in self._state.learners.values()
         )
         is_ending = steps_left < learner.steps_between_updates / 4
-        return self._cores if is_ending else max(1, self._cores - self._busy_cores)
+        return self._cores if is_ending else self._spare_cores
 
     def _update(
         self,

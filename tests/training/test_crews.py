@@ -5,13 +5,16 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import games
 import probes
 import psutil
 import pytest
+import torch
 from builds import HELPERS
 from games import quick
+from learning import learner_of
 from processes import assert_gone, offspring
 
 import mla_gym
@@ -19,7 +22,9 @@ from mla_gym import MLAGymWarning, training
 from mla_gym.side_channels import EnvironmentParametersChannel
 from mla_gym.training import loop
 from mla_gym.training.algorithms import Learner
+from mla_gym.training.updates import Updates
 from mla_gym.training.workers import processes
+from mla_gym.training.workers.remote_crew import RemoteCrew
 
 AIM = f"{HELPERS / 'games.py'}:Aim"
 
@@ -218,3 +223,30 @@ def test_an_error_that_cannot_be_pickled_still_reaches_the_user():
     )
     with pytest.raises(RuntimeError, match="KeyError: <function"):
         train("broken.py:Broken", quick(), instances=2)
+
+
+def test_a_worker_that_dies_in_the_final_scores_is_made_up_for(monkeypatch):
+    score = RemoteCrew.score
+
+    def kill_first(crew, *what):
+        monkeypatch.setattr(RemoteCrew, "score", score)
+        hosts()[0].kill()
+        return score(crew, *what)
+
+    monkeypatch.setattr(RemoteCrew, "score", kill_first)
+    with pytest.warns(MLAGymWarning, match="Replacing a worker"):
+        run = train(AIM, quick(steps=256), instances=2, eval_episodes=6)
+    assert len(run.deterministic_scores["Aim?team=0"].returns) == 6
+
+
+@pytest.mark.parametrize(("cpus", "instances", "threads"), [(8, 1, 7), (8, 9, 4), (16, 8, 4)])
+def test_a_large_network_gets_the_share_of_eight_cores_that_is_left(
+    monkeypatch, cpus, instances, threads
+):
+    """With hyper-threading, the system counts twice as many as torch does."""
+    monkeypatch.setattr(processes, "core_count", lambda: cpus)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    learner = learner_of(network_settings={"hidden_units": 512})
+    crew = SimpleNamespace(overlaps=False, busy_share=processes.Processes(instances).busy_share)
+    updates = Updates(SimpleNamespace(learners={"A": learner}), crew, lambda: None)
+    assert updates._threads(learner) == threads

@@ -58,7 +58,7 @@ class Cluster(Site):
         nodes = ray.nodes()  # type: ignore[no-untyped-call]
         (own,) = (node for node in nodes if node["NodeID"] == own_node)
         own_share = own["Resources"].get("CPU", 0) / max(1, ray.cluster_resources().get("CPU", 0))
-        self.busy_cores = min(round(own_share * launch.instances), core_count() // 2)
+        self.busy_share = min(own_share * launch.instances / core_count(), 0.5)
         if cores < launch.instances:
             logger.info("%d instances share the cluster's %d free cores.", launch.instances, cores)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from mla_gym.evaluation.scores import Scores
 from mla_gym.policies.interface import PolicyLike
 from mla_gym.training.workers.orders import Harvest, Introduction, Launch, Orders
+from mla_gym.training.workers.processes import core_count
 from mla_gym.training.workers.worker import Worker
 
 
@@ -15,12 +16,12 @@ class Crew(abc.ABC):
     Attributes:
         overlaps: Whether it can play while the learners update.
         plays_alone: Whether it begins a round when that is ordered, and not when it is harvested.
-        busy_cores: How many cores of this machine it keeps busy.
+        busy_share: The share of this machine's cores that it keeps busy.
     """
 
     overlaps: bool
     plays_alone: bool
-    busy_cores: int
+    busy_share: float
 
     @abc.abstractmethod
     def meet(self) -> Introduction:
@@ -57,7 +58,7 @@ class LocalCrew(Crew):
 
     def __init__(self, launch: Launch, is_unity: bool) -> None:
         self.overlaps = is_unity
-        self.busy_cores = 1 if is_unity else 0
+        self.busy_share = 1 / core_count() if is_unity else 0
         self._launch = launch
         self._worker = Worker(range(launch.instances))
 

@@ -50,11 +50,11 @@ class Site(abc.ABC):
     """Where hosts are started.
 
     Attributes:
-        busy_cores: How many cores of this machine its workers and their players keep busy.
+        busy_share: The share of this machine's cores that its workers and their players keep busy.
         shares: The numbers of the instances of each host.
     """
 
-    busy_cores: int
+    busy_share: float
     shares: list[range]
 
     @abc.abstractmethod

@@ -37,7 +37,8 @@ class Processes(Site):
     """Deals instances out to processes, and leaves at least half of the cores to the learners."""
 
     def __init__(self, instances: int) -> None:
-        count = self.busy_cores = min(instances, max(1, core_count() // 2))
+        count = min(instances, max(1, core_count() // 2))
+        self.busy_share = count / core_count()
         self.shares = [range(first, instances, count) for first in range(count)]
 
     def start(self, instances: range) -> "_Process":

@@ -50,7 +50,7 @@ class RemoteCrew(Crew):
     plays_alone = True
 
     def __init__(self, launch: Launch, site: Site) -> None:
-        self.busy_cores = site.busy_cores
+        self.busy_share = site.busy_share
         self._launch = launch
         self._site = site
         self._hosts: dict[range, Host] = {}
@@ -89,11 +89,17 @@ class RemoteCrew(Crew):
     def score(
         self, policies: Mapping[str, PolicyLike], behaviors: Collection[str], episodes: int
     ) -> list[dict[str, Scores]]:
-        self._take_launches(lambda: False)
         task = functools.partial(
             Worker.score, policies=policies, behaviors=behaviors, episodes=episodes
         )
-        return self._take(self._call(task, self._hosts), lambda: False)
+        scores = []
+        unscored = list(self._hosts)
+        while unscored:
+            self._take_launches(lambda: False)
+            calls = self._call(task, unscored)
+            scores += self._take(calls, lambda: False)
+            unscored = [call.instances for call in calls if not _was_answered(call)]
+        return scores
 
     def close(self) -> None:
         is_interrupted = isinstance(sys.exception(), KeyboardInterrupt)
