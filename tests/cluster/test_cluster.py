@@ -68,6 +68,31 @@ def test_a_local_ray_gives_the_model_of_processes_brings_logs_and_heeds_sigterm(
 
 
 @needs_ray
+def test_a_run_starts_though_its_core_is_taken_and_plays_in_the_users_home():
+    Path("home.py").write_text(
+        "import pathlib\nfrom games import Aim\n"
+        f"pathlib.Path({str(Path.cwd() / 'home.txt')!r}).write_text(str(pathlib.Path.home()))\n"
+    )
+    script = """
+import pathlib, time
+from games import quick
+from mla_gym import training
+with training.ray_session(cpus=1):
+    import ray
+    from mla_gym.training.workers import cluster
+    other_job = ray.remote(lambda: time.sleep(999)).remote()
+    while ray.available_resources().get("CPU"):
+        time.sleep(0.05)
+    ray.available_resources = lambda: dict(CPU=1)
+    cluster._SECONDS_FOR_A_CORE = 1
+    print(training.train("home.py:Aim", quick(steps=256), ray="local").steps["Aim"])
+"""
+    done = python("-c", script, env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)})
+    assert done.stdout.split() == ["256"], done.stderr[-3000:]
+    assert Path("home.txt").read_text() == str(Path.home())
+
+
+@needs_ray
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere Ray stays on loopback by default")
 def test_a_ray_that_would_leave_loopback_is_not_started():
     script = (

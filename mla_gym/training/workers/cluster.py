@@ -8,6 +8,7 @@ each reply. Ray ends the actors when the trainer ends, and each actor's player e
 import functools
 import io
 import logging
+import os
 import pickle
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -29,6 +30,8 @@ from mla_gym.version import __version__
 logger = logging.getLogger(__name__)
 
 _LOGS = "logs"  # stands for their folder in a task
+_HOMES = ("HOME", "USERPROFILE")
+_SECONDS_FOR_A_CORE = 30
 
 
 class _PackedTask(NamedTuple):
@@ -43,17 +46,19 @@ class Cluster(Site):
 
     Args:
         launch: The run's. If its scene is a path, that is the program of a build.
+        is_local: Whether Ray is that of `ray_session`, whose processes have a temporary home
+            folder. The players then get the user's own.
     """
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, is_local: bool) -> None:
         self.shares = [range(number, number + 1) for number in range(launch.instances)]
         self._logs = launch.options["log_folder"]
         self._builds = {}
         if isinstance(launch.scene, Path):
             self._builds[launch.scene] = Parcel.of_build(launch.scene)
         self._parcel_of_model = functools.lru_cache(32)(lambda path, _: Parcel.of_model(path))
-        cores = int(ray.available_resources().get("CPU", 0))
-        self._free_cores = min(cores, launch.instances)  # a replacement waits for none
+        self._home = {name: os.environ[name] for name in _HOMES if is_local and name in os.environ}
+        cores = self._free_cores = int(ray.available_resources().get("CPU", 0))
         own_node = ray.get_runtime_context().get_node_id()
         nodes = ray.nodes()  # type: ignore[no-untyped-call]
         (own,) = (node for node in nodes if node["NodeID"] == own_node)
@@ -62,11 +67,16 @@ class Cluster(Site):
         if cores < launch.instances:
             logger.info("%d instances share the cluster's %d free cores.", launch.instances, cores)
 
-    def start(self, instances: range) -> "_Actor":
-        cores = min(1, self._free_cores)
-        self._free_cores -= cores
-        placed = ray.remote(_Node).options(num_cpus=cores, scheduling_strategy="SPREAD")
-        return _Actor(placed.remote(instances, __version__), self._logs)
+    def start(self, shares: Sequence[range]) -> dict[range, "_Actor"]:
+        holders = shares[: self._free_cores]
+        self._free_cores = 0  # a replacement waits for none
+        handles = {each: self._place(each, cores=int(each in holders)) for each in shares}
+        signs = {handles[each].answer.remote(): each for each in holders}
+        _, missing = ray.wait(list(signs), num_returns=len(signs), timeout=_SECONDS_FOR_A_CORE)
+        for instances in map(signs.__getitem__, missing):  # another job has taken their cores
+            ray.kill(handles[instances])
+            handles[instances] = self._place(instances, cores=0)
+        return {instances: _Actor(handle, self._logs) for instances, handle in handles.items()}
 
     def pack(self, task: Task) -> Any:
         parcels = {}
@@ -88,6 +98,10 @@ class Cluster(Site):
         Pickler(stream, pickle.HIGHEST_PROTOCOL).dump(task)
         logger.debug("The workers get %d bytes.", stream.tell())
         return ray.put(_PackedTask(stream.getvalue(), parcels))
+
+    def _place(self, instances: range, cores: int) -> Any:
+        placed = ray.remote(_Node).options(num_cpus=cores, scheduling_strategy="SPREAD")
+        return placed.remote(instances, __version__, self._home)
 
 
 class _Actor:
@@ -130,9 +144,10 @@ class _Actor:
 class _Node:
     """The actor itself, which runs one worker."""
 
-    def __init__(self, instances: range, version: str) -> None:
+    def __init__(self, instances: range, version: str, home: Mapping[str, str]) -> None:
         if version != __version__:
             raise LaunchError(f"A node has mla_gym {__version__}. Install {version} on all nodes.")
+        os.environ.update(home)
         context = ray.get_runtime_context()
         self._folder = Path(context.get_temp_dir(), context.get_session_name(), "mla_gym")
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -141,6 +156,9 @@ class _Node:
         self._sent: dict[Path, int] = {}  # how much of each log
         self._worker = Worker(instances)
         self._replies = Replies()
+
+    def answer(self) -> None:
+        """Do nothing, which shows that the actor has been placed."""
 
     def reply(self, task: _PackedTask) -> tuple[bytes, dict[str, bytes]]:
         """Return the pickled `Reply`, and what has been added to each log."""

@@ -11,7 +11,7 @@ import pickle
 import queue
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, Protocol
 
@@ -58,8 +58,8 @@ class Site(abc.ABC):
     shares: list[range]
 
     @abc.abstractmethod
-    def start(self, instances: range) -> Host:
-        """Start a host with a worker for each of these instances, without waiting for it."""
+    def start(self, shares: Sequence[range]) -> Mapping[range, Host]:
+        """Start a host for each share, with a worker for each of its instances."""
 
     @abc.abstractmethod
     def pack(self, task: Task) -> Any:

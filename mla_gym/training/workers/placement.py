@@ -43,7 +43,7 @@ def working_crew(launch: Launch, scene_text: str | None, ray: str | None) -> Ite
             stack.enter_context(ray_session(ray))
             from mla_gym.training.workers.cluster import Cluster  # only now, since it loads Ray
 
-            crew = RemoteCrew(portable, Cluster(portable))
+            crew = RemoteCrew(portable, Cluster(portable, is_local=ray == "local"))
         elif can_leave and (launch.instances > 1 or not is_python):
             crew = RemoteCrew(portable, Processes(launch.instances))
         else:

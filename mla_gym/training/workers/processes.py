@@ -41,8 +41,8 @@ class Processes(Site):
         self.busy_share = count / core_count()
         self.shares = [range(first, instances, count) for first in range(count)]
 
-    def start(self, instances: range) -> "_Process":
-        return _Process(instances)
+    def start(self, shares: Sequence[range]) -> dict[range, "_Process"]:
+        return {instances: _Process(instances) for instances in shares}
 
     def pack(self, task: Task) -> bytes:
         return pickle.dumps(task, pickle.HIGHEST_PROTOCOL)

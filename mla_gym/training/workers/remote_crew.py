@@ -115,9 +115,8 @@ class RemoteCrew(Crew):
                 host.close(0)
             raise
 
-    def _start(self, shares: Collection[range], launch: Launch) -> None:
-        for instances in shares:
-            self._hosts[instances] = self._site.start(instances)
+    def _start(self, shares: Sequence[range], launch: Launch) -> None:
+        self._hosts.update(self._site.start(shares))
         self._launches += self._call(functools.partial(Worker.launch, launch=launch), shares)
 
     def _call(self, task: Task, shares: Iterable[range]) -> list[_Call]:
