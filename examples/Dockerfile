@@ -5,11 +5,13 @@
 #     mla-gym train Soccer.yaml --env builds/Soccer --no-graphics --instances 8 --run-id x --continue
 #
 # `docker stop` saves the run, and the same command goes on with it. For cameras, leave out
-# --no-graphics and put `xvfb-run --auto-servernum` ahead of `mla-gym train`.
+# --no-graphics and give the game a display. xvfb-run would not pass the signal to stop on, so write:
+#
+#     sh -c 'Xvfb :0 & DISPLAY=:0 exec mla-gym train ...'
 FROM python:3.11-slim
 
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends libgl1 libgl1-mesa-dri xauth xvfb \
+    && apt-get install --yes --no-install-recommends libgl1 libgl1-mesa-dri xvfb \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml constraints.txt README.md LICENSE /source/
