@@ -93,6 +93,19 @@ with training.ray_session(cpus=1):
 
 
 @needs_ray
+def test_a_process_can_start_a_local_ray_twice():
+    script = """
+from mla_gym import training
+for cpus in (1, 2):
+    with training.ray_session(cpus=cpus):
+        import ray
+        print(ray.cluster_resources()["CPU"])
+"""
+    done = python("-c", script)
+    assert done.stdout.split() == ["1.0", "2.0"], done.stderr[-3000:]
+
+
+@needs_ray
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere Ray stays on loopback by default")
 def test_a_ray_that_would_leave_loopback_is_not_started():
     script = (

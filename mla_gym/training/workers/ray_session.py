@@ -1,6 +1,7 @@
 """Starting or joining Ray, so that it tells nobody about this machine."""
 
 import contextlib
+import functools
 import os
 import signal
 import sys
@@ -38,19 +39,27 @@ def ray_session(address: str = "local", cpus: int | None = None) -> Iterator[Non
     if ray.is_initialized():
         yield
         return
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        try:
-            with _keeping_the_handler_of_sigterm():
-                if address == "local":
-                    _start(home, cpus)
-                else:
-                    _join(address)
-            yield
-        finally:
-            ray.shutdown()
+    try:
+        with _keeping_the_handler_of_sigterm():
+            if address == "local":
+                _start(cpus)
+            else:
+                _join(address)
+        yield
+    finally:
+        ray.shutdown()
 
 
-def _start(home: str, cpus: int | None) -> None:
+@functools.cache
+def _home() -> tempfile.TemporaryDirectory[str]:
+    """Return the home folder of a local Ray, which lasts as long as this process.
+
+    Ray writes its token there only once, and a second session needs that too.
+    """
+    return tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+
+
+def _start(cpus: int | None) -> None:
     import ray
 
     if getattr(sys.modules["ray._private.ray_constants"], "ENABLE_RAY_CLUSTER", True):
@@ -58,6 +67,7 @@ def _start(home: str, cpus: int | None) -> None:
             "Ray has been imported already, and would listen beyond this machine. Import it later, "
             f"or set the variable {_MAY_LEAVE_LOOPBACK}=0 before that."
         )
+    home = _home().name
     # Even with usage statistics off, Ray asks the clouds' metadata addresses which one it runs in,
     # unless it finds this file in the home folder.
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
