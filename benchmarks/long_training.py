@@ -21,7 +21,9 @@ def instances(folder: Path, ray: str | None = None) -> None:
     log = logging.handlers.BufferingHandler(10**6)
     logging.getLogger("mla_gym.training.workers").addHandler(log)
     logging.getLogger("mla_gym.training.workers").setLevel(logging.DEBUG)
-    print("| Instances | Decisions a second | Gain | Learning | KB a round, in | Most KB, out |")
+    print(
+        "| Instances | Decisions a second | Gain | Learning | Mean KB a round, in | Most KB, out |"
+    )
     print("|---" * 6 + "|")
     rates = []
     for count in (1, 4, 16, 32):
@@ -33,7 +35,7 @@ def instances(folder: Path, ray: str | None = None) -> None:
             for word in ("have sent", "workers get")
         }
         cells = f"{rate:.0f} | {rate / rates[0]:.1f}x | {shares.learning:.0%}"
-        cells += f" | {statistics.median(sizes['have sent']):.0f} | {max(sizes['workers get']):.0f}"
+        cells += f" | {statistics.fmean(sizes['have sent']):.0f} | {max(sizes['workers get']):.0f}"
         print(f"| {count} | {cells} |", flush=True)
 
 

@@ -127,10 +127,14 @@ def curve(folder: Path, began: float, tag: str = REWARD) -> Curve:
 
 
 def seconds_to_match(ours: Result, theirs: Result) -> str:
-    """Say when our curve first reaches the end of theirs, in the median of the seeds."""
+    """Say when our curve first comes within 1% of the end of theirs, in the median of the seeds.
+
+    Without that margin, the noise on a plateau would decide.
+    """
+    goals = [last - abs(last) / 100 for *_, (_, last) in theirs.curves]
     seconds = statistics.median(
-        next((when for when, value in own if value >= other[-1][1]), math.inf)
-        for own, other in zip(ours.curves, theirs.curves, strict=True)
+        next((when for when, value in own if value >= goal), math.inf)
+        for own, goal in zip(ours.curves, goals, strict=True)
     )
     return "Never" if seconds == math.inf else f"{seconds:.0f} s"
 
