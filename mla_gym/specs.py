@@ -184,6 +184,11 @@ def unmatched_keys(keys: Iterable[str], behaviors: Collection[str]) -> list[str]
     return [key for key in keys if not any(covers(key, name) for name in behaviors)]
 
 
+def has_teams(behaviors: Iterable[str]) -> bool:
+    """Tell whether some behaviors belong to more than one team."""
+    return len(set(map(team_of, behaviors))) > 1
+
+
 def in_order(behaviors: Iterable[str]) -> list[str]:
     """Sort behaviors by name, then by team."""
     return sorted(behaviors, key=lambda name: (bare_name(name), team_of(name)))

@@ -3,11 +3,11 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box, progress
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
@@ -51,6 +51,20 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         table.add_column(heading, overflow="fold")
     for row in rows:
         table.add_row(*map(plain, row))
+    _results.print(table, soft_wrap=False)
+
+
+def say_rows(rows: Sequence[Mapping[str, object]]) -> None:
+    """Print a table from rows by their headings, without empty columns. Only the first wraps."""
+    cells = [{key: plain(value) for key, value in row.items() if value != ""} for row in rows]
+    in_order = dict.fromkeys(key for row in rows for key in row)
+    headings = [key for key in in_order if any(key in row for row in cells)]
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
+    for place, heading in enumerate(headings):
+        justify: JustifyMethod = "right" if place else "left"
+        table.add_column(plain(heading), justify=justify, overflow="fold", no_wrap=place > 0)
+    for row in cells:
+        table.add_row(*map(row.get, headings))
     _results.print(table, soft_wrap=False)
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mla_gym.cli import arguments as args
-from mla_gym.cli import output
+from mla_gym.cli import figures, output
 from mla_gym.errors import UsageError
 from mla_gym.policies.references import load_policies
 from mla_gym.scenes.references import scene_from
@@ -73,19 +73,8 @@ def run(
 
 
 def _as_json(result: "Evaluation") -> dict[str, Any]:
-    behaviors = {
-        name: {
-            "episodes": len(scores.returns),
-            "mean_return": scores.mean_return,
-            "std_return": scores.std_return,
-            "min_return": min(scores.returns),
-            "max_return": max(scores.returns),
-            "mean_length": scores.mean_length,
-            "returns": scores.returns,
-        }
-        for name, scores in result.behaviors.items()
-        if scores.returns
-    }
+    scored = result.behaviors.items()
+    behaviors = {name: figures.scores_as_json(each) for name, each in scored if each.returns}
     return {
         "behaviors": behaviors,
         "unfinished": [name for name in result.behaviors if name not in behaviors],
@@ -98,14 +87,16 @@ def _as_json(result: "Evaluation") -> dict[str, Any]:
 def _show(result: "Evaluation") -> None:
     rows = []
     for name, scores in result.behaviors.items():
-        row = [name, len(scores.returns)]
+        row = {"Behavior": name, "Episodes": len(scores.returns)}
         if scores.returns:
-            row.append(f"{scores.mean_return:.2f} ± {scores.std_return:.2f}")
-            row.append(f"{min(scores.returns):.2f}")
-            row.append(f"{max(scores.returns):.2f}")
-            row.append(f"{scores.mean_length:.0f}")
+            row["Return"] = f"{scores.mean_return:.2f}"
+            row[figures.INTERVAL] = figures.as_range(scores.interval)
+            row["Won"] = figures.as_percent(scores.win_rate)
+            row["Lowest"] = f"{min(scores.returns):.2f}"
+            row["Highest"] = f"{max(scores.returns):.2f}"
+            row["Length"] = f"{scores.mean_length:.0f}"
         rows.append(row)
-    output.say_table(["Behavior", "Episodes", "Return", "Lowest", "Highest", "Length"], rows)
+    output.say_rows(rows)
     if result.stats:
         stats = [(key, f"{value:.4g}") for key, value in result.stats.items()]
         output.say_table(["Stat", "Value"], stats)

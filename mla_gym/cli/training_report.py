@@ -10,7 +10,7 @@ from rich.progress import Progress as Bar
 from rich.progress import TaskID
 
 from mla_gym.cli import output
-from mla_gym.evaluation.scores import Scores
+from mla_gym.cli.figures import mean_in_words
 from mla_gym.files.shell import command_line
 from mla_gym.options import FLAGS
 from mla_gym.protocol.parameters import parameter_as_text
@@ -107,10 +107,12 @@ def _show_time_shares(request: Request, run: Run) -> None:
 def _show_scores(run: Run) -> None:
     for name, scores in run.scores.items():
         if scores.returns:
-            line = f"Mean return: {_mean_of(scores)} over {len(scores.returns)} episodes"
+            line = f"Mean return: {mean_in_words(scores)} over {len(scores.returns)} episodes"
             line += f" of {name}" if len(run.scores) > 1 else ""
             line += f", against {run.opponents[name]}" if name in run.opponents else ""
             output.say(line, "bold")
+            if scores.win_rate is not None:
+                output.say(f"  It won {scores.win_rate:.0%} of {len(scores.outcomes)} games.")
             if name in run.sampled_scores:
                 output.say(_advice_on_sampling(run, name))
 
@@ -121,12 +123,8 @@ def _advice_on_sampling(run: Run, behavior: str) -> str:
     if run.is_better_sampled(behavior):
         better, worse, other_scores = "off", "on", run.deterministic_scores
     other = other_scores[behavior]
-    result = f"it scored {_mean_of(other)}" if other.returns else "no episode ended"
-    return f"  In Unity, turn Deterministic Inference {better}. With it {worse}, {result}."
-
-
-def _mean_of(scores: Scores) -> str:
-    return f"{scores.mean_return:.2f} ± {scores.std_return:.2f}"
+    result = f"it scored {mean_in_words(other)}" if other.returns else "no episode ended"
+    return f"  In Unity, turn Deterministic Inference {better}.\n  With it {worse}, {result}."
 
 
 def _command_to_play(request: Request, run: Run) -> str:

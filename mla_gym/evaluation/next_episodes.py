@@ -1,12 +1,15 @@
 """Scoring new policies on a scene that is already being played, as at the end of training."""
 
+import dataclasses
 from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from mla_gym.envs.core.env_core import EnvCore
+from mla_gym.evaluation.referee import Referee
 from mla_gym.evaluation.scores import ScoreKeeper, Scores
 from mla_gym.policies.interface import PolicyLike
+from mla_gym.specs import has_teams
 from mla_gym.steps import Array
 
 MOST_STEPS = 10_000
@@ -22,6 +25,7 @@ def score_next_episodes(
     """
     core.assignments.set_policies(policies, core.specs)
     keepers = {name: ScoreKeeper(episodes) for name in behaviors}
+    referees = {name: Referee(episodes) for name in behaviors}
     under_way = np.concatenate([t.agent_ids[: t.shown][t.has_acted()] for t in core.tables])
     for name, keeper in keepers.items():
         _begin(keeper, core, name, under_way)
@@ -36,9 +40,14 @@ def score_next_episodes(
             is_new = ~np.isin(agents, under_way)
             under_way = np.setdiff1d(under_way, agents[ended])
             keeper.add(step.rewards * is_new, ended & is_new, step.active & (is_new | ended))
-        if all(keeper.is_complete for keeper in keepers.values()):
+            if has_teams(core.specs):
+                referees[name].add(step, keeper.is_complete, np.flatnonzero(~is_new).tolist())
+        if all(keepers[name].is_complete and referees[name].is_done for name in behaviors):
             break
-    return {name: keeper.scores for name, keeper in keepers.items()}
+    return {
+        name: dataclasses.replace(keeper.scores, outcomes=referees[name].outcomes)
+        for name, keeper in keepers.items()
+    }
 
 
 def _begin(keeper: ScoreKeeper, core: EnvCore, behavior: str, under_way: Array) -> None:

@@ -1,6 +1,8 @@
 """`evaluate`: playing a number of episodes with given policies."""
 
+import collections
 import contextlib
+import dataclasses
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +17,7 @@ from mla_gym.errors import Mention, ModelError, UsageError, suggestion, warn
 from mla_gym.evaluation.counted_stats import CountedStats
 from mla_gym.evaluation.film import Film
 from mla_gym.evaluation.recorder import Recorder
+from mla_gym.evaluation.referee import Referee
 from mla_gym.evaluation.scores import ScoreKeeper, Scores
 from mla_gym.files.paths import safe_name, user_path
 from mla_gym.files.writing import check_writable
@@ -23,7 +26,7 @@ from mla_gym.policies.assignments import as_policy
 from mla_gym.policies.interface import Policy, PolicyLike
 from mla_gym.policies.references import load_policies
 from mla_gym.policies.simple import DefaultPolicy
-from mla_gym.specs import BehaviorSpec, bare_name, covers, in_order, unmatched_keys
+from mla_gym.specs import BehaviorSpec, bare_name, covers, has_teams, in_order, unmatched_keys
 from mla_gym.steps import Actions
 
 PathLike = str | os.PathLike[str]
@@ -36,6 +39,8 @@ class Evaluation:
     Attributes:
         behaviors: For each behavior that was scored, by its name with the team, a record with the
             lists `returns` and `lengths`, and with `mean_return`, `std_return` and `mean_length`.
+            Its `interval` is the 95% confidence interval of the mean return. In a scene with
+            several teams, it also has a `win_rate`.
         stats: What the game gave its `StatsRecorder` in those episodes, combined as the game asks.
         steps: How many steps were played.
         video: The GIF, if one was asked for.
@@ -111,7 +116,7 @@ def evaluate(
 
         def so_far() -> Evaluation:
             return Evaluation(
-                behaviors={name: board.keepers[name].scores for name in in_order(board.keepers)},
+                behaviors={name: board.scores_of(name) for name in in_order(board.keepers)},
                 stats=board.stats.values(),
                 steps=steps,
                 video=film.save(core.instances[0].session.render_fps) if film else None,
@@ -125,7 +130,7 @@ def evaluate(
                     film.add(core.render()[0])
                 if progress:
                     progress(board.ended, board.wanted)
-                if board.is_complete or steps == max_steps:
+                if (board.is_complete and board.games_are_over) or steps == max_steps:
                     break
                 actions = core.consult_policies()
                 board.act(actions)
@@ -167,6 +172,7 @@ class _Scoreboard:
         self.keepers: dict[str, ScoreKeeper] = {}
         self.recorders: dict[str, Recorder] = {}
         self.stats = CountedStats()
+        self._referees = collections.defaultdict[str, Referee](lambda: Referee(episodes))
         self._core = core
         self._fallback = fallback
         self._keys = list(core.options["policies"])
@@ -188,6 +194,14 @@ class _Scoreboard:
         awaited = not self.keepers or unmatched_keys(self._keys, self._core.specs)
         return not awaited and self.ended == self.wanted
 
+    @property
+    def games_are_over(self) -> bool:
+        return all(referee.is_done for referee in self._referees.values())
+
+    def scores_of(self, name: str) -> Scores:
+        outcomes = self._referees[name].outcomes
+        return dataclasses.replace(self.keepers[name].scores, outcomes=outcomes)
+
     def check_policies(self, is_final: bool) -> None:
         """Refuse a policy that plays nobody. A name unlike any other may still appear late."""
         names = list(self._core.specs)
@@ -207,6 +221,8 @@ class _Scoreboard:
         for name, keeper in self.keepers.items():
             step = steps[name]
             keeper.add(step.rewards, step.terminated | step.truncated, step.active)
+            if has_teams(self._known):
+                self._referees[name].add(step, is_overtime=keeper.is_complete)
             if name in self.recorders:
                 self.recorders[name].observe(step, keeper.counts)
 

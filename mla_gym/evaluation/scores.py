@@ -2,13 +2,29 @@
 
 import math
 import statistics
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
 from mla_gym.steps import Array
 
 _STEPS_OF_ABSENCE = 500
+
+Interval = tuple[float, float]
+
+
+def interval_of_mean(values: Sequence[float]) -> Interval | None:
+    """Return Student's 95% confidence interval of the mean. It takes at least two values."""
+    from scipy.special import stdtrit  # slow to import
+
+    if len(values) < 2:
+        return None
+    mean = statistics.fmean(values)
+    standard_error = statistics.stdev(values) / math.sqrt(len(values))
+    margin = float(stdtrit(len(values) - 1, 0.975)) * standard_error
+    return mean - margin, mean + margin
 
 
 @dataclass(frozen=True)
@@ -18,15 +34,33 @@ class Scores:
     Attributes:
         returns: Each episode's total reward.
         lengths: Each episode's number of decisions.
+        outcomes: In a scene with several teams, 1 for each game that was won, 0 for each that was
+            lost, and 0.5 for a draw or a timeout. The episodes of a group are one game.
     """
 
     returns: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
+    outcomes: list[float] = field(default_factory=list)
+
+    @classmethod
+    def join(cls, parts: Iterable["Scores"]) -> Self:
+        """Return the episodes of several records as one."""
+        joined = cls()
+        for part in parts:
+            joined.returns.extend(part.returns)
+            joined.lengths.extend(part.lengths)
+            joined.outcomes.extend(part.outcomes)
+        return joined
 
     @property
     def mean_return(self) -> float:
         """The mean of `returns`, or NaN if there are none."""
         return statistics.fmean(self.returns) if self.returns else math.nan
+
+    @property
+    def interval(self) -> Interval | None:
+        """The 95% confidence interval of `mean_return`, or None with fewer than two episodes."""
+        return interval_of_mean(self.returns)
 
     @property
     def std_return(self) -> float:
@@ -37,6 +71,16 @@ class Scores:
     def mean_length(self) -> float:
         """The mean of `lengths`, or NaN if there are none."""
         return statistics.fmean(self.lengths) if self.lengths else math.nan
+
+    @property
+    def win_rate(self) -> float | None:
+        """The share of `outcomes` that are wins, or None if there are none."""
+        return self.outcomes.count(1) / len(self.outcomes) if self.outcomes else None
+
+    @property
+    def points(self) -> float | None:
+        """The mean of `outcomes`, in which a draw is half a win, or None if there are none."""
+        return statistics.fmean(self.outcomes) if self.outcomes else None
 
 
 @dataclass

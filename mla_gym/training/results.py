@@ -75,8 +75,7 @@ class Run:
         steps: For each, the decisions that it has made.
         elo: For each that played itself, its rating.
         scores: For each behavior, by its name with the team, the episodes that its model played at
-            the end: a record with `returns`, `lengths`, `mean_return` and `std_return`. They are
-            the better of the next two.
+            the end: a record as in `Evaluation.behaviors`. They are the better of the next two.
         deterministic_scores: Those with Unity's Deterministic Inference on.
         sampled_scores: Those with it off, if the model samples.
         opponents: For those among them that played against something, what that was.

@@ -46,11 +46,8 @@ def add_scores(
 def _score(
     crew: Crew, policies: Mapping[str, PolicyLike], behaviors: Collection[str], episodes: int
 ) -> dict[str, Scores]:
-    scores = {name: Scores() for name in behaviors}
-    for share in crew.score(policies, behaviors, episodes):
-        for name, own in share.items():
-            scores[name].returns.extend(own.returns)
-            scores[name].lengths.extend(own.lengths)
+    shares = crew.score(policies, behaviors, episodes)
+    scores = {name: Scores.join(each[name] for each in shares if each) for name in behaviors}
     for name, own in scores.items():
         if len(own.returns) < episodes:
             count = f"{len(own.returns)} of {episodes}"

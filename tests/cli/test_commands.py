@@ -133,7 +133,7 @@ def test_run_keeps_its_table_and_its_video_on_ctrl_c(cli, monkeypatch):
 
     monkeypatch.setattr(EnvCore, "step", interrupted)
     printed = cli("run", "Corridor", "--episodes", 9999, "--video", "a.gif", code=130)
-    assert "±" in printed and Image.open("a.gif").n_frames > 1
+    assert "95% interval" in printed and Image.open("a.gif").n_frames > 1
 
 
 @pytest.mark.parametrize("flag", ["--video", "--record"])
