@@ -1,5 +1,6 @@
 """The arguments that several commands share, and the flags that are made from the options."""
 
+import enum
 import functools
 import inspect
 import re
@@ -19,6 +20,33 @@ SCENE_HELP = f"A build, '{EDITOR}', a built-in scene ({', '.join(BUILT_IN)}), or
 
 Command = Callable[..., None]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="A setting of all behaviors, or behaviors.NAME.KEY for one. Repeatable.",
+    ),
+]
+Opponents = Annotated[
+    list[str] | None,
+    typer.Option(metavar="BEHAVIOR=MODEL", help="A fixed model, or 'random'. Repeatable."),
+]
+
+
+class Algorithm(enum.StrEnum):
+    """The choices for `--algorithm`."""
+
+    PPO = "ppo"
+    POCA = "poca"
+    SAC = "sac"
+    DQN = "dqn"
+
+
+AlgorithmFlag = Annotated[
+    Algorithm | None,
+    typer.Option("--algorithm", "--algo", case_sensitive=False, help="ppo; poca in groups."),
+]
 
 
 def with_flags(keyword: str, flags: Mapping[str, Flag], panel: str) -> Callable[[Command], Command]:
@@ -109,3 +137,37 @@ def split_policy(text: str) -> tuple[str | None, str]:
             return text[: sign.start()], model
     match = re.fullmatch(r"([^=?]+(?:\?team=-?\d+)?)=(.+)", text)
     return (match[1], match[2]) if match else (None, text)
+
+
+def opponents_from(texts: list[str] | None) -> dict[str, str]:
+    """Return the model of each behavior that `--opponent` names."""
+    opponents = {}
+    for text in texts or ():
+        behavior, model = split_policy(text)
+        if behavior is None:
+            raise UsageError(
+                f"--opponent takes BEHAVIOR=MODEL, as in 'Arena?team=1=a.onnx'; got {text!r}."
+            )
+        opponents[behavior] = model
+    return opponents
+
+
+def texts_by_key(flag: str, texts: list[str] | None, example: str) -> dict[str, str]:
+    """Split each KEY=TEXT of a flag that may be repeated, though not for one key."""
+    by_key = {}
+    for text in texts or ():
+        key, has_sign, rest = map(str.strip, text.partition("="))
+        if not (key and has_sign):
+            raise UsageError(f"{flag} takes a key and a value, as in {example}; got {text!r}.")
+        if key in by_key:
+            raise UsageError(f"{flag} has {key!r} twice. Give it once.")
+        by_key[key] = rest
+    return by_key
+
+
+def overrides_from(texts: list[str] | None) -> dict[str, Any]:
+    """Return the values that `--set` gives, by their keys."""
+    from mla_gym.training.settings.overrides import parse_value  # loads the trainer
+
+    given = texts_by_key("--set", texts, "hyperparameters.learning_rate=1e-4")
+    return {key: parse_value(key, text) for key, text in given.items()}

@@ -19,6 +19,7 @@ _OWN_FLAGS = {
         "initialize_from": "--initialize-from",
         "minutes": "--minutes",
         "out": "--out",
+        "overrides": "--set",
         "ray": "--ray",
         "resume": "--resume",
         "steps": "--steps",

@@ -1,6 +1,5 @@
 """`mla-gym train`: from a scene to its models for Unity."""
 
-import enum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,15 +17,6 @@ _REVOCABLE_FLAGS = {
 }
 
 
-class Algorithm(enum.StrEnum):
-    """The choices for `--algorithm`."""
-
-    PPO = "ppo"
-    POCA = "poca"
-    SAC = "sac"
-    DQN = "dqn"
-
-
 @args.with_scene_flags
 @args.with_flags("official", OFFICIAL_FLAGS, "As in mlagents-learn")
 @args.with_flags("revocable", _REVOCABLE_FLAGS, "Options")
@@ -39,16 +29,14 @@ def train(
         ),
     ] = None,
     config: Annotated[Path | None, typer.Option(help="A trainer file. Flags win over it.")] = None,
+    settings: args.Settings = None,
     steps: Annotated[
         int | None, typer.Option(min=1, help="Decisions of each behavior, in all (100000).")
     ] = None,
     minutes: Annotated[
         float | None, typer.Option(min=0, help="Train for this long, or until --steps if given.")
     ] = None,
-    algorithm: Annotated[
-        Algorithm | None,
-        typer.Option("--algorithm", "--algo", case_sensitive=False, help="ppo; poca in groups."),
-    ] = None,
+    algorithm: args.AlgorithmFlag = None,
     behavior: Annotated[str | None, typer.Option(help="Train only this one.")] = None,
     instances: Annotated[int | None, typer.Option(min=1, help="Copies of the build (1).")] = None,
     ray: Annotated[
@@ -56,10 +44,7 @@ def train(
         typer.Option(metavar="ADDRESS", help="Run the copies on this Ray cluster, or 'local'."),
     ] = None,
     stack: Annotated[int | None, typer.Option(min=1, help="Frames to stack (1).")] = None,
-    opponent: Annotated[
-        list[str] | None,
-        typer.Option(metavar="BEHAVIOR=MODEL", help="A fixed model, or 'random'. Repeatable."),
-    ] = None,
+    opponent: args.Opponents = None,
     out: Annotated[
         Path | None, typer.Option(help="The run folder (runs/SCENE); numbered if taken.")
     ] = None,
@@ -98,6 +83,7 @@ def train(
         inference="inference" in official,
     )
     flags = {
+        "overrides": args.overrides_from(settings),
         "steps": steps,
         "minutes": minutes,
         "algorithm": algorithm and algorithm.value,
@@ -112,15 +98,6 @@ def train(
     }
     options["behavior"] = behavior
     options["max_restarts"] = max_restarts
-    options["policies"] = dict(map(_opponent, opponent or ()))
+    options["policies"] = args.opponents_from(opponent)
     add_to_options(official, options)
     run_and_report(Request(scene or official.get("env"), config, flags, options, folders))
-
-
-def _opponent(text: str) -> tuple[str, str]:
-    behavior, model = args.split_policy(text)
-    if behavior is None:
-        raise UsageError(
-            f"--opponent takes BEHAVIOR=MODEL, as in 'Arena?team=1=a.onnx'; got {text!r}."
-        )
-    return behavior, model

@@ -15,6 +15,7 @@ def train(
     scene: SceneLike = None,
     config: PathLike | Config | Mapping[str, Any] | None = None,
     *,
+    overrides: Mapping[str, Any] | None = None,
     steps: int | None = None,
     minutes: float | None = None,
     algorithm: TrainerType | None = None,
@@ -44,6 +45,8 @@ def train(
             config's `env_path`, the resumed run's scene, or else the Editor.
         config: A trainer file of `mlagents-learn`, a `Config`, or a dict with the same keys. Left
             out, the settings suit a small game.
+        overrides: Single settings, such as `{"hyperparameters.beta": 0.01}` for all behaviors, or
+            `{"behaviors.NAME.max_steps": 1000}` for one. They win over everything else.
         steps: How many decisions each behavior makes in all.
         minutes: A time limit. Without `steps` or a config, it is the only limit.
         algorithm: The `trainer_type` of every behavior. Masks are obeyed with each.
@@ -74,6 +77,7 @@ def train(
         'Corridor.onnx'
     """
     flags = {
+        "overrides": overrides,
         "steps": steps,
         "minutes": minutes,
         "algorithm": algorithm,

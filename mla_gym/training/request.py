@@ -16,12 +16,14 @@ from mla_gym.protocol.parameters import Parameter
 from mla_gym.scenes.references import EDITOR, portable, scene_from
 from mla_gym.specs import bare_name
 from mla_gym.training.folders import FolderArguments, Folders, PathLike
+from mla_gym.training.settings.overrides import with_absolute_paths, without_covered
 from mla_gym.training.settings.run_settings import RunSettings
 from mla_gym.training.settings.scene_options import scene_options
 from mla_gym.training.settings.schema import Config
 from mla_gym.training.settings.trainer_file import (
     as_config,
     load_config,
+    reason_to_ignore,
     usage_of,
     with_recordings_found,
 )
@@ -34,6 +36,12 @@ _STORED_OPTIONS = {
     "image_dtype",
     "max_cycles",
     "no_graphics_monitor",
+}
+# Given to a resumed run, each of these flags takes the place of an override that it has stored.
+_KEYS_OF_FLAGS = {
+    "steps": "max_steps",
+    "checkpoint_every": "checkpoint_interval",
+    "deterministic": "network_settings.deterministic",
 }
 # A saved network depends on these.
 _FIXED_FLAGS = ("behavior", "stack")
@@ -112,6 +120,11 @@ class Request:
             given["scene"] = EDITOR
         if config:
             given["config"] = config.model_dump(mode="json", exclude_unset=True)
+        if "overrides" in given:
+            given["overrides"] = with_absolute_paths(given["overrides"])
+            for key, value in given["overrides"].items():
+                if reason := reason_to_ignore(f"behaviors.{key}", value):
+                    warn(f"{key} is ignored. {reason}")
         if "demo" in given:
             given["demo"] = str(user_path(given["demo"])) if given["demo"] else None
         if self.folders.source:
@@ -143,13 +156,18 @@ class Request:
             for name in ("parameters", "engine")
         }
         options = stored.options | options | by_name
-        fields = stored.model_dump() | given | {"options": options}
+        by_flags = [key for flag, key in _KEYS_OF_FLAGS.items() if flag in given]
+        kept = without_covered(stored.overrides, [*by_flags, *given.get("overrides", {})])
+        overrides = kept | given.get("overrides", {})
+        fields = stored.model_dump() | given | {"options": options, "overrides": overrides}
         if "minutes" in given and "steps" not in given and self._has_done(stored.steps):
             fields["steps"] = None  # a finished run can go on only for a time
         try:
             settings = RunSettings.model_validate(fields)
         except ValidationError as error:
             raise OptionError(f"Wrong arguments:{problems_of(error)}") from None
+        if settings.overrides:
+            settings.check_overrides()
         if self._resumed:
             _check_unchanged(stored, settings, self._resumed.run.behaviors)
         return settings

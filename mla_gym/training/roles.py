@@ -52,8 +52,8 @@ class Roles:
             free = [name for name, each in behaviors.items() if each.is_free]
             raise UsageError(f"{free} lack sensors or actions, so nothing can learn.")
         names = sorted(set(map(bare_name, first)))
-        self._settings.check_names(names)
         records = self._folder.run.behaviors
+        self._settings.check_names(sorted({*names, *records}))
         is_alone = not records and len({*names, *self._settings.trainer_file.behaviors}) == 1
         for behavior, seen in first.items():
             self._record(behavior, seen, is_alone)

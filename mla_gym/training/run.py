@@ -150,7 +150,7 @@ class Training:
             logger.info("This run has done its %d steps.", steps)
             return False
         cures: list[object] = ["a higher ", Mention.of("steps")]
-        if self._settings.config is None:
+        if not self._settings.states_max_steps:
             cures += [", or ", Mention.of("minutes")]
         raise UsageError(f"This run has done its {steps} steps. To go on, give ", *cures, ".")
 

@@ -26,10 +26,13 @@ from mla_gym.training.settings.behavior import (
     TrainerType,
     hyperparameters_of,
 )
+from mla_gym.training.settings.overrides import changes_for, laid_over, parse_key
 from mla_gym.training.settings.parameters import Lessons
 from mla_gym.training.settings.schema import Config
 from mla_gym.training.settings.section import merged
 from mla_gym.training.settings.trainer_file import as_config
+
+_ANY_BEHAVIOR = "any behavior"
 
 
 class Traits(NamedTuple):
@@ -56,6 +59,7 @@ class RunSettings(BaseModel):
     Attributes:
         scene: As a command takes it, or None for one that only a program can give.
         config: The settings that the trainer file stated.
+        overrides: Single settings by their dotted keys, which win over the file and the flags.
         initialize_from: The absolute path of the run or the checkpoint that gives first weights.
         takes_over: Whether that is a run of `mlagents-learn`, whose steps and lessons go on here.
         demo: The absolute path of a recording to clone.
@@ -66,6 +70,7 @@ class RunSettings(BaseModel):
 
     scene: str | None = None
     config: dict[str, Any] | None = None
+    overrides: dict[str, Any] = {}
     steps: PositiveInt | None = None
     minutes: float | None = Field(default=None, ge=0, exclude=True)
     algorithm: TrainerType | None = None
@@ -125,16 +130,39 @@ class RunSettings(BaseModel):
     @property
     def is_endless(self) -> bool:
         """Whether only time limits the run."""
-        return self.minutes is not None and self.steps is None and self.config is None
+        return self.minutes is not None and not (self.steps or self.states_max_steps)
+
+    @property
+    def states_max_steps(self) -> bool:
+        """Whether a trainer file or an override limits the steps, which `minutes` never lifts."""
+        return self.config is not None or self._overrides("max_steps")
 
     @property
     def leaves_the_algorithm_open(self) -> bool:
         """Whether neither a file nor a flag chooses it."""
-        return self.config is None and self.algorithm is None
+        return self.config is None and not (self.algorithm or self._overrides("trainer_type"))
+
+    @property
+    def named_behaviors(self) -> list[str]:
+        """Those that the trainer file or an override has settings of their own for."""
+        overridden = [parse_key(key).behavior for key in self.overrides]
+        return list(dict.fromkeys([*self.trainer_file.behaviors, *filter(None, overridden)]))
+
+    def check_overrides(self) -> None:
+        """Refuse an override that does not suit a behavior, as far as those are known yet."""
+        for behavior in self.named_behaviors or [_ANY_BEHAVIOR]:
+            self.for_behavior(behavior)
 
     def check_names(self, behaviors: list[str]) -> None:
-        """Refuse a trainer file that is for none of the scene's behaviors."""
+        """Refuse a trainer file that is for none of the scene's behaviors, or a stray override."""
         named = self.trainer_file.behaviors
+        for name in self.named_behaviors:
+            if name not in {*named, *behaviors}:
+                raise UsageError(
+                    Mention.of("overrides"),
+                    f" names {name!r}, and the scene has {behaviors}.{suggestion(name, behaviors)} "
+                    "A behavior that appears later needs an entry in the trainer file.",
+                )
         if named and not any(map(self.has_section_for, behaviors)):
             raise UsageError(
                 f"The trainer file is for {list(named)}, and the scene has {behaviors}."
@@ -151,14 +179,16 @@ class RunSettings(BaseModel):
     def for_behavior(self, behavior: str, traits: Traits | None = None) -> BehaviorSettings:
         """Return how a behavior learns."""
         traits = traits or Traits()
+        changes = changes_for(behavior, self.overrides)
+        algorithm = changes.get("trainer_type", self.algorithm)
         if self.config is None:
             # The learning rate for images has to fall, which it cannot without an end.
             has_images = traits.has_images and not self.is_endless
             stated = defaults.without_a_file(
-                traits.inherited.get("trainer_type", self.algorithm), has_images
+                traits.inherited.get("trainer_type", algorithm), has_images
             )
         else:
-            stated = self._section_of(behavior)
+            stated = self._section_of(behavior, algorithm)
         self_play = stated.get("self_play") or defaults.SELF_PLAY
         flags: dict[str, Any] = {
             "trainer_type": self.algorithm,
@@ -170,48 +200,59 @@ class RunSettings(BaseModel):
         if self.deterministic is not None:
             flags["network_settings"] = {"deterministic": self.deterministic}
         given = {name: value for name, value in flags.items() if value is not None}
-        section = merged(merged(stated, given), traits.inherited)
+        section = merged(laid_over(merged(stated, given), changes), traits.inherited)
         if traits.plays_as_a_team and section.get("trainer_type", "ppo") == "ppo":
             section["trainer_type"] = "poca"
         if self.demo and traits.follows_demo:
             section = _with_recording(section, self.demo)
         try:
-            return self._with_schedules(BehaviorSettings.model_validate(section))
+            settings = BehaviorSettings.model_validate(section)
         except ValidationError as error:
-            raise UsageError(f"The flags do not suit {behavior!r}:{problems_of(error)}") from None
+            whom = "the settings" if behavior == _ANY_BEHAVIOR else repr(behavior)
+            raise UsageError(f"The flags do not suit {whom}:{problems_of(error)}") from None
+        sets_a_schedule = "learning_rate_schedule" in (changes.get("hyperparameters") or {})
+        leader = None if sets_a_schedule else self.trainer_file.default_settings
+        return _with_schedules(settings, leader or settings)
 
     def last_step(self, settings: BehaviorSettings) -> float:
         """Return where a behavior stops learning, which may be infinity."""
         return math.inf if self.is_endless else settings.max_steps
 
-    def _section_of(self, behavior: str) -> dict[str, Any]:
+    def _overrides(self, setting: str) -> bool:
+        return any(parse_key(key).path == (setting,) for key in self.overrides)
+
+    def _section_of(self, behavior: str, algorithm: str | None) -> dict[str, Any]:
         """Return what the file states, without hyperparameters of another kind than the flag's."""
         file = self.trainer_file
         stated: dict[str, Any] = merged(
             file.behaviors.get(behavior, file.default_settings) or {}, {}
         )
         kind = hyperparameters_of(stated.get("trainer_type"))
-        if self.algorithm and hyperparameters_of(self.algorithm) is not kind:
+        if algorithm and hyperparameters_of(algorithm) is not kind:
             stated.pop("hyperparameters", None)
-            warn(Mention.of("algorithm"), f" replaces the hyperparameters of {behavior!r}.")
+            warn(
+                Mention.of("algorithm", algorithm),
+                f" replaces the hyperparameters of {behavior!r}.",
+            )
         return stated
 
-    def _with_schedules(self, settings: BehaviorSettings) -> BehaviorSettings:
-        """Let the schedules that are left out follow a learning rate's, as in `mlagents-learn`.
 
-        That is the one under `default_settings` if there are any, and else the behavior's own.
-        """
-        own = settings.hyperparameters
-        if not isinstance(own, OnPolicySettings):
-            return settings
-        leading = (self.trainer_file.default_settings or settings).hyperparameters
-        if not isinstance(leading, OnPolicySettings):
-            leading = own
-        schedules = {
-            "beta_schedule": own.beta_schedule or leading.learning_rate_schedule,
-            "epsilon_schedule": own.epsilon_schedule or leading.learning_rate_schedule,
-        }
-        return settings.model_copy(update={"hyperparameters": own.model_copy(update=schedules)})
+def _with_schedules(settings: BehaviorSettings, leader: BehaviorSettings) -> BehaviorSettings:
+    """Let the schedules that are left out follow the learning rate's of a leader.
+
+    In `mlagents-learn`, that is `default_settings` if there are any, and else the behavior itself.
+    """
+    own = settings.hyperparameters
+    if not isinstance(own, OnPolicySettings):
+        return settings
+    leading = leader.hyperparameters
+    if not isinstance(leading, OnPolicySettings):
+        leading = own
+    schedules = {
+        "beta_schedule": own.beta_schedule or leading.learning_rate_schedule,
+        "epsilon_schedule": own.epsilon_schedule or leading.learning_rate_schedule,
+    }
+    return settings.model_copy(update={"hyperparameters": own.model_copy(update=schedules)})
 
 
 def _with_recording(section: dict[str, Any], path: str) -> dict[str, Any]:

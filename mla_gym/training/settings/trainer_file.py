@@ -88,7 +88,7 @@ def usage_of(config: Config) -> Usage:
     """Sort the settings that a file states by what the trainer does with them."""
     usage = Usage({}, {})
     for path, value in _settings(config.model_dump(exclude_unset=True), ""):
-        if value is not False and value is not None and (reason := _reason(path)):
+        if reason := reason_to_ignore(path, value):
             usage.ignored[path] = reason
         else:
             usage.used[path] = value
@@ -97,6 +97,11 @@ def usage_of(config: Config) -> Usage:
             path = f"environment_parameters.{name}.curriculum.{len(value.curriculum) - 1}"
             usage.ignored[f"{path}.completion_criteria"] = "The last lesson never ends."
     return usage
+
+
+def reason_to_ignore(path: str, value: Any) -> str | None:
+    """Say why a setting has no effect here, unless it has one or is turned off."""
+    return None if value is False or value is None else _reason(path)
 
 
 def _without_stray_keys(content: Any, path: tuple[Any, ...]) -> Any:

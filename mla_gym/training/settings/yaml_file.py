@@ -75,18 +75,22 @@ def read_yaml(file: Path) -> Mapping[Any, Any]:
         raise UsageError(f"'{file}' is past the limit of 256 KiB for a trainer file.")
     if problem := impostor(data):
         raise UsageError(f"'{file}' {problem}")
-    try:
-        reader = YAML(typ="safe", pure=True)
-        reader.Constructor = _Constructor
-        content = reader.load(data)
-    except UsageError:
-        raise
-    except (YAMLError, TypeError, ValueError, RecursionError) as error:
-        advice = "Save it as UTF-8, indented with spaces."
-        raise UsageError(f"'{file}' is not valid YAML. {advice}\n{error}") from None
+    content = parse_yaml(data, f"'{file}'", "Save it as UTF-8, indented with spaces.")
     if not isinstance(content, Mapping):
         raise UsageError(f"'{file}' holds no settings. A trainer file begins with 'behaviors:'.")
     return content
+
+
+def parse_yaml(text: bytes | str, source: str, advice: str) -> Any:
+    """Return the plain values in some YAML. If it is not valid, name its source and a cure."""
+    try:
+        reader = YAML(typ="safe", pure=True)
+        reader.Constructor = _Constructor
+        return reader.load(text)
+    except UsageError:
+        raise
+    except (YAMLError, TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"{source} is not valid YAML. {advice}\n{error}") from None
 
 
 def _count_values(node: Node, counts: dict[int, int]) -> int:

@@ -120,9 +120,9 @@ def _inherit(
     differing = [
         key for key in stated if kept[key] != stated[key] and key != "goal_conditioning_type"
     ]
-    if differing and settings.config is not None:
+    if differing and (settings.config is not None or settings.overrides):
         listing = ", ".join(f"{key}: {kept[key]}" for key in differing)
-        warn(f"Unlike the trainer file, {behavior!r} keeps its checkpoint's {listing}.")
+        warn(f"Unlike the trainer file or a flag, {behavior!r} keeps its checkpoint's {listing}.")
 
 
 def _clone_instead(source: Path, cause: str, model: Path, settings: RunSettings) -> UsageError:
