@@ -1,7 +1,7 @@
 """`mla-gym export`: models for Unity from a run's checkpoints."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,7 +10,9 @@ from mla_gym.cli import output
 
 def export(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
-    step: Annotated[int | None, typer.Option(help="This checkpoint, and not the newest.")] = None,
+    step: Annotated[
+        str | None, typer.Option(metavar="N|best", help="This checkpoint, and not the newest.")
+    ] = None,
     package: Annotated[
         str | None, typer.Option(help="The game's ML-Agents package, if it is not the trained one.")
     ] = None,
@@ -28,7 +30,11 @@ def export(
     ] = None,
 ) -> None:
     """Export the models of a run again. It needs no scene."""
-    from mla_gym.training.export import export_run  # loads torch
+    from mla_gym.training import export_run
 
-    for path in export_run(run, behavior, step, package, stochastic, out):
+    wanted: Any = int(step) if step and step.isdecimal() else step
+    models = export_run(
+        run, step=wanted, behavior=behavior, package=package, samples=stochastic, out=out
+    )
+    for path in models:
         output.say(f"Model for Unity: {path}")

@@ -1,5 +1,6 @@
 """Scores as words and as JSON, so that every command shows them alike."""
 
+import math
 from typing import Any
 
 from mla_gym.evaluation.scores import Interval, Scores
@@ -12,6 +13,18 @@ def as_range(interval: Interval | None) -> str:
     return "" if interval is None else "{:.2f} to {:.2f}".format(*interval)
 
 
+def as_number(value: float | None, decimals: int = 2) -> str:
+    """Return a figure for a column of a table. One that does not exist leaves it empty."""
+    return "" if value is None or math.isnan(value) else f"{value:.{decimals}f}"
+
+
+def as_time(seconds: float) -> str:
+    """Return a duration in a unit that suits it."""
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
 def as_percent(share: float | None) -> str:
     """Return a share for a column of a table."""
     return "" if share is None else f"{share:.0%}"
@@ -21,6 +34,18 @@ def mean_in_words(scores: Scores) -> str:
     """Return the mean return, with its interval if it has one."""
     interval = as_range(scores.interval)
     return f"{scores.mean_return:.2f}" + (f" ({INTERVAL} {interval})" if interval else "")
+
+
+def final_scores_in_words(scores: Scores, behavior: str, opponent: str | None) -> list[str]:
+    """Return the lines that tell how a model did at the end of its run."""
+    if not scores.returns:
+        return []
+    line = f"Mean return: {mean_in_words(scores)} over {len(scores.returns)} episodes"
+    line += f" of {behavior}" if behavior else ""
+    lines = [line + (f", against {opponent}" if opponent else "")]
+    if scores.win_rate is not None:
+        lines.append(f"  It won {scores.win_rate:.0%} of {len(scores.outcomes)} games.")
+    return lines
 
 
 def scores_as_json(scores: Scores) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`mla-gym inspect`: what a scene, a model, a recording or a trainer file holds."""
+"""`mla-gym inspect`: what a scene, a run, a model, a recording or a trainer file holds."""
 
 import warnings
 from pathlib import Path
@@ -23,7 +23,7 @@ _USES = ("used", "ignored")
 @args.with_scene_flags
 def inspect(
     target: Annotated[
-        str, typer.Argument(help=f"{args.SCENE_HELP} Or a model, recording or trainer file.")
+        str, typer.Argument(help=f"{args.SCENE_HELP} Or a run, model, recording or trainer file.")
     ],
     scene: Annotated[
         str | None, typer.Option(help="Check whether a model or a recording fits this scene.")
@@ -35,11 +35,17 @@ def inspect(
 ) -> None:
     """Show the behaviors, sensors and actions of a scene, a model or a recording.
 
+    For a run folder, show its settings, its checkpoints and their scores.
+
     For a trainer file, show which of its settings are used, and which are ignored.
 
     With --scene, the exit code is 1 if the model or recording fits none of its behaviors.
     """
     kind = _kind(target)
+    if kind == "run" and not (scene or frames):
+        _inspect_run(target, json)
+        return
+    kind = "model" if kind == "run" else kind
     if scene and kind in ("scene", "trainer file"):
         raise UsageError(f"--scene goes with a model or a recording, and '{target}' is neither.")
     if frames and kind in ("model", "trainer file"):
@@ -67,14 +73,31 @@ def inspect(
         raise typer.Exit(1)
 
 
+def _inspect_run(target: str, json: bool) -> None:
+    """Show a run folder. The JSON of one that has a single model also describes that."""
+    from mla_gym.cli.run_report import run_report, show_run
+    from mla_gym.training import summarize_run
+
+    run = summarize_run(target)
+    if not json:
+        output.say(f"Run {target}", "bold")
+        show_run(run)
+        return
+    models = list(run.folder.glob("*.onnx"))
+    of_model = facts.of_model(models[0], None) if len(models) == 1 else {}
+    output.say_json({"kind": "run", "target": target, **of_model, **run_report(run)})
+
+
 def _kind(target: str) -> str:
     path = user_path(target)
     if target in BUILT_IN:
         return "scene"
     if args.is_trainer_file(target):
         return "trainer file"
+    if (path / "run.json").is_file():
+        return "run"
     name = path.name.lower().removesuffix(".meta")
-    if name.endswith((".onnx", ".nn", ".sentis")) or (path / "run.json").is_file():
+    if name.endswith((".onnx", ".nn", ".sentis")):
         return "model"
     if name.endswith(".safetensors") or (
         name.endswith(".zip") and (path.parent / "run.json").is_file()

@@ -10,7 +10,7 @@ from rich.progress import Progress as Bar
 from rich.progress import TaskID
 
 from mla_gym.cli import output
-from mla_gym.cli.figures import mean_in_words
+from mla_gym.cli.figures import final_scores_in_words, mean_in_words
 from mla_gym.files.shell import command_line
 from mla_gym.options import FLAGS
 from mla_gym.protocol.parameters import parameter_as_text
@@ -87,6 +87,10 @@ def _show(request: Request, run: Run) -> None:
     if run.models:
         output.say(f"To play it: {_command_to_play(request, run)}")
     _show_scores(run)
+    if earlier := {name: at for name, at in run.best_steps.items() if at != run.steps[name]}:
+        for name, steps in earlier.items():
+            output.say(f"The best checkpoint of {name} is an earlier one, at step {steps}.")
+        output.say(f"To export it: {command_line('export', run.folder, '--step', 'best')}")
     _show_time_shares(request, run)
 
 
@@ -106,15 +110,11 @@ def _show_time_shares(request: Request, run: Run) -> None:
 
 def _show_scores(run: Run) -> None:
     for name, scores in run.scores.items():
-        if scores.returns:
-            line = f"Mean return: {mean_in_words(scores)} over {len(scores.returns)} episodes"
-            line += f" of {name}" if len(run.scores) > 1 else ""
-            line += f", against {run.opponents[name]}" if name in run.opponents else ""
-            output.say(line, "bold")
-            if scores.win_rate is not None:
-                output.say(f"  It won {scores.win_rate:.0%} of {len(scores.outcomes)} games.")
-            if name in run.sampled_scores:
-                output.say(_advice_on_sampling(run, name))
+        whose = name if len(run.scores) > 1 else ""
+        for place, line in enumerate(final_scores_in_words(scores, whose, run.opponents.get(name))):
+            output.say(line, "" if place else "bold")
+        if scores.returns and name in run.sampled_scores:
+            output.say(_advice_on_sampling(run, name))
 
 
 def _advice_on_sampling(run: Run, behavior: str) -> str:

@@ -10,6 +10,9 @@ import numpy as np
 
 from mla_gym.steps import Array
 
+RECENT_EPISODES = 100
+"""So many of the latest episodes make a recent return."""
+
 _STEPS_OF_ABSENCE = 500
 
 Interval = tuple[float, float]

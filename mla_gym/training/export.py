@@ -1,64 +1,73 @@
 """Models for Unity from a run folder's checkpoints, without the scene."""
 
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
-from mla_gym.errors import MissingExtraError
-
-try:
-    from mla_gym.training.networks.actor import Actor
-    from mla_gym.training.storage.checkpoints import Checkpoints
-except ImportError as error:
-    raise MissingExtraError.of("train", error) from error
-
-from mla_gym.errors import Mention, UsageError, suggestion
-from mla_gym.export.model import write_model
+from mla_gym.errors import Mention, MissingExtraError, UsageError, suggestion
+from mla_gym.files.paths import user_path
+from mla_gym.files.writing import claim
 from mla_gym.steps import Array
-from mla_gym.training.networks.for_unity import for_unity
-from mla_gym.training.networks.weights import load_weights, part_of
-from mla_gym.training.storage import upgrade
 from mla_gym.training.storage.run_folder import RunFolder
+from mla_gym.training.summary import best_step
+
+if TYPE_CHECKING:  # these need the extra
+    import onnx
+
+    from mla_gym.training.storage.checkpoints import Checkpoints
+
+PathLike = str | os.PathLike[str]
 
 
 def export_run(
-    path: Path,
-    behavior: str | None,
-    step: int | None,
-    package: str | None,
-    samples: bool | None,
-    out: Path | None,
+    run: PathLike,
+    *,
+    step: int | Literal["best"] | None = None,
+    behavior: str | None = None,
+    package: str | None = None,
+    samples: bool | None = None,
+    out: PathLike | None = None,
 ) -> list[Path]:
-    """Export the newest checkpoint of each behavior, or a chosen one, and return the files.
+    """Export a run's checkpoints as models for Unity, and return the files. It needs no scene.
 
-    Unless a folder `out` is given, each takes the place of that checkpoint's model in the run.
-    `samples` is as `for_unity` takes it.
+    Args:
+        run: The run folder.
+        step: The steps of a checkpoint, or "best". Left out, it is the newest.
+        behavior: The only one to export.
+        package: The game's ML-Agents package, if it is not the one that was trained on.
+        samples: Whether a model can sample its actions. By default it does as in training.
+        out: A folder for the models. With a `step`, each is named `<behavior>-<steps>.onnx`, and
+            overwrites no other. Left out, each takes the place of its checkpoint's own model.
     """
-    folder = RunFolder.open(path)
+    try:
+        from mla_gym.export.model import write_model
+        from mla_gym.training.storage import upgrade
+        from mla_gym.training.storage.checkpoints import Checkpoints
+    except ImportError as error:
+        raise MissingExtraError.of("train", error) from error
+
+    folder = RunFolder.open(user_path(run))
     if folder.is_of_format_1:
         upgrade.recover_record(folder)
     checkpoints = Checkpoints(folder)
     models = []
-    for name, state in _chosen_states(folder, checkpoints, behavior, step).items():
-        record = folder.run.behaviors[name]
-        settings = folder.run.settings.for_behavior(name, record.traits)
-        actor = Actor(record.blueprint(settings, state))
-        try:
-            load_weights(actor, part_of(state, "actor"))
-        except RuntimeError as error:
-            raise UsageError(
-                f"The checkpoint of {name!r} does not fit what run.json says of it. Undo any edits "
-                f"to that file. {str(error)[:300]}"
-            ) from None
+    for name, (steps, state) in _chosen(folder, checkpoints, behavior, step).items():
         files = checkpoints.files_of(name)
-        in_the_run = files.model if step is None else files.model_at(step)
-        model = for_unity(actor, package or record.package, samples)
-        models.append(write_model(model, out / record.model if out else in_the_run))
+        model = _model_of(folder, name, state, package, samples)
+        if step is None:
+            path = user_path(out) / files.model.name if out else files.model
+        elif out:
+            path = _free_place(model, user_path(out) / f"{files.model.stem}-{steps}.onnx")
+        else:
+            path = files.model_at(steps)
+        models.append(write_model(model, path))
     return models
 
 
-def _chosen_states(
-    folder: RunFolder, checkpoints: Checkpoints, behavior: str | None, step: int | None
-) -> dict[str, dict[str, Array]]:
-    """Return the states to export, by behavior. One that has made no step has none."""
+def _chosen(
+    folder: RunFolder, checkpoints: "Checkpoints", behavior: str | None, step: int | str | None
+) -> dict[str, tuple[int, dict[str, Array]]]:
+    """Return the steps and the state to export, for each behavior that has made a step."""
     found = {name: checkpoints.files_of(name).steps() for name in folder.run.behaviors}
     names = [name for name, steps in found.items() if any(steps)]
     nothing_there = UsageError(f"'{folder.path}' holds no checkpoint to export.")
@@ -70,14 +79,53 @@ def _chosen_states(
             raise UsageError(Mention.of("behavior"), listing)
         names = [behavior]
     if step is None:
-        newest = checkpoints.newest().states
-        if not (states := {name: newest[name] for name in names if name in newest}):
+        manifest, states = checkpoints.newest()
+        if not states.keys() & names:
             raise nothing_there
-        return states
-    if len(names) > 1:
+        return {name: (manifest.steps[name], states[name]) for name in names if name in states}
+    if step == "best":
+        wanted = {name: best_step(folder.path, name) for name in names}
+    elif len(names) > 1:
         raise UsageError(
             "Each behavior has its own steps. Choose one with ", Mention.of("behavior"), "."
         )
-    if step not in found[names[0]]:
-        raise UsageError(Mention.of("step"), f" must be one of {found[names[0]]}; got {step}.")
-    return {names[0]: checkpoints.files_of(names[0]).read_state(step)}
+    elif isinstance(step, int) and step in found[names[0]]:
+        wanted = {names[0]: step}
+    else:
+        choices = f" must be one of {found[names[0]]}, or best; got {step!r}."
+        raise UsageError(Mention.of("step"), choices)
+    return {name: (at, checkpoints.files_of(name).read_state(at)) for name, at in wanted.items()}
+
+
+def _model_of(
+    folder: RunFolder,
+    behavior: str,
+    state: dict[str, Array],
+    package: str | None,
+    samples: bool | None,
+) -> "onnx.ModelProto":
+    from mla_gym.training.networks.actor import Actor
+    from mla_gym.training.networks.for_unity import for_unity
+    from mla_gym.training.networks.weights import load_weights, part_of
+
+    record = folder.run.behaviors[behavior]
+    settings = folder.run.settings.for_behavior(behavior, record.traits)
+    actor = Actor(record.blueprint(settings, state))
+    try:
+        load_weights(actor, part_of(state, "actor"))
+    except RuntimeError as error:
+        raise UsageError(
+            f"The checkpoint of {behavior!r} does not fit what run.json says of it. Undo any edits "
+            f"to that file. {str(error)[:300]}"
+        ) from None
+    return for_unity(actor, package or record.package, samples)
+
+
+def _free_place(model: "onnx.ModelProto", wanted: Path) -> Path:
+    """Return a path that is numbered if another model has it, such as that of another run."""
+
+    def check(path: Path) -> None:
+        if path.exists() and path.read_bytes() != model.SerializeToString():
+            raise FileExistsError
+
+    return claim(wanted, check)[0]

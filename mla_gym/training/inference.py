@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from mla_gym.errors import GameQuitError, UsageError
-from mla_gym.evaluation.scores import Scores
+from mla_gym.evaluation.scores import RECENT_EPISODES, Scores
 from mla_gym.policies.onnx_policy import OnnxPolicy
 from mla_gym.policies.references import models_of_run
 from mla_gym.specs import bare_name
@@ -17,8 +17,6 @@ from mla_gym.training.schedule.states import CurriculumState
 from mla_gym.training.storage.official_run import OfficialRun
 from mla_gym.trajectories.play import collect
 from mla_gym.trajectories.records import Trajectory
-
-_RECENT_EPISODES = 100
 
 
 class Inference:
@@ -93,7 +91,7 @@ class Inference:
     def _tell(self) -> None:
         for name, steps in self.result.steps.items():
             teams = [each for key, each in self.result.scores.items() if bare_name(key) == name]
-            recent = Scores([total for each in teams for total in each.returns[-_RECENT_EPISODES:]])
+            recent = Scores([total for each in teams for total in each.returns[-RECENT_EPISODES:]])
             last_step = self._last_steps[name]
             progress = Progress(
                 behavior=name,

@@ -139,12 +139,14 @@ class Loop:
     def _count(self, played: Round, harvest: Harvest, learners: Mapping[str, Learner]) -> None:
         """Give a round's steps, episodes and stats to the reports, the lessons and self-play."""
         state = self._state
+        is_of_these_lessons = played.lessons == state.curriculum.positions
         for name in state.learners:
             ended = [each for each in harvest.episodes if bare_name(each[1].behavior) == name]
-            if played.lessons == state.curriculum.positions:
+            if is_of_these_lessons:
                 state.curriculum.add_returns(name, (episode.own_return for _, episode in ended))
             if learner := learners.get(name):
-                state.reports[name].add_episodes((learner.steps + at, each) for at, each in ended)
+                numbered = ((learner.steps + at, each) for at, each in ended)
+                state.reports[name].add_episodes(numbered, are_recent=is_of_these_lessons)
                 state.reports[name].add_stats(harvest.stats)
                 learner.steps += harvest.steps[name]
         rated = [each for _, each in harvest.episodes if bare_name(each.behavior) in learners]

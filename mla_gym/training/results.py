@@ -73,6 +73,7 @@ class Run:
         folder: The run folder.
         models: For each behavior, by its name without a team, the newest model for Unity.
         steps: For each, the decisions that it has made.
+        best_steps: For each, those of its best checkpoint, which `export_run` can export.
         elo: For each that played itself, its rating.
         scores: For each behavior, by its name with the team, the episodes that its model played at
             the end: a record as in `Evaluation.behaviors`. They are the better of the next two.
@@ -86,6 +87,7 @@ class Run:
     folder: Path
     models: dict[str, Path] = field(default_factory=dict)
     steps: dict[str, int] = field(default_factory=dict)
+    best_steps: dict[str, int] = field(default_factory=dict)
     elo: dict[str, float] = field(default_factory=dict)
     scores: dict[str, Scores] = field(default_factory=dict)
     deterministic_scores: dict[str, Scores] = field(default_factory=dict)

@@ -115,13 +115,9 @@ class Planner:
 
     def _advance(self) -> bool:
         """Begin the lessons and the turns that are due, and tell whether the scene is reset."""
-        state = self._state
-        learners = state.learners.items()
-        shares = {name: each.steps / max(1, each.settings.max_steps) for name, each in learners}
-        met = state.curriculum.advance(shares)
-        if state.self_play.needs_weights:
-            self._updates.adopt(state.learners)
-        return state.self_play.advance() or any(criteria.require_reset for criteria in met)
+        if self._state.self_play.needs_weights:
+            self._updates.adopt(self._state.learners)
+        return self._state.advance()
 
     def _distances(self, learner: Learner, before: Round | None) -> _Distances:
         name = learner.behavior

@@ -21,6 +21,7 @@ from mla_gym.training.interrupts import Interrupts
 from mla_gym.training.request import Request
 from mla_gym.training.results import Progress, Run
 from mla_gym.training.schedule.curriculum import Curriculum
+from mla_gym.training.storage.final_scores import read_final_scores
 from mla_gym.training.workers.crew import Crew
 from mla_gym.training.workers.orders import Launch
 from mla_gym.training.workers.placement import working_crew
@@ -96,7 +97,6 @@ class Training:
 
     def _train_and_score(self, crew: Crew, launch: Launch, start: Checkpoint) -> None:
         from mla_gym.training.roles import Roles
-        from mla_gym.training.scoring import add_scores
         from mla_gym.training.state import RunState
 
         state = RunState(self._folder, start)
@@ -114,8 +114,22 @@ class Training:
             with self._interrupts.held():
                 self._wind_up(launch, state)
         self._analytics.close()
-        if self._settings.eval_episodes and self.has_news:
-            add_scores(self.result, crew, roles, state.self_play, self._settings)
+        if self._settings.eval_episodes and self._lacks_scores():
+            self._score(crew, state, roles)
+
+    def _lacks_scores(self) -> bool:
+        """Tell whether there are models to score. A requeued job may have been killed at that."""
+        run = self.result
+        return bool(run.models) and not read_final_scores(run.folder, run.steps)
+
+    def _score(self, crew: Crew, state: RunState, roles: Roles) -> None:
+        from mla_gym.training.scoring import add_scores, points_of_checkpoints
+
+        checkpoints = Checkpoints(self._folder)
+        if points := points_of_checkpoints(checkpoints, crew, state.self_play, self._settings):
+            state.note_points(points)
+            self.result.best_steps = state.best_steps()
+        add_scores(self.result, crew, roles, state.self_play, self._settings)
 
     def _train(self, crew: Crew, state: RunState, roles: Roles) -> None:
         from mla_gym.training.loop import Loop
@@ -179,6 +193,7 @@ class Training:
         self.result.parameters = dict(launch.options["parameters"]) | state.curriculum.parameters
         self.result.models = dict(state.models)
         self.result.steps = {name: learner.steps for name, learner in state.learners.items()}
+        self.result.best_steps = state.best_steps()
         self.result.elo = {name: pool.ratings.elo for name, pool in state.self_play.pools.items()}
 
     def _take_back_if_unused(self) -> None:

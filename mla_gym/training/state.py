@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from mla_gym.errors import ExportError, warn
@@ -16,6 +16,7 @@ from mla_gym.training.reports.report import Report
 from mla_gym.training.schedule.curriculum import Curriculum
 from mla_gym.training.schedule.self_play import SelfPlay
 from mla_gym.training.storage.checkpoints import Checkpoint, Checkpoints
+from mla_gym.training.storage.manifests import CheckpointScore, best_of, scores_of
 from mla_gym.training.storage.run_folder import RunFolder
 
 
@@ -79,13 +80,24 @@ class RunState:
             self.models[name] = files.model
         return learner
 
+    def advance(self) -> bool:
+        """Begin the lessons and the turns that are due, and tell whether the scene is reset."""
+        learners = self.learners.items()
+        shares = {name: each.steps / max(1, each.settings.max_steps) for name, each in learners}
+        if met := self.curriculum.advance(shares):
+            for name in self._unfinished():
+                self.reports[name].begin_lessons()
+        return self.self_play.advance() or any(criteria.require_reset for criteria in met)
+
+    def elo_of(self, name: str) -> float | None:
+        """Return a behavior's rating, if it plays itself."""
+        pool = self.self_play.pools.get(name)
+        return pool.ratings.elo if pool else None
+
     def summarize(self, name: str) -> dict[str, float]:
         """Write a behavior's summary, and return its figures by their tags."""
-        pool = self.self_play.pools.get(name)
-        elo = pool.ratings.elo if pool else None
-        return self.reports[name].summarize(
-            self.learners[name].steps, self.curriculum.positions, elo
-        )
+        steps = self.learners[name].steps
+        return self.reports[name].summarize(steps, self.curriculum.positions, self.elo_of(name))
 
     def save(self, kept_for: Collection[str]) -> None:
         """Write a checkpoint. A learner that has diverged, or fails to save, keeps its last state.
@@ -108,6 +120,22 @@ class RunState:
         finally:
             _call_each(report.close for report in self.reports.values())
 
+    def note_points(self, points: Mapping[tuple[str, int], float]) -> None:
+        """Store what checkpoints have scored against each other, by behavior and steps."""
+        self._checkpoints.note_points(points, self._counts_to_keep())
+
+    def best_steps(self) -> dict[str, int]:
+        """Return where each behavior's best checkpoint is, if it has one that can be judged."""
+        manifests = self._checkpoints.manifests.readable()
+        best = {name: best_of(scores_of(name, manifests)) for name in self.learners}
+        return {name: steps for name, steps in best.items() if steps}
+
+    def _unfinished(self) -> list[str]:
+        return [name for name, each in self.learners.items() if not each.is_finished]
+
+    def _counts_to_keep(self) -> dict[str, int]:
+        return {name: each.settings.keep_checkpoints for name, each in self.learners.items()}
+
     def _has_changed(self, learner: Learner) -> bool:
         """Tell whether a learner is fit to save, and differs from its state in the manifest."""
         saved = self._manifest.steps.get(learner.behavior), self._versions.get(learner.behavior, 0)
@@ -127,6 +155,12 @@ class RunState:
         self._versions[name] = learner.version
         if not learner.steps:
             return
+        self._manifest.scores[name] = CheckpointScore(
+            lesson=sum(self.curriculum.positions.values()),
+            episodes=self.reports[name].recent_episodes,
+            mean_return=self.reports[name].mean_return,
+            elo=self.elo_of(name),
+        )
         try:
             model = for_unity(learner.actor, self._folder.run.behaviors[name].package)
         except ExportError as error:
@@ -141,8 +175,7 @@ class RunState:
         if not manifest.steps:  # the only learner has diverged before its first checkpoint
             return
         manifest.kept_for = sorted(kept_for)
-        keep = {name: each.settings.keep_checkpoints for name, each in self.learners.items()}
-        self._checkpoints.commit(manifest, keep)
+        self._checkpoints.commit(manifest, self._counts_to_keep())
         while self._unpublished:
             name = self._unpublished.pop()
             self.models[name] = self._checkpoints.files_of(name).publish(manifest.steps[name])

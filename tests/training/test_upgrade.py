@@ -120,7 +120,7 @@ def test_format_2_goes_on_as_format_3_and_keeps_its_originals(cli, name):
     (model,) = (STORED / name).glob("*.onnx")
     (archive,) = RUN.glob("checkpoints/*.zip")
     cli("export", RUN, "--step", archive.stem, "--out", "again")
-    assert_the_same_actions(model, Path("again", model.name))
+    assert_the_same_actions(model, Path("again", f"{model.stem}-{archive.stem}.onnx"))
 
 
 @pytest.mark.parametrize("source", ["poca", "poca/checkpoints/320.zip"])

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from mla_gym.evaluation.scores import RECENT_EPISODES
 from mla_gym.files.writing import claim_file, store
 from mla_gym.protocol.stats import Stats, StatsAggregationMethod, StatTotals
 from mla_gym.training.reports import plots
@@ -16,7 +17,6 @@ from mla_gym.training.reports.tables import Table
 from mla_gym.training.settings.behavior import BehaviorSettings
 from mla_gym.trajectories.records import EpisodeResult
 
-_RECENT_EPISODES = 100
 _EPISODE_COLUMNS = ("steps", "return", "length")
 
 # The columns of `progress.csv` that mlagents-learn has other tags for.
@@ -51,22 +51,35 @@ class Report:
         self._episodes = Table(folder / "episodes.csv", _EPISODE_COLUMNS)
         self._episodes.keep_if(lambda row: _is_whole(row) and int(row["steps"]) <= steps)
         self._summaries: Table | None = None
-        self._recent = collections.deque[float](maxlen=_RECENT_EPISODES)
+        self._recent = collections.deque[float](maxlen=RECENT_EPISODES)
         self._began = (time.monotonic(), steps)
         self._begin_summary()
 
     @property
     def mean_return(self) -> float | None:
-        """That of the latest episodes."""
+        """That of the latest episodes in the present lessons."""
         return statistics.fmean(self._recent) if self._recent else None
 
-    def add_episodes(self, episodes: Iterable[tuple[int, EpisodeResult]]) -> None:
-        """Take in episodes, each after the step at which it ended."""
+    @property
+    def recent_episodes(self) -> int:
+        """How many that is the mean of."""
+        return len(self._recent)
+
+    def add_episodes(self, episodes: Iterable[tuple[int, EpisodeResult]], are_recent: bool) -> None:
+        """Take in episodes, each after the step at which it ended.
+
+        Those of a lesson that has ended meanwhile are not recent.
+        """
         for steps, episode in episodes:
             total = episode.own_return + episode.group_return
             self._ended.append(episode)
-            self._recent.append(total)
             self._episodes.add([{"steps": steps, "return": total, "length": episode.length}])
+            if are_recent:
+                self._recent.append(total)
+
+    def begin_lessons(self) -> None:
+        """Forget the recent returns, which say nothing of new lessons."""
+        self._recent.clear()
 
     def add_stats(self, stats: Stats) -> None:
         """Take in what the game has recorded."""

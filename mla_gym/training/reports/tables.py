@@ -1,5 +1,6 @@
 """CSV files that grow while a run lasts, and that a user may have open meanwhile."""
 
+import contextlib
 import csv
 import io
 from collections.abc import Callable, Iterable, Sequence
@@ -57,6 +58,16 @@ class Table:
             return []
         with self._path.open(newline="", encoding="utf-8-sig") as file:
             return list(csv.DictReader(file))
+
+
+def read_numbers(path: Path, *columns: str) -> list[tuple[float, ...]]:
+    """Return some columns of a table, without any row that lacks one or is still being written."""
+    rows = []
+    for row in Table(path, columns).rows():
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            if None not in row.values():
+                rows.append(tuple(float(row[column]) for column in columns))
+    return rows
 
 
 def _as_csv(columns: Sequence[str], rows: Iterable[Row], with_header: bool) -> bytes:

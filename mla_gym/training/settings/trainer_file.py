@@ -23,7 +23,7 @@ _IGNORED = {
     "*.threaded": "A build always plays on while the network learns.",
     "*.conditioning_type": "mlagents-learn ignores it too. Write goal_conditioning_type.",
     "*.framework": "There is only PyTorch.",
-    "*.extrinsic.network_settings": "The game's own reward needs no network.",
+    "*.extrinsic.network_settings*": "The game's own reward needs no network.",
     "*.reward_signals.*.memory": "A signal sees one step at a time.",
     "env_settings.restarts_rate_limit_*": "Only restarts in a row are counted.",
     "checkpoint_settings.train_model": "A run always trains.",

@@ -5,44 +5,19 @@ self-play, and names the files of each behavior. Those are written first, so a r
 any time leaves its last checkpoint whole.
 """
 
-import contextlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple
-
-from pydantic import BaseModel, NonNegativeInt
+from typing import NamedTuple
 
 from mla_gym.errors import UsageError, warn
-from mla_gym.files.paths import numbered_files
-from mla_gym.files.validation import read_json
-from mla_gym.files.writing import remove_file, set_aside, store
+from mla_gym.files.writing import remove_file, set_aside
 from mla_gym.steps import Array
-from mla_gym.training.schedule.states import CurriculumState, SelfPlayState
+from mla_gym.training.schedule.states import CurriculumState
 from mla_gym.training.storage.arrays import DamagedFileError
 from mla_gym.training.storage.behavior_files import BehaviorFiles
+from mla_gym.training.storage.manifests import Manifest, Manifests, worth_keeping
 from mla_gym.training.storage.official_run import OfficialRun
 from mla_gym.training.storage.run_folder import RunFolder
-
-
-class Manifest(BaseModel):
-    """A checkpoint, but for its arrays.
-
-    Attributes:
-        steps: Those of each behavior, which name its files.
-        kept_for: The behaviors among whose `keep_checkpoints` it counts. If there are none, it was
-            made by the clock, and the next checkpoint takes its place.
-    """
-
-    format: Literal[3] = 3
-    steps: dict[str, NonNegativeInt] = {}
-    kept_for: list[str] = []
-    curriculum: CurriculumState = CurriculumState()
-    self_play: SelfPlayState = SelfPlayState()
-
-    @property
-    def number(self) -> int:
-        """The steps of all behaviors together."""
-        return sum(self.steps.values())
 
 
 class Checkpoint(NamedTuple):
@@ -57,7 +32,7 @@ class Checkpoints:
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
-        self._manifests = folder.path / "checkpoints"
+        self.manifests = Manifests(folder.path)
 
     def files_of(self, behavior: str) -> BehaviorFiles:
         """Return the files of a behavior of which the run has a record."""
@@ -65,7 +40,7 @@ class Checkpoints:
 
     def newest(self) -> Checkpoint:
         """Return the newest that is not damaged. A run that has had none yet gives an empty one."""
-        numbers = numbered_files(self._manifests, ".json")
+        numbers = self.manifests.numbers()
         for number in reversed(numbers):
             try:
                 manifest = self._read_manifest(number)
@@ -91,9 +66,9 @@ class Checkpoints:
 
     def set_aside_after(self, manifest: Manifest) -> None:
         """Rename what is ahead of the checkpoint from which a run goes on."""
-        for number in numbered_files(self._manifests, ".json"):
+        for number in self.manifests.numbers():
             if number > manifest.number:
-                set_aside(self._path(number))
+                set_aside(self.manifests.path_of(number))
         for name in self._folder.run.behaviors:
             self.files_of(name).set_aside_after(manifest.steps.get(name, -1))
 
@@ -104,27 +79,33 @@ class Checkpoints:
             manifest: The new checkpoint.
             keep: Each behavior's `keep_checkpoints`.
         """
-        store(self._path(manifest.number), manifest.model_dump_json(indent=2).encode())
+        self.manifests.write(manifest)
         self._folder.run.lessons = dict(manifest.curriculum.lessons)
         self._folder.save()
         for name, steps in manifest.steps.items():
             self.files_of(name).remove_replays_before(steps)
         self._remove_surplus(keep)
 
+    def note_points(self, points: Mapping[tuple[str, int], float], keep: Mapping[str, int]) -> None:
+        """Store a tournament's results, by behavior and steps, in place of any earlier ones."""
+        for manifest in self.manifests.readable():
+            for name, score in manifest.scores.items():
+                score.points = points.get((name, manifest.steps[name]))
+            self.manifests.write(manifest)
+        self._remove_surplus(keep)
+
     def _remove_surplus(self, keep: Mapping[str, int]) -> None:
-        manifests = {}
-        for number in numbered_files(self._manifests, ".json"):
-            with contextlib.suppress(UsageError):  # what cannot be read is left alone
-                manifests[number] = self._read_manifest(number)
-        kept = set(list(manifests)[-1:])
-        for name in self._folder.run.behaviors:
-            own = [number for number, each in manifests.items() if name in each.kept_for]
-            kept.update(own[-keep[name] :] if keep.get(name, 0) > 0 else own)
-        needed = {pair for number in kept for pair in manifests[number].steps.items()}
-        for number in manifests.keys() - kept:
-            remove_file(self._path(number))
-            for name, steps in manifests[number].steps.items() - needed:
-                self.files_of(name).remove(steps)
+        """Remove the checkpoints that are not worth keeping. What cannot be read is left alone."""
+        behaviors = self._folder.run.behaviors
+        readable = self.manifests.readable()
+        manifests = [each for each in readable if each.steps.keys() <= behaviors.keys()]
+        kept = worth_keeping(manifests, {name: keep.get(name, 0) for name in behaviors})
+        needed = {pair for each in manifests if each.number in kept for pair in each.steps.items()}
+        for manifest in manifests:
+            if manifest.number not in kept:
+                remove_file(self.manifests.path_of(manifest.number))
+                for name, steps in manifest.steps.items() - needed:
+                    self.files_of(name).remove(steps)
 
     def _newest_of_earlier_formats(self) -> Checkpoint:
         """Put a checkpoint together from each behavior's newest state of format 1 or 2."""
@@ -146,13 +127,11 @@ class Checkpoints:
         return checkpoint
 
     def _read_manifest(self, number: int) -> Manifest:
-        manifest = read_json(Manifest, self._path(number))
+        manifest = self.manifests.read(number)
         if strangers := manifest.steps.keys() - self._folder.run.behaviors.keys():
-            raise DamagedFileError.of(self._path(number), f"run.json lacks {sorted(strangers)}.")
+            path = self.manifests.path_of(number)
+            raise DamagedFileError.of(path, f"run.json lacks {sorted(strangers)}.")
         return manifest
-
-    def _path(self, number: int) -> Path:
-        return self._manifests / f"{number}.json"
 
     def _none_loads(self) -> UsageError:
         return UsageError(f"'{self._folder.path}' holds no checkpoint that loads. Start a new run.")

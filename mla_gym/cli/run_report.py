@@ -1,0 +1,70 @@
+"""What `mla-gym inspect` shows of a run folder."""
+
+from typing import Any
+
+from mla_gym.cli import figures, output
+from mla_gym.training import RunSummary
+from mla_gym.training.settings.trainer_file import reason_to_ignore
+from mla_gym.training.summary import BehaviorSummary
+
+
+def run_report(run: RunSummary) -> dict[str, Any]:
+    """Return a run's settings, checkpoints and scores as plain values."""
+    return {
+        "seed": run.seed,
+        "settings": run.settings,
+        "lessons": run.lessons,
+        "trained": {name: _of_behavior(each) for name, each in run.behaviors.items()},
+    }
+
+
+def show_run(run: RunSummary) -> None:
+    """Print the same as tables."""
+    lessons = {f"lesson of {name}": position for name, position in run.lessons.items()}
+    seed = "random" if run.seed is None else run.seed
+    output.say_table(["", ""], {**run.settings, "seed": seed, **lessons}.items())
+    for name, behavior in run.behaviors.items():
+        output.say(f"\nBehavior {name}", "bold")
+        output.say_table(["", ""], _in_effect(behavior.settings).items())
+        output.say_rows(
+            [
+                {
+                    "Checkpoint": steps,
+                    "Lesson": score.lesson if run.lessons else "",
+                    "Recent return": figures.as_number(score.mean_return),
+                    "Episodes": score.episodes or "",
+                    "Elo": figures.as_number(score.elo, decimals=0),
+                    "Points": figures.as_percent(score.points),
+                    "": "best" if steps == behavior.best_steps else "",
+                }
+                for steps, _, score in behavior.checkpoints
+            ]
+        )
+        output.say(f"Trained for {behavior.steps} steps in {figures.as_time(behavior.seconds)}.")
+        if behavior.final_scores:
+            for line in figures.final_scores_in_words(behavior.final_scores, "", behavior.opponent):
+                output.say(line)
+
+
+def _of_behavior(behavior: BehaviorSummary) -> dict[str, Any]:
+    final = behavior.final_scores
+    return {
+        "settings": behavior.settings,
+        "steps": behavior.steps,
+        "seconds": behavior.seconds,
+        "checkpoints": [
+            {"steps": steps, "model": str(model), **score.model_dump()}
+            for steps, model, score in behavior.checkpoints
+        ],
+        "best_steps": behavior.best_steps,
+        "final_scores": figures.scores_as_json(final) if final else None,
+    }
+
+
+def _in_effect(settings: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the settings that are off, or that the trainer ignores."""
+    return {
+        key: value
+        for key, value in settings.items()
+        if value is not False and not reason_to_ignore(f"behavior.{key}", value)
+    }

@@ -1,0 +1,144 @@
+"""The manifests of a run's checkpoints: what each holds, how good it is, and which are kept."""
+
+import contextlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, FiniteFloat, NonNegativeInt
+
+from mla_gym.errors import UsageError
+from mla_gym.files.paths import numbered_files
+from mla_gym.files.validation import read_json
+from mla_gym.files.writing import store
+from mla_gym.training.schedule.states import CurriculumState, SelfPlayState
+
+_ENOUGH_EPISODES = 10  # the mean of fewer is mostly luck
+
+
+class CheckpointScore(BaseModel):
+    """How well one behavior did at a checkpoint.
+
+    Attributes:
+        lesson: How many lessons had been completed, over all parameters.
+        episodes: How many of the latest episodes in that lesson are averaged. It is at most 100.
+        mean_return: Their mean, if there are any.
+        elo: Under self-play, the rating.
+        points: Under self-play, its mean outcome against other checkpoints, if it has played them.
+    """
+
+    lesson: NonNegativeInt = 0
+    episodes: NonNegativeInt = 0
+    mean_return: FiniteFloat | None = None
+    elo: FiniteFloat | None = None
+    points: FiniteFloat | None = None
+
+
+class Manifest(BaseModel):
+    """A checkpoint, but for its arrays.
+
+    Attributes:
+        steps: Those of each behavior, which name its files.
+        kept_for: The behaviors among whose `keep_checkpoints` it counts. If there are none, it was
+            made by the clock, and the next checkpoint takes its place.
+        scores: Those of each behavior that had made steps.
+    """
+
+    format: Literal[3] = 3
+    steps: dict[str, NonNegativeInt] = {}
+    kept_for: list[str] = []
+    scores: dict[str, CheckpointScore] = {}
+    curriculum: CurriculumState = CurriculumState()
+    self_play: SelfPlayState = SelfPlayState()
+
+    @property
+    def number(self) -> int:
+        """The steps of all behaviors together."""
+        return sum(self.steps.values())
+
+
+class Manifests:
+    """The files `checkpoints/<number>.json` of a run folder."""
+
+    def __init__(self, run_folder: Path) -> None:
+        self._folder = run_folder / "checkpoints"
+
+    def numbers(self) -> list[int]:
+        """Return those of all files, in order."""
+        return numbered_files(self._folder, ".json")
+
+    def path_of(self, number: int) -> Path:
+        """Return where a manifest is stored."""
+        return self._folder / f"{number}.json"
+
+    def read(self, number: int) -> Manifest:
+        """Return one manifest, or raise `UsageError`."""
+        return read_json(Manifest, self.path_of(number))
+
+    def readable(self) -> list[Manifest]:
+        """Return all that are not damaged, in order. A trainer may remove one meanwhile."""
+        manifests = []
+        for number in self.numbers():
+            with contextlib.suppress(UsageError, FileNotFoundError):
+                manifests.append(self.read(number))
+        return manifests
+
+    def write(self, manifest: Manifest) -> None:
+        """Store a manifest under its number."""
+        store(self.path_of(manifest.number), manifest.model_dump_json(indent=2).encode())
+
+
+def scores_of(behavior: str, manifests: list[Manifest]) -> dict[int, CheckpointScore]:
+    """Return a behavior's scores by its own steps, in order."""
+    scored = [each for each in manifests if behavior in each.scores.keys() & each.steps.keys()]
+    return {each.steps[behavior]: each.scores[behavior] for each in scored}
+
+
+def ranking(scores: Mapping[int, CheckpointScore]) -> list[int]:
+    """Return the steps of the checkpoints that can be judged by their training, the best first.
+
+    A further lesson wins. Within a lesson, the rating decides under self-play, and else the recent
+    return. Of two that are equal, the newer one wins.
+    """
+    merits = {}
+    for steps, score in scores.items():
+        if score.elo is not None:
+            merits[steps] = (score.lesson, True, score.elo, steps)
+        elif score.mean_return is not None:
+            is_reliable = score.episodes >= _ENOUGH_EPISODES
+            merits[steps] = (score.lesson, is_reliable, score.mean_return, steps)
+    return sorted(merits, key=merits.__getitem__, reverse=True)
+
+
+def best_of(scores: Mapping[int, CheckpointScore]) -> int | None:
+    """Return the steps of the best checkpoint. A tournament decides, if the newest was in it."""
+    if scores and scores[max(scores)].points is not None:
+        return winner_of(scores)
+    return next(iter(ranking(scores)), None)
+
+
+def worth_keeping(manifests: list[Manifest], keep: Mapping[str, int]) -> set[int]:
+    """Return the numbers of the newest manifest, and of each behavior's latest and best.
+
+    Args:
+        manifests: All that there are, in order.
+        keep: For each behavior, its `keep_checkpoints`. Below 1, all are kept.
+    """
+    kept = {each.number for each in manifests[-1:]}
+    for behavior, count in keep.items():
+        own = [each.number for each in manifests if behavior in each.kept_for]
+        kept.update(own[-count:] if count > 0 else own)
+    for behavior in keep:
+        scores = scores_of(behavior, manifests)
+        # The winner of an earlier tournament stays until it has played in the next.
+        for steps in {best_of(scores), winner_of(scores)} - {None}:
+            holders = {each.number for each in manifests if each.steps.get(behavior) == steps}
+            if not holders & kept:
+                kept.add(max(holders))
+    return kept
+
+
+def winner_of(scores: Mapping[int, CheckpointScore]) -> int | None:
+    """Return the steps of the checkpoint that has won the last tournament, if there was one."""
+    entrants = [(each.points, steps) for steps, each in scores.items() if each.points is not None]
+    return max(entrants)[1] if entrants else None

@@ -1,0 +1,192 @@
+"""What a stored run has done, read without torch. A trainer may still be at work in its folder."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mla_gym.errors import UsageError, warn
+from mla_gym.evaluation.scores import RECENT_EPISODES, Scores
+from mla_gym.files.paths import numbered_files, user_path
+from mla_gym.files.shell import command_line
+from mla_gym.specs import ActionSpec, bare_name
+from mla_gym.training.reports.tables import read_numbers
+from mla_gym.training.settings.run_settings import RunSettings
+from mla_gym.training.settings.scene_options import scene_options
+from mla_gym.training.storage.final_scores import FinalScores, read_final_scores
+from mla_gym.training.storage.manifests import (
+    CheckpointScore,
+    Manifest,
+    Manifests,
+    best_of,
+    scores_of,
+)
+from mla_gym.training.storage.run_file import BehaviorRecord, read_run
+
+_OPTIONS_THAT_BEAR_ON_LEARNING = (
+    "additional_args",
+    "group_reward",
+    "image_dtype",
+    "image_order",
+    "max_cycles",
+    "num_areas",
+    "sensors",
+)
+
+
+class StoredCheckpoint(NamedTuple):
+    """One behavior's part of a checkpoint. One of an earlier release has an empty score."""
+
+    steps: int
+    model: Path
+    score: CheckpointScore
+
+
+@dataclass(frozen=True, kw_only=True)
+class BehaviorSummary:
+    """How one behavior of a run has learned.
+
+    Attributes:
+        folder: Where its tables are.
+        settings: All of its settings, by their dotted keys.
+        action_spec: Its actions. A run of release 0.1 does not tell.
+        steps: Those of its newest checkpoint.
+        seconds: How long it has trained, over all resumptions.
+        checkpoints: Those that are kept, the oldest first.
+        best_steps: Those of the best one, if any can be judged.
+        final_scores: The episodes that its newest model played at the end, if it has.
+        opponent: What that played against, if anything.
+    """
+
+    folder: Path
+    settings: dict[str, Any]
+    action_spec: ActionSpec | None
+    steps: int
+    seconds: float
+    checkpoints: list[StoredCheckpoint]
+    best_steps: int | None
+    final_scores: Scores | None
+    opponent: str | None
+
+    def episodes(self) -> list[tuple[float, ...]]:
+        """Return the step and the return of each episode in training."""
+        return read_numbers(self.folder / "episodes.csv", "steps", "return")
+
+    def recent_scores(self) -> Scores:
+        """Return the latest episodes in training."""
+        return Scores([total for _, total in self.episodes()[-RECENT_EPISODES:]])
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSummary:
+    """What `summarize_run` has found.
+
+    Attributes:
+        folder: The run folder.
+        seed: The run's, if it had one.
+        settings: Those of the whole run that bear on what it learns, by their dotted keys.
+        lessons: The number of the lesson that each curriculum has reached, from 0.
+        behaviors: For each that it trains, by its name without a team, a record with `settings`,
+            `steps`, `seconds`, `checkpoints`, `best_steps` and `final_scores`.
+    """
+
+    folder: Path
+    seed: int | None
+    settings: dict[str, Any]
+    lessons: dict[str, int]
+    behaviors: dict[str, BehaviorSummary]
+
+
+def summarize_run(run: str | os.PathLike[str]) -> RunSummary:
+    """Return a run folder's settings, its checkpoints and their scores, as `inspect` shows them."""
+    folder = user_path(run)
+    stored = read_run(folder)
+    records: Mapping[str, BehaviorRecord | None] = stored.behaviors
+    if stored.format == 1:  # which has no record of its one behavior
+        records = {model.stem: None for model in sorted(folder.glob("*.onnx"))[:1]}
+    manifests = Manifests(folder).readable()
+    final = read_final_scores(folder, manifests[-1].steps) if manifests else None
+    return RunSummary(
+        folder=folder,
+        seed=stored.settings.seed,
+        settings=dict(_dotted(_shared_settings(stored.settings))),
+        lessons=stored.lessons,
+        behaviors={
+            name: _summarize(folder, stored.settings, name, record, manifests, final)
+            for name, record in records.items()
+        },
+    )
+
+
+def best_step(folder: Path, behavior: str) -> int:
+    """Return the steps of a behavior's best checkpoint, or say why it has none."""
+    scores = scores_of(behavior, Manifests(folder).readable())
+    steps = best_of(scores)
+    cure = f"To play them: {command_line('compare', f'{folder}@all', '--scene', 'SCENE')}"
+    if steps is None:
+        raise UsageError(
+            f"No checkpoint of {behavior!r} has a score. They are of an earlier release, or no "
+            f"episode had ended. {cure}"
+        )
+    if len(scores) > 1 and scores[steps].elo is not None and scores[max(scores)].points is None:
+        warn(f"The checkpoints of {behavior!r} have not met, so their ratings decide. {cure}")
+    return steps
+
+
+def _summarize(
+    run_folder: Path,
+    settings: RunSettings,
+    behavior: str,
+    record: BehaviorRecord | None,
+    manifests: list[Manifest],
+    final: FinalScores | None,
+) -> BehaviorSummary:
+    folder = run_folder / record.folder if record else run_folder
+    scores = scores_of(behavior, manifests)
+    stored = numbered_files(folder / "checkpoints", ".safetensors", ".zip")
+    checkpoints = [
+        StoredCheckpoint(at, folder / f"checkpoints/{at}.onnx", scores.get(at, CheckpointScore()))
+        for at in filter(None, stored)
+    ]
+    sittings = [read_numbers(file, "time/time_elapsed") for file in folder.glob("progress*.csv")]
+    teams = [name for name in final.scores if bare_name(name) == behavior] if final else []
+    own = settings.for_behavior(behavior, record.traits if record else None)
+    return BehaviorSummary(
+        folder=folder,
+        settings=dict(_dotted(own.model_dump(mode="json"))),
+        action_spec=record.action_spec if record else None,
+        steps=max(stored, default=0),
+        seconds=sum(rows[-1][0] for rows in sittings if rows),
+        checkpoints=checkpoints,
+        best_steps=best_of(scores),
+        final_scores=Scores.join(final.scores[name] for name in teams) if final and teams else None,
+        opponent=final.opponents.get(teams[0]) if final and teams else None,
+    )
+
+
+def _shared_settings(settings: RunSettings) -> dict[str, Any]:
+    stated = settings.trainer_file.model_dump(mode="json", exclude_unset=True)
+    options = scene_options(settings, is_editor=False)
+    return {
+        "scene": settings.scene,
+        "instances": settings.instance_count,
+        "stack": settings.stack,
+        "opponents": settings.opponents,
+        "initialize_from": settings.initialize_from,
+        **{name: options.get(name) for name in _OPTIONS_THAT_BEAR_ON_LEARNING},
+        "time_scale": options["engine"]["time_scale"],
+        "parameters": stated.get("environment_parameters", {})
+        | settings.options.get("parameters", {}),
+    }
+
+
+def _dotted(section: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the values that are set, by their paths. A list of sections counts from 0."""
+    for key, value in section.items():
+        if isinstance(value, list) and any(isinstance(each, Mapping) for each in value):
+            value = dict(enumerate(value))
+        if isinstance(value, Mapping):
+            yield from _dotted(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield f"{prefix}{key}", value
