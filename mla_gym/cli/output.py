@@ -8,7 +8,7 @@ from typing import Any
 
 from rich import box, progress
 from rich.console import Console, JustifyMethod
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 _results = Console(soft_wrap=True)
@@ -32,6 +32,19 @@ def note(value: object, style: str = "") -> None:
     """Print a remark, on stderr, where it cannot spoil `--json`."""
     with contextlib.suppress(OSError):  # the terminal may be gone, while a run is being saved
         _remarks.print(plain(value, style))
+
+
+def note_items(items: Sequence[str]) -> None:
+    """Print a remark that is a list. In a terminal, it wraps between its items."""
+    first, *rest = (plain(item) for item in items)
+    lines = [first]
+    for item in rest:
+        if is_watched() and lines[-1].cell_len + item.cell_len + 3 > _remarks.width:
+            lines[-1].append(",")
+            lines.append(Text("  ") + item)
+        else:
+            lines[-1].append(", ").append(item)
+    note("\n".join(line.plain for line in lines))
 
 
 def is_watched() -> bool:
@@ -68,15 +81,23 @@ def say_rows(rows: Sequence[Mapping[str, object]]) -> None:
     _results.print(table, soft_wrap=False)
 
 
-def progress_bar() -> progress.Progress:
-    """Return a progress bar on stderr. Its tasks need a `detail` field."""
+def progress_bar(pace: progress.ProgressColumn | None = None) -> progress.Progress:
+    """Return a progress bar on stderr. A task may have a `detail` field, which follows its pace."""
     return progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(elapsed_when_finished=True),
-        progress.TextColumn("{task.fields[detail]}", markup=False),
+        progress.TextColumn(
+            "{task.description}", markup=False, table_column=Column(no_wrap=True, max_width=16)
+        ),
+        progress.BarColumn(bar_width=None, table_column=Column(ratio=1)),
+        progress.MofNCompleteColumn(table_column=Column(no_wrap=True)),
+        pace or progress.TimeRemainingColumn(elapsed_when_finished=True),
+        _Detail(Column(no_wrap=True)),
         console=_remarks,
         refresh_per_second=4,
         disable=not is_watched(),
+        expand=True,
     )
+
+
+class _Detail(progress.ProgressColumn):
+    def render(self, task: progress.Task) -> Text:
+        return plain(task.fields.get("detail", ""))

@@ -1,22 +1,19 @@
-"""What `mla-gym train` prints: progress, the models, their scores, and the commands that follow."""
+"""What `mla-gym train` prints: the models, their scores, and the commands that follow."""
 
 import atexit
 import gc
-import time
-from collections.abc import Callable
 
 import typer
-from rich.progress import Progress as Bar
-from rich.progress import TaskID
 
 from mla_gym.cli import output
 from mla_gym.cli.figures import final_scores_in_words, mean_in_words
+from mla_gym.cli.live import LiveReport
 from mla_gym.files.shell import command_line
 from mla_gym.options import FLAGS
 from mla_gym.protocol.parameters import parameter_as_text
 from mla_gym.training.interrupts import Terminated
 from mla_gym.training.request import Request
-from mla_gym.training.results import Progress, Run
+from mla_gym.training.results import Run
 from mla_gym.training.settings.scene_options import scene_options
 
 _OPTIONS_THAT_SHAPE_THE_GAME = ("no_graphics", "num_areas", "image_order", "additional_args")
@@ -24,40 +21,28 @@ _IDLE_LEARNER = 0.5  # below this share of the time, it would keep up with twice
 
 
 def run_and_report(request: Request) -> None:
-    """Train or play with a progress bar, or with a line at each summary if nobody would see one."""
-    bar = output.progress_bar()
-    tasks: dict[str, TaskID] = {}
-    began = time.monotonic()
-
-    def show(now: Progress) -> None:
-        detail = "steps" if now.mean_return is None else f"steps, mean return {now.mean_return:.2f}"
-        if now.behavior not in tasks:
-            tasks[now.behavior] = bar.add_task(output.plain(now.behavior).plain, detail="")
-        bar.update(tasks[now.behavior], completed=now.steps, total=now.max_steps, detail=detail)
-        if now.is_summary and not output.is_watched():
-            output.note(f"{now.behavior}: {now.steps} {detail}, {time.monotonic() - began:.0f} s")
-
-    (_play if request.folders.is_inference else _train)(request, bar, show)
+    """Train or play, and show how that goes and how it has ended."""
+    (_play if request.folders.is_inference else _train)(request, LiveReport())
 
 
-def _play(request: Request, bar: Bar, show: Callable[[Progress], None]) -> None:
+def _play(request: Request, live: LiveReport) -> None:
     from mla_gym.training.inference import Inference  # loads onnxruntime
 
-    inference = Inference(request, show)
+    inference = Inference(request, live.show)
     try:
-        with bar:
+        with live:
             inference.run()
     finally:
         _show_scores(inference.result)
 
 
-def _train(request: Request, bar: Bar, show: Callable[[Progress], None]) -> None:
+def _train(request: Request, live: LiveReport) -> None:
     from mla_gym.training.run import Training
 
     atexit.register(gc.freeze)  # or Python would go through all of torch's objects as it exits
-    training = Training(request, show)
+    training = Training(request, live.show)
     try:
-        with bar:
+        with live:
             training.run()
     except BaseException as error:
         if training.result.models and training.has_news:

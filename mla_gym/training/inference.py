@@ -11,7 +11,13 @@ from mla_gym.policies.onnx_policy import OnnxPolicy
 from mla_gym.policies.references import models_of_run
 from mla_gym.specs import bare_name
 from mla_gym.training.request import Request
-from mla_gym.training.results import SECONDS_BETWEEN_PROGRESS, Progress, Run, StopRequest
+from mla_gym.training.results import (
+    SECONDS_BETWEEN_PROGRESS,
+    Progress,
+    Run,
+    StopRequest,
+    seconds_until,
+)
 from mla_gym.training.schedule.curriculum import Curriculum
 from mla_gym.training.schedule.states import CurriculumState
 from mla_gym.training.storage.official_run import OfficialRun
@@ -56,7 +62,7 @@ class Inference:
                 self._count(trajectory)
                 if (now := time.monotonic()) >= next_progress:
                     next_progress = now + SECONDS_BETWEEN_PROGRESS
-                    self._tell()
+                    self._tell(stop_at)
                 if self._is_done() or self._stop_request.is_made or now >= stop_at:
                     break
         return self.result
@@ -88,7 +94,7 @@ class Inference:
     def _is_done(self) -> bool:
         return all(steps >= self._last_steps[name] for name, steps in self.result.steps.items())
 
-    def _tell(self) -> None:
+    def _tell(self, stop_at: float) -> None:
         for name, steps in self.result.steps.items():
             teams = [each for key, each in self.result.scores.items() if bare_name(key) == name]
             recent = Scores([total for each in teams for total in each.returns[-RECENT_EPISODES:]])
@@ -99,6 +105,7 @@ class Inference:
                 max_steps=None if last_step == math.inf else int(last_step),
                 mean_return=recent.mean_return if recent.returns else None,
                 is_summary=False,
+                seconds_left=seconds_until(stop_at),
                 stop_request=self._stop_request,
             )
             self._progress(progress)

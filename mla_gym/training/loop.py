@@ -8,7 +8,13 @@ from collections.abc import Callable, Collection, Mapping
 from mla_gym.errors import warn
 from mla_gym.specs import bare_name
 from mla_gym.training.algorithms import Learner
-from mla_gym.training.results import SECONDS_BETWEEN_PROGRESS, Progress, StopRequest, TimeShares
+from mla_gym.training.results import (
+    SECONDS_BETWEEN_PROGRESS,
+    Progress,
+    StopRequest,
+    TimeShares,
+    seconds_until,
+)
 from mla_gym.training.roles import Roles
 from mla_gym.training.rounds import (
     Planner,
@@ -180,13 +186,18 @@ class Loop:
 
     def _tell(self, name: str, metrics: dict[str, float] | None) -> None:
         learner = self._state.learners[name]
+        report = self._state.reports[name]
         progress = Progress(
             behavior=name,
             steps=learner.steps,
             max_steps=None if learner.last_step == math.inf else int(learner.last_step),
-            mean_return=self._state.reports[name].mean_return,
+            mean_return=report.mean_return,
             is_summary=metrics is not None,
             metrics=metrics or {},
+            stats=report.last_stats if metrics else {},
+            lessons=self._state.curriculum.positions,
+            elo=self._state.elo_of(name),
+            seconds_left=seconds_until(self._stop_at),
             stop_request=self._stop_request,
         )
         self._progress(progress)

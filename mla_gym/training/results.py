@@ -1,5 +1,7 @@
 """What a run tells its caller, while it lasts and when it is over."""
 
+import math
+import time
 from collections.abc import Mapping
 from dataclasses import InitVar, dataclass, field
 from pathlib import Path
@@ -8,6 +10,11 @@ from mla_gym.evaluation.scores import Scores
 from mla_gym.protocol.parameters import Parameter
 
 SECONDS_BETWEEN_PROGRESS = 0.25
+
+
+def seconds_until(stop_at: float) -> float | None:
+    """Return how long it is until a time of `time.monotonic`, unless that is infinite."""
+    return None if stop_at == math.inf else max(0, stop_at - time.monotonic())
 
 
 @dataclass
@@ -25,9 +32,13 @@ class Progress:
         behavior: Its name, without a team.
         steps: The decisions that it has made.
         max_steps: Those that it is to make, or None if only the time limits it.
-        mean_return: That of its latest episodes, or None before the first has ended.
+        mean_return: That of its latest episodes in the present lessons, or None if none has ended.
         is_summary: Whether `summary_freq` more steps are done, and the logs have just been written.
         metrics: At a summary, all the figures that TensorBoard gets, by tag. Otherwise it is empty.
+        stats: At a summary, those of them that the game has recorded.
+        lessons: The number of each curriculum's present lesson, from 0.
+        elo: Its rating, if it plays itself.
+        seconds_left: What remains of a time limit, if there is one.
     """
 
     behavior: str
@@ -36,6 +47,10 @@ class Progress:
     mean_return: float | None
     is_summary: bool
     metrics: Mapping[str, float] = field(default_factory=dict, hash=False)
+    stats: Mapping[str, float] = field(default_factory=dict, hash=False)
+    lessons: Mapping[str, int] = field(default_factory=dict, hash=False)
+    elo: float | None = None
+    seconds_left: float | None = None
     stop_request: InitVar[StopRequest | None] = None
 
     def __post_init__(self, stop_request: StopRequest | None) -> None:

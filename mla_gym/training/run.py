@@ -19,7 +19,7 @@ from mla_gym.protocol.trainer_codec import unity_package
 from mla_gym.specs import bare_name
 from mla_gym.training.interrupts import Interrupts
 from mla_gym.training.request import Request
-from mla_gym.training.results import Progress, Run
+from mla_gym.training.results import Progress, Run, seconds_until
 from mla_gym.training.schedule.curriculum import Curriculum
 from mla_gym.training.storage.final_scores import read_final_scores
 from mla_gym.training.workers.crew import Crew
@@ -63,7 +63,8 @@ class Training:
     @property
     def minutes_left(self) -> float | None:
         """What remains of a time limit."""
-        return None if self._stop_at == math.inf else max(0, self._stop_at - time.monotonic()) / 60
+        seconds = seconds_until(self._stop_at)
+        return None if seconds is None else seconds / 60
 
     def run(self) -> Run:
         """Train, save, and score."""
@@ -139,6 +140,7 @@ class Training:
             return
         self._check_that_the_demo_counts(state)
         self._folder.save()
+        state.mark_resumption()
         if settings.minutes is not None:
             self._stop_at = time.monotonic() + 60 * settings.minutes
 

@@ -12,6 +12,7 @@ from mla_gym.training.algorithms import Learner
 from mla_gym.training.algorithms.off_policy import OffPolicyLearner
 from mla_gym.training.learners import new_learner, resumed_learner
 from mla_gym.training.networks.for_unity import for_unity
+from mla_gym.training.reports.marks import Mark
 from mla_gym.training.reports.report import Report
 from mla_gym.training.schedule.curriculum import Curriculum
 from mla_gym.training.schedule.self_play import SelfPlay
@@ -84,10 +85,22 @@ class RunState:
         """Begin the lessons and the turns that are due, and tell whether the scene is reset."""
         learners = self.learners.items()
         shares = {name: each.steps / max(1, each.settings.max_steps) for name, each in learners}
-        if met := self.curriculum.advance(shares):
-            for name in self._unfinished():
-                self.reports[name].begin_lessons()
-        return self.self_play.advance() or any(criteria.require_reset for criteria in met)
+        met = self.curriculum.advance(shares)
+        sides_change = self.self_play.advance()
+        for name in self._unfinished():
+            steps = self.learners[name].steps
+            if met:
+                lessons = [self.curriculum.lesson_names[parameter] for parameter in met]
+                self.reports[name].begin_lessons(steps, lessons)
+            if sides_change and name in self.self_play.pools:
+                self.reports[name].marks.add(Mark(steps=steps, kind="sides"))
+        return sides_change or any(criteria.require_reset for criteria in met.values())
+
+    def mark_resumption(self) -> None:
+        """Note on the charts where each behavior goes on from."""
+        for name in self._unfinished():
+            if steps := self.learners[name].steps:
+                self.reports[name].marks.add(Mark(steps=steps, kind="resumption"))
 
     def elo_of(self, name: str) -> float | None:
         """Return a behavior's rating, if it plays itself."""

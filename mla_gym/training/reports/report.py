@@ -13,6 +13,7 @@ from mla_gym.files.writing import claim_file, store
 from mla_gym.protocol.stats import Stats, StatsAggregationMethod, StatTotals
 from mla_gym.training.reports import plots
 from mla_gym.training.reports.board import Board
+from mla_gym.training.reports.marks import Mark, Marks
 from mla_gym.training.reports.tables import Table
 from mla_gym.training.settings.behavior import BehaviorSettings
 from mla_gym.trajectories.records import EpisodeResult
@@ -40,11 +41,15 @@ class Report:
 
     Attributes:
         last_summary: The step of the last summary.
+        last_stats: The game's stats in that summary.
+        marks: What its charts mark.
     """
 
     def __init__(self, folder: Path, board: Path, settings: BehaviorSettings, steps: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.last_summary = steps
+        self.last_stats: dict[str, float] = {}
+        self.marks = Marks(folder, steps)
         self._folder = folder
         self._board = Board(board, settings, steps)
         self._extrinsic = settings.reward_signals.extrinsic
@@ -77,8 +82,9 @@ class Report:
             if are_recent:
                 self._recent.append(total)
 
-    def begin_lessons(self) -> None:
-        """Forget the recent returns, which say nothing of new lessons."""
+    def begin_lessons(self, steps: int, names: Iterable[str]) -> None:
+        """Mark some new lessons, and forget the recent returns, which say nothing of them."""
+        self.marks.add(Mark(steps=steps, kind="lesson", name=", ".join(names)))
         self._recent.clear()
 
     def add_stats(self, stats: Stats) -> None:
@@ -107,7 +113,8 @@ class Report:
         }
         row |= self._episode_means()
         row |= self._metrics.values()
-        row |= {f"game/{key}": value for key, value in self._stats.values().items()}
+        self.last_stats = self._stats.values()
+        row |= {f"game/{key}": value for key, value in self.last_stats.items()}
         row |= {f"lesson/{name}": position for name, position in lessons.items()}
         if elo is not None:
             row["self_play/elo"] = elo
@@ -122,19 +129,20 @@ class Report:
         return scalars
 
     def flush(self) -> None:
-        """Write out the episodes so far."""
+        """Write out the episodes and the marks so far."""
+        self.marks.flush()
         self._episodes.flush()
 
     def draw_curve(self, title: str) -> None:
         """Write `learning_curve.png`, with the episodes from before a resumption too."""
         points = [(float(row["steps"]), float(row["return"])) for row in self._episodes.rows()]
-        store(self._folder / "learning_curve.png", plots.plot(points, title, "return", smooth=True))
+        picture = plots.plot(points, self.marks.so_far, title, "return", smooth=True)
+        store(self._folder / "learning_curve.png", picture)
 
     def draw_ratings(self, title: str, history: Iterable[tuple[float, float]]) -> None:
         """Write `elo.png`."""
-        store(
-            self._folder / "elo.png", plots.plot(list(history), title, "Elo rating", smooth=False)
-        )
+        picture = plots.plot(list(history), self.marks.so_far, title, "Elo rating", smooth=False)
+        store(self._folder / "elo.png", picture)
 
     def close(self) -> None:
         """Write out what is left."""

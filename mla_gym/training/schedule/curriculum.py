@@ -42,6 +42,11 @@ class Curriculum:
         return {name: self._state.lessons[name] for name in self._lessons}
 
     @property
+    def lesson_names(self) -> dict[str, str]:
+        """The name of each parameter's present lesson."""
+        return {name: self._lessons[name][at].name for name, at in self.positions.items()}
+
+    @property
     def parameters(self) -> dict[str, Parameter]:
         """The value of each parameter's present lesson."""
         return {name: self._lessons[name][at].value for name, at in self.positions.items()}
@@ -53,18 +58,18 @@ class Curriculum:
             latest += returns
             del latest[: -self._windows[behavior]]
 
-    def advance(self, progress: Mapping[str, float]) -> list[CompletionCriteria]:
-        """Begin the next lessons where they are due, and return the criteria that were met.
+    def advance(self, progress: Mapping[str, float]) -> dict[str, CompletionCriteria]:
+        """Begin the next lessons where they are due, and return the criteria met, by parameter.
 
         Args:
             progress: For each behavior that learns, the share of its steps that it has made.
         """
-        met = []
+        met = {}
         for name, position in self.positions.items():
             lesson, *later = self._lessons[name][position:]
             criteria = lesson.completion_criteria
             if later and criteria and self._is_met(name, criteria, progress):
-                met.append(criteria)
+                met[name] = criteria
                 self._state.lessons[name] += 1
                 logger.info("The parameter %r is now in the lesson %r.", name, later[0].name)
         if met:

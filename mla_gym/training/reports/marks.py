@@ -1,0 +1,51 @@
+"""The moments of a behavior's training that its charts mark, as `marks.json` stores them."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, NonNegativeInt
+
+from mla_gym.files.validation import read_json
+from mla_gym.files.writing import store
+
+Kind = Literal["lesson", "sides", "resumption"]
+
+
+class Mark(BaseModel):
+    """A new lesson with its name, a change of sides in self-play, or a resumption."""
+
+    steps: NonNegativeInt
+    kind: Kind
+    name: str = ""
+
+
+class _File(BaseModel):
+    marks: list[Mark] = []
+
+
+class Marks:
+    """Those of one behavior.
+
+    Args:
+        folder: The behavior's.
+        steps: Where the run goes on from. What was marked after that is dropped.
+
+    Attributes:
+        so_far: The marks, in order.
+    """
+
+    def __init__(self, folder: Path, steps: int) -> None:
+        self._file = folder / "marks.json"
+        self._stored = read_json(_File, self._file).marks if self._file.exists() else []
+        self.so_far = [each for each in self._stored if each.steps <= steps]
+
+    def add(self, mark: Mark) -> None:
+        """Add a mark, unless a run that was resumed from here has made it already."""
+        if mark not in self.so_far:
+            self.so_far.append(mark)
+
+    def flush(self) -> None:
+        """Write the file, if it is out of date."""
+        if self.so_far != self._stored:
+            store(self._file, _File(marks=self.so_far).model_dump_json().encode())
+            self._stored = list(self.so_far)
