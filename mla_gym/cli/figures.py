@@ -30,6 +30,16 @@ def as_percent(share: float | None) -> str:
     return "" if share is None else f"{share:.0%}"
 
 
+def score_columns(scores: Scores) -> dict[str, object]:
+    """Return the main figures of some episodes, as part of a table's row."""
+    return {
+        "Episodes": len(scores.returns),
+        "Return": as_number(scores.mean_return),
+        INTERVAL: as_range(scores.interval),
+        "Won": as_percent(scores.win_rate),
+    }
+
+
 def mean_in_words(scores: Scores) -> str:
     """Return the mean return, with its interval if it has one."""
     interval = as_range(scores.interval)

@@ -27,6 +27,7 @@ _OWN_FLAGS = {
         "num_instances": "--instances",
         "policies": "--opponent",
     },
+    "compare": {"max_steps": "--max-steps", "plot": "--plot", "policies": "--opponent"},
     "export": {"behavior": "--behavior", "package": "--package", "step": "--step"},
     "run": {
         "max_steps": "--max-steps",

@@ -87,11 +87,8 @@ def _as_json(result: "Evaluation") -> dict[str, Any]:
 def _show(result: "Evaluation") -> None:
     rows = []
     for name, scores in result.behaviors.items():
-        row = {"Behavior": name, "Episodes": len(scores.returns)}
+        row = {"Behavior": name, **figures.score_columns(scores)}
         if scores.returns:
-            row["Return"] = f"{scores.mean_return:.2f}"
-            row[figures.INTERVAL] = figures.as_range(scores.interval)
-            row["Won"] = figures.as_percent(scores.win_rate)
             row["Lowest"] = f"{min(scores.returns):.2f}"
             row["Highest"] = f"{max(scores.returns):.2f}"
             row["Length"] = f"{scores.mean_length:.0f}"

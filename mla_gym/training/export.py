@@ -1,6 +1,5 @@
 """Models for Unity from a run folder's checkpoints, without the scene."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -8,6 +7,7 @@ from mla_gym.errors import Mention, MissingExtraError, UsageError, suggestion
 from mla_gym.files.paths import user_path
 from mla_gym.files.writing import claim
 from mla_gym.steps import Array
+from mla_gym.training.folders import PathLike
 from mla_gym.training.storage.run_folder import RunFolder
 from mla_gym.training.summary import best_step
 
@@ -15,8 +15,6 @@ if TYPE_CHECKING:  # these need the extra
     import onnx
 
     from mla_gym.training.storage.checkpoints import Checkpoints
-
-PathLike = str | os.PathLike[str]
 
 
 def export_run(

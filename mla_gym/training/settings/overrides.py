@@ -4,6 +4,8 @@
 """
 
 import functools
+import json
+import re
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -95,3 +97,14 @@ def laid_over(section: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any
         if signals[name] is None:
             del changed["reward_signals"][name]
     return changed
+
+
+def short_key(key: str) -> str:
+    """Return a key for a table or a chart, without a section that tells the reader nothing."""
+    return re.sub(r"\b(hyperparameters|network_settings|reward_signals)\.", "", key, count=1)
+
+
+def as_text(key: str, value: object) -> str:
+    """Return a setting as KEY=VALUE, for a table or the log."""
+    shown = f"{value:g}" if isinstance(value, float) else value
+    return f"{short_key(key)}={json.dumps(value) if isinstance(value, bool | None) else shown}"

@@ -1,0 +1,175 @@
+"""`compare`: stored runs side by side, with those joined that differ only in their seed."""
+
+import json
+import logging
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mla_gym.errors import UsageError, warn
+from mla_gym.evaluation.scores import Interval, Scores, interval_of_mean
+from mla_gym.files.paths import user_path
+from mla_gym.training.comparison.curves import check_plot, save_curves
+from mla_gym.training.comparison.finding import as_list, find_runs, short_names
+from mla_gym.training.folders import PathLike
+from mla_gym.training.summary import RunSummary, summarize_run
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunGroup:
+    """How one behavior did in runs that differ only in their seed.
+
+    Attributes:
+        name: That of the first run.
+        folders: Those of all.
+        settings: Those in which the compared runs differ, by their dotted keys.
+        steps: The mean of the runs' steps.
+        seconds: The mean of their times.
+        mean_return: The mean of their mean returns, or None if no episode has ended.
+        interval: Its 95% confidence interval: over the runs, or over the episodes of a single one.
+        win_rate: The share of their final games that were won, in a scene with several teams.
+    """
+
+    name: str
+    folders: list[Path]
+    settings: dict[str, Any]
+    steps: int
+    seconds: float
+    mean_return: float | None
+    interval: Interval | None
+    win_rate: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """What `compare` has found.
+
+    Attributes:
+        behaviors: For each, its groups of runs, the best first. Each has `folders`, the
+            `settings` that differ, `steps`, `seconds`, `mean_return`, `interval` and `win_rate`.
+        has_final_scores: Whether the returns are the runs' final scores. If any run lacks those,
+            all returns are those of the last 100 episodes in training.
+        plot: The picture, if one was asked for.
+    """
+
+    behaviors: dict[str, list[RunGroup]]
+    has_final_scores: bool
+    plot: Path | None
+
+
+def compare(runs: PathLike | Iterable[PathLike], *, plot: PathLike | None = None) -> Comparison:
+    """Compare runs of one scene by what they have stored. Nothing is launched.
+
+    Args:
+        runs: Run folders, or folders that hold some.
+        plot: Where to save their curves, as a .png, .svg or .pdf file. No file is overwritten.
+    """
+    if plot:
+        check_plot(user_path(plot))
+    summaries = _with_checkpoints([summarize_run(each) for each in find_runs(as_list(runs))])
+    names = short_names([run.folder for run in summaries])
+    _check_one_scene(summaries, names)
+    has_final_scores = all(
+        each.final_scores for run in summaries for each in run.behaviors.values() if each.steps
+    )
+    behaviors = {}
+    curves = {}
+    for behavior in dict.fromkeys(name for run in summaries for name in run.behaviors):
+        own = [run for run in summaries if behavior in run.behaviors]
+        groups = []
+        for settings, members in _by_settings(own, behavior):
+            name = names[members[0].folder]
+            groups.append((_group(name, settings, members, behavior, has_final_scores), members))
+        groups.sort(key=lambda pair: _merit(pair[0]), reverse=True)
+        behaviors[behavior] = [group for group, _ in groups]
+        curves[behavior] = {
+            group.name: [run.behaviors[behavior] for run in members] for group, members in groups
+        }
+    saved = save_curves(curves, user_path(plot)) if plot else None
+    return Comparison(behaviors=behaviors, has_final_scores=has_final_scores, plot=saved)
+
+
+def _with_checkpoints(runs: list[RunSummary]) -> list[RunSummary]:
+    kept = [run for run in runs if any(each.steps for each in run.behaviors.values())]
+    if not kept:
+        raise UsageError("None of these runs has a checkpoint yet, so there is nothing to compare.")
+    for run in runs:
+        if run not in kept:
+            warn(f"'{run.folder}' has no checkpoint yet, so it is left out.")
+    return kept
+
+
+def _check_one_scene(runs: list[RunSummary], names: dict[Path, str]) -> None:
+    """Refuse runs without a behavior in common. Their builds may be two versions of a game."""
+    first, *others = runs
+    for run in others:
+        shared = first.behaviors.keys() & run.behaviors.keys()
+        specs = [{each.behaviors[name].action_spec for each in (first, run)} for name in shared]
+        if not any(len(pair - {None}) < 2 for pair in specs):
+            raise UsageError(
+                f"'{names[first.folder]}' has trained {list(first.behaviors)}, and "
+                f"'{names[run.folder]}' {list(run.behaviors)}"
+                f"{' with other actions' if shared else ''}. They are runs of different scenes, "
+                "so compare each with its own kind."
+            )
+
+
+def _by_settings(
+    runs: list[RunSummary], behavior: str
+) -> list[tuple[dict[str, Any], list[RunSummary]]]:
+    """Group runs by their settings, and return each group with those that not all share."""
+    settings = [_settings_of(run, behavior) for run in runs]
+    keys = dict.fromkeys(key for each in settings for key in each)
+    differing = [key for key in keys if any(s.get(key) != settings[0].get(key) for s in settings)]
+    groups: dict[str, tuple[dict[str, Any], list[RunSummary]]] = {}
+    for run, each in zip(runs, settings, strict=True):
+        own = {key: each[key] for key in differing if key in each}
+        _, members = groups.setdefault(json.dumps(own), (own, []))
+        if twin := next((other for other in members if _is_repeat(run, other, behavior)), None):
+            logger.info("%s repeats %s, so it is left out.", run.folder, twin.folder)
+        else:
+            members.append(run)
+    return list(groups.values())
+
+
+def _is_repeat(run: RunSummary, other: RunSummary, behavior: str) -> bool:
+    """Tell whether two runs of a group are one sample, which would narrow its interval unduly."""
+    is_as_long = run.behaviors[behavior].steps == other.behaviors[behavior].steps
+    return run.seed is not None and run.seed == other.seed and is_as_long
+
+
+def _settings_of(run: RunSummary, behavior: str) -> dict[str, Any]:
+    """Return all settings of a run, as an override would name them for one behavior."""
+    of_others = {
+        f"behaviors.{name}.{key}": value
+        for name, other in run.behaviors.items()
+        for key, value in other.settings.items()
+        if name != behavior and value != run.behaviors[behavior].settings.get(key)
+    }
+    return run.settings | run.behaviors[behavior].settings | of_others
+
+
+def _group(
+    name: str, settings: dict[str, Any], runs: list[RunSummary], behavior: str, is_final: bool
+) -> RunGroup:
+    own = [run.behaviors[behavior] for run in runs]
+    scores = [each.final_scores or Scores() if is_final else each.recent_scores() for each in own]
+    means = [each.mean_return for each in scores if each.returns]
+    return RunGroup(
+        name=name,
+        folders=[run.folder for run in runs],
+        settings=settings,
+        steps=round(statistics.fmean(each.steps for each in own)),
+        seconds=statistics.fmean(each.seconds for each in own),
+        mean_return=statistics.fmean(means) if means else None,
+        interval=interval_of_mean(means) if len(runs) > 1 else scores[0].interval,
+        win_rate=Scores.join(scores).win_rate,
+    )
+
+
+def _merit(group: RunGroup) -> tuple[bool, float]:
+    return group.mean_return is not None, group.mean_return or 0

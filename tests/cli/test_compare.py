@@ -1,0 +1,126 @@
+"""`mla-gym compare`, on stored runs and on a scene."""
+
+import json
+import shutil
+import statistics
+from pathlib import Path
+
+import games
+import numpy as np
+import pytest
+from builds import HELPERS
+from games import quick
+from PIL import Image
+
+from mla_gym import MLAGymWarning, training
+from mla_gym.evaluation.scores import interval_of_mean
+from mla_gym.training.comparison.curves import curve_of
+
+GAMES = f"{HELPERS / 'games.py'}:"
+ODD = "_[red]$slow^$"
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    """A folder with two seeds that learn Aim, and one run that does not. Returns their results."""
+    folder = tmp_path_factory.mktemp("runs")
+    runs = {}
+    for name, seed, rate in [("fast-1", 1, 5e-3), ("fast-2", 2, 5e-3), (ODD, 1, 0)]:
+        config = quick(steps=1536, hyperparameters={"learning_rate": rate}, checkpoint_interval=512)
+        runs[name] = training.train(games.Aim, config, seed=seed, out=folder / name)
+    return folder, runs
+
+
+def test_runs_that_differ_only_in_their_seed_are_joined(cli, stored):
+    folder, runs = stored
+    shutil.copytree(folder / "fast-2", "copy")
+    report = json.loads(cli("compare", folder, folder / "fast-1", "copy", "--json"))
+    fast, slow = report["behaviors"]["Aim"]
+    means = [runs[name].scores["Aim?team=0"].mean_return for name in ("fast-1", "fast-2")]
+    assert [Path(each).name for each in fast["folders"]] == ["fast-1", "fast-2"]
+    assert fast["mean_return"] == statistics.fmean(means) and fast["steps"] == 1536
+    assert fast["interval_95"] == list(interval_of_mean(means))
+    assert slow["interval_95"] == list(runs[ODD].scores["Aim?team=0"].interval)
+    assert slow["settings"] == {"hyperparameters.learning_rate": 0} and report["has_final_scores"]
+
+
+def test_the_table_and_the_plot_keep_names_as_text_and_overwrite_nothing(cli, stored):
+    printed = cli("compare", stored[0], "--plot", "curves.png")
+    assert ODD in printed and "learning_rate=0.005" in printed and "95% interval" in printed
+    assert max(len(line) for line in printed.splitlines() if "Saved" not in line) <= 80
+    assert "curves-2.png" in cli("compare", stored[0], "--plot", "curves.png")
+    assert Image.open("curves.png").width > 500
+    cli("compare", stored[0], "--plot", "curves.svg")
+    assert ODD in Path("curves.svg").read_text("utf-8")
+
+
+def test_a_band_spans_the_seeds_or_is_the_interval_of_a_single_run():
+    steps = np.arange(1, 101)
+    alternating = np.c_[steps, steps % 2]
+    np.testing.assert_allclose(curve_of([alternating])[0], [10.5, 0.5, 0.26, 0.74], atol=0.005)
+    shorter = np.c_[steps, np.full(100, 2)][:60]
+    assert curve_of([alternating, shorter]).tolist() == [
+        [at, 1.25, 0.5, 2] for at in (10.5, 30.5, 50.5)
+    ]
+
+
+def test_if_one_run_lacks_final_scores_all_are_judged_by_their_training(cli, stored):
+    shutil.copytree(Path(__file__).parents[1] / "training/format_2/ppo", "old")
+    training.train(games.Aim, quick(steps=160), out="unscored", eval_episodes=0)
+    comparison = training.compare([stored[0] / "fast-1", "unscored"])
+    episodes = np.loadtxt(stored[0] / "fast-1/episodes.csv", delimiter=",", skiprows=1)
+    assert not comparison.has_final_scores
+    assert comparison.behaviors["Aim"][0].mean_return == pytest.approx(episodes[-100:, 1].mean())
+    assert "320" in cli("compare", "old", "--plot", "old.png")
+
+
+def test_a_run_without_a_checkpoint_is_left_out(stored, tmp_path):
+    shutil.copy(stored[0] / "fast-1/run.json", tmp_path)
+    with pytest.warns(MLAGymWarning, match="no checkpoint yet"):
+        assert len(training.compare([tmp_path, stored[0] / ODD]).behaviors["Aim"]) == 1
+
+
+def test_models_and_checkpoints_play_the_same_seeds(cli, stored):
+    run = stored[0] / "fast-1"
+    shutil.copy(run / "Aim.onnx", "copy@home.onnx")
+    targets = [f"{run}@all", f"{run}@best", "copy@home.onnx", "random"]
+    played = json.loads(cli("compare", *targets, "--scene", GAMES + "Aim", "--json"))["models"]
+    returns = {each["name"]: each["behaviors"]["Aim"]["returns"] for each in played}
+    assert list(returns)[-3:] == ["fast-1@1024", "fast-1@512", "random"]
+    assert returns["fast-1@1536"] == returns["fast-1@best"] == returns["copy@home.onnx"]
+    assert len(returns["random"]) == 100
+
+
+def test_in_a_game_of_teams_the_models_meet_on_both_sides(cli):
+    training.train(games.Duel, quick(steps=1500), seed=0, out="run", eval_episodes=0)
+    words = ["compare", "random", "run", "--scene", GAMES + "Duel", "--deterministic"]
+    winner, loser = json.loads(cli(*words, "--json"))["models"]
+    assert winner["name"] == "run" and winner["behaviors"]["Left"]["win_rate"] == 1
+    assert winner["against"]["random"]["episodes"] == 200
+    assert winner["against"]["random"]["win_rate"] + loser["against"]["run"]["win_rate"] == 1
+    assert "Games won against" in cli(*words)
+    alone = json.loads(cli(*words, "--opponent", "Right=random", "--json"))["models"][0]
+    assert list(alone["behaviors"]) == ["Left"] and not alone["against"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["nowhere"], "does not exist"),
+        (["."], "holds none"),
+        (["{}", "--plot", "a.gif"], "--plot must end in .png"),
+        (["{}", "--episodes", 5], "give --scene too"),
+        (["{}/fast-1@7", "--scene", "nowhere"], "one of [512, 1024, 1536]"),
+        (["{}/fast-1/run.json", "--scene", "nowhere"], "run.json"),
+        (["{}/fast-1", "--scene", "Corridor"], "does not fit"),
+    ],
+)
+def test_wrong_targets_are_refused(cli, stored, words, message):
+    assert message in cli("compare", *(str(word).format(stored[0]) for word in words), code=1)
+
+
+@pytest.mark.parametrize("scene", ["Corridor", games.Choose])
+def test_runs_of_different_scenes_are_refused(cli, stored, scene):
+    training.train(scene, steps=16, out="other", eval_episodes=0)
+    assert "different scenes" in cli("compare", stored[0], "other", "--plot", "a.png", code=1)
+    assert not Path("a.png").exists()
