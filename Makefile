@@ -80,7 +80,7 @@ $(VENV)/.demo-ready: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/.test-ready: pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP) --editable ".[sb3,rllib,dev]"
+	$(PIP) --editable ".[sb3,rllib,tune,dev]"
 	touch $@
 
 # The clients pin other versions of some packages, so they get an environment of their own. It sees
@@ -102,7 +102,7 @@ PINS := grep -oE '"[a-z][^" ]*>=[0-9.]+"' | sed -E 's/"//g; s/\[.*\]//; s/>=/==/
 $(LOWEST)/.ready: pyproject.toml
 	$(PYTHON) -m venv --clear $(LOWEST)
 	grep -vE '^(requires|ray|rllib) ' pyproject.toml | $(PINS) > $(LOWEST)/pins.txt
-	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/pins.txt --editable ".[sb3,dev]"
+	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/pins.txt --editable ".[sb3,tune,dev]"
 	grep -vE '^(gymnasium|numpy)=' $(LOWEST)/pins.txt > $(LOWEST)/ray-pins.txt
 	grep '^rllib ' pyproject.toml | $(PINS) >> $(LOWEST)/ray-pins.txt
 	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/ray-pins.txt \

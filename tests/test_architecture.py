@@ -166,6 +166,7 @@ def test_telemetry_is_turned_off_in_an_onnxruntime_that_was_imported_first(users
         ("import mla_gym.rllib", "rllib"),
         ("main(['train', 'Arena'])", "train"),
         ("main(['train', 'Arena', '--ray=local'])", "ray"),
+        ("sys.modules['optuna'] = None; main(['tune', 'Arena'])", "tune"),
     ],
 )
 def test_a_missing_extra_names_its_install_command(code, extra):
@@ -215,10 +216,11 @@ def test_a_wheel_holds_every_package():
     assert set(listed["packages"]) == found
 
 
-def test_the_extra_sb3_includes_train():
+@pytest.mark.parametrize("extra", ["sb3", "tune"])
+def test_an_extra_includes_train(extra):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     extras = project["optional-dependencies"]
-    assert set(extras["train"]) < set(extras["sb3"])
+    assert set(extras["train"]) < set(extras[extra])
 
 
 def test_no_test_imports_another_or_the_benchmarks():

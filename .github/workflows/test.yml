@@ -41,7 +41,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       # Ray has no wheels for every Python on Windows; its tests skip without it.
-      - run: python -m pip install --constraint constraints.txt --editable ".[sb3,dev${{ runner.os != 'Windows' && ',rllib' || '' }}]"
+      - run: python -m pip install --constraint constraints.txt --editable ".[sb3,tune,dev${{ runner.os != 'Windows' && ',rllib' || '' }}]"
       - run: python -m pytest --numprocesses 2 --dist worksteal
 
   lower-bounds:

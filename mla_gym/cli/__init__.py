@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mla_gym.cli import compare, export, inspect, run, serve, train
+from mla_gym.cli import compare, export, inspect, run, serve, train, tune
 from mla_gym.cli.messages import in_flags, printing_remarks
 from mla_gym.cli.official_flags import reworded
 from mla_gym.cli.output import note
@@ -23,6 +23,7 @@ app.command()(inspect.inspect)
 app.command(context_settings={"help_option_names": ["--help", "-h"]})(train.train)
 app.command()(run.run)
 app.command()(compare.compare)
+app.command()(tune.tune)
 app.command()(export.export)
 app.command(context_settings=serve.ENGINE_ARGUMENTS)(serve.serve)
 

@@ -5,6 +5,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,7 +13,7 @@ import typer
 from mla_gym.errors import UsageError
 from mla_gym.files.paths import user_path
 from mla_gym.options import FLAGS, Flag
-from mla_gym.protocol.parameters import Parameter, parameter_from
+from mla_gym.protocol.parameters import Parameter, parameter_as_text, parameter_from
 from mla_gym.scenes.catalog import BUILT_IN
 from mla_gym.scenes.references import EDITOR
 
@@ -31,6 +32,10 @@ Settings = Annotated[
 Opponents = Annotated[
     list[str] | None,
     typer.Option(metavar="BEHAVIOR=MODEL", help="A fixed model, or 'random'. Repeatable."),
+]
+RayAddress = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Run the instances on this Ray cluster, or 'local'."),
 ]
 
 
@@ -117,6 +122,33 @@ def _values_by_name(flag: Flag, texts: list[str]) -> dict[str, Parameter]:
                 f"{flag.name} takes NAME=NUMBER, with a point for decimals; got {text!r}."
             )
     return values
+
+
+def as_flags(options: Mapping[str, Any]) -> list[object]:
+    """Return the words of a command that gives those of some options which are scene flags."""
+    words: list[object] = []
+    for name, flag in FLAGS.items():
+        if not (value := options.get(name)):
+            continue
+        if flag.kind is dict:
+            for key, each in value.items():
+                words += [flag.name, f"{key}={parameter_as_text(each)}"]
+        elif flag.kind is list:
+            words += [f"{flag.name}={each}" for each in value]
+        else:
+            words += [flag.name] if flag.kind is bool else [flag.name, value]
+    return words
+
+
+def scene_and_file(
+    first: str | None, env: str | None, config: Path | None
+) -> tuple[str | None, Path | None]:
+    """Return the scene and the trainer file, either of which may be a command's first argument."""
+    if first and is_trainer_file(first) and not config:
+        return env, Path(first)
+    if first and env is not None:
+        raise UsageError(f"Give the scene once: as '{first}' or with --env.")
+    return first or env, config
 
 
 def is_trainer_file(text: str) -> bool:

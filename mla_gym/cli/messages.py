@@ -28,6 +28,16 @@ _OWN_FLAGS = {
         "policies": "--opponent",
     },
     "compare": {"max_steps": "--max-steps", "plot": "--plot", "policies": "--opponent"},
+    "tune": {
+        "algorithm": "--algorithm",
+        "behavior": "--behavior",
+        "out": "--out",
+        "overrides": "--set",
+        "policies": "--opponent",
+        "ray": "--ray",
+        "search": "--search",
+        "steps": "--steps",
+    },
     "export": {"behavior": "--behavior", "package": "--package", "step": "--step"},
     "run": {
         "max_steps": "--max-steps",

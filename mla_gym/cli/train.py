@@ -39,10 +39,7 @@ def train(
     algorithm: args.AlgorithmFlag = None,
     behavior: Annotated[str | None, typer.Option(help="Train only this one.")] = None,
     instances: Annotated[int | None, typer.Option(min=1, help="Copies of the build (1).")] = None,
-    ray: Annotated[
-        str | None,
-        typer.Option(metavar="ADDRESS", help="Run the copies on this Ray cluster, or 'local'."),
-    ] = None,
+    ray: args.RayAddress = None,
     stack: Annotated[int | None, typer.Option(min=1, help="Frames to stack (1).")] = None,
     opponent: args.Opponents = None,
     out: Annotated[
@@ -67,10 +64,7 @@ def train(
     from mla_gym.training.folders import FolderArguments
     from mla_gym.training.request import Request
 
-    if scene and args.is_trainer_file(scene) and not config:
-        config, scene = Path(scene), None
-    if scene and "env" in official:
-        raise UsageError(f"Give the scene once: as '{scene}' or with --env.")
+    scene, config = args.scene_and_file(scene, official.get("env"), config)
     if go_on and "force" in official:
         raise UsageError("--continue goes on with a run, and --force replaces it. Give only one.")
     folders = FolderArguments(
@@ -100,4 +94,4 @@ def train(
     options["max_restarts"] = max_restarts
     options["policies"] = args.opponents_from(opponent)
     add_to_options(official, options)
-    run_and_report(Request(scene or official.get("env"), config, flags, options, folders))
+    run_and_report(Request(scene, config, flags, options, folders))

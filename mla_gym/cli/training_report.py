@@ -6,11 +6,10 @@ import gc
 import typer
 
 from mla_gym.cli import output
+from mla_gym.cli.arguments import as_flags
 from mla_gym.cli.figures import final_scores_in_words, mean_in_words
 from mla_gym.cli.live import LiveReport
 from mla_gym.files.shell import command_line
-from mla_gym.options import FLAGS
-from mla_gym.protocol.parameters import parameter_as_text
 from mla_gym.training.interrupts import Terminated
 from mla_gym.training.request import Request
 from mla_gym.training.results import Run
@@ -115,15 +114,8 @@ def _advice_on_sampling(run: Run, behavior: str) -> str:
 def _command_to_play(request: Request, run: Run) -> str:
     settings = request.settings
     options = scene_options(settings, is_editor=request.scene is None)
-    words: list[object] = ["run", settings.scene]
-    for name in filter(options.get, _OPTIONS_THAT_SHAPE_THE_GAME):
-        flag = FLAGS[name]
-        if flag.kind is list:
-            words += [f"{flag.name}={each}" for each in options[name]]
-        else:
-            words += [flag.name] if flag.kind is bool else [flag.name, options[name]]
-    for name, value in run.parameters.items():
-        words += ["--parameter", f"{name}={parameter_as_text(value)}"]
+    shaping = {name: options.get(name) for name in _OPTIONS_THAT_SHAPE_THE_GAME}
+    words = ["run", settings.scene, *as_flags(shaping | {"parameters": run.parameters})]
     model = next(iter(run.models.values())) if len(run.models) == 1 else run.folder
     words += ["--policy", f"{options['behavior']}={model}" if settings.behavior else model]
     for behavior, opponent in settings.opponents.items():

@@ -8,6 +8,8 @@ from mla_gym.training.results import Progress, Run
 from mla_gym.training.settings.schema import Config
 from mla_gym.training.settings.trainer_file import load_config
 from mla_gym.training.summary import RunSummary, summarize_run
+from mla_gym.training.tuning.api import tune
+from mla_gym.training.tuning.results import Study
 from mla_gym.training.workers.ray_session import ray_session
 
 __all__ = [
@@ -17,6 +19,7 @@ __all__ = [
     "Run",
     "RunSummary",
     "Standing",
+    "Study",
     "compare",
     "compare_models",
     "export_run",
@@ -24,4 +27,5 @@ __all__ = [
     "ray_session",
     "summarize_run",
     "train",
+    "tune",
 ]

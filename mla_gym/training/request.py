@@ -61,6 +61,7 @@ class Request:
     Attributes:
         scene: A value for `scene=`.
         scene_text: That as a command takes it, unless only the program has it.
+        scene_name: Its name, for a folder.
         folders: The folders that those arguments mean.
         settings: The flags, laid over the trainer file and over those of a resumed run.
         brings_a_demo: Whether it names a recording to clone that the run has not had before.
@@ -82,7 +83,8 @@ class Request:
             for path, reason in usage_of(config).ignored.items():
                 warn(f"{path} is ignored. {reason}")
             scene = scene or config.env_settings.env_path
-        self.folders = Folders(folders, (config or Config()).checkpoint_settings, _name_of(scene))
+        self.scene_name = _name_of(scene)
+        self.folders = Folders(folders, (config or Config()).checkpoint_settings, self.scene_name)
         self._resumed = self.folders.resumed
         if self.folders.taken_over and not config:
             config = self.folders.taken_over.config()

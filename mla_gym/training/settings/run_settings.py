@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from pydantic import (
     BaseModel,
@@ -32,7 +32,8 @@ from mla_gym.training.settings.schema import Config
 from mla_gym.training.settings.section import merged
 from mla_gym.training.settings.trainer_file import as_config
 
-_ANY_BEHAVIOR = "any behavior"
+ANY_BEHAVIOR = "any behavior"
+"""Stands for a name while no scene or file has given one."""
 
 
 class Traits(NamedTuple):
@@ -148,9 +149,13 @@ class RunSettings(BaseModel):
         overridden = [parse_key(key).behavior for key in self.overrides]
         return list(dict.fromkeys([*self.trainer_file.behaviors, *filter(None, overridden)]))
 
+    def with_overrides(self, more: Mapping[str, Any]) -> Self:
+        """Return these settings with further overrides, which are not checked yet."""
+        return self.model_copy(update={"overrides": {**self.overrides, **more}})
+
     def check_overrides(self) -> None:
         """Refuse an override that does not suit a behavior, as far as those are known yet."""
-        for behavior in self.named_behaviors or [_ANY_BEHAVIOR]:
+        for behavior in self.named_behaviors or [ANY_BEHAVIOR]:
             self.for_behavior(behavior)
 
     def check_names(self, behaviors: list[str]) -> None:
@@ -208,7 +213,7 @@ class RunSettings(BaseModel):
         try:
             settings = BehaviorSettings.model_validate(section)
         except ValidationError as error:
-            whom = "the settings" if behavior == _ANY_BEHAVIOR else repr(behavior)
+            whom = "the settings" if behavior == ANY_BEHAVIOR else repr(behavior)
             raise UsageError(f"The flags do not suit {whom}:{problems_of(error)}") from None
         sets_a_schedule = "learning_rate_schedule" in (changes.get("hyperparameters") or {})
         leader = None if sets_a_schedule else self.trainer_file.default_settings

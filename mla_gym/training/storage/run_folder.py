@@ -95,23 +95,9 @@ class RunFolder:
             for folder in folders
         ]
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other trainers out. The system holds the lock, and drops it if the process dies."""
-        import filelock  # which comes with the extra `train`
-
-        lock = filelock.FileLock(self.path / LOCK_FILE)
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise UsageError(
-                f"Another trainer is at work in '{self.path}'. Stop that one first, or start a new "
-                "run."
-            ) from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        """Keep other trainers out, for the length of a `with` block."""
+        return locked(self.path)
 
     def save(self) -> None:
         """Write `run.json`."""
@@ -158,6 +144,25 @@ class RunFolder:
         """Add a line to `analytics.jsonl`."""
         with (self.path / "analytics.jsonl").open("a", encoding="utf-8") as file:
             print(record.to_json(), file=file)
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other trainers out. The system holds the lock, and drops it if the process dies."""
+    import filelock  # which comes with the extra `train`
+
+    lock = filelock.FileLock(folder / LOCK_FILE)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise UsageError(
+            f"Another trainer is at work in '{folder}'. Stop that one first, or choose another "
+            "folder."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _folded(file_name: str) -> str:

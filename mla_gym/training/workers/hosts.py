@@ -85,9 +85,9 @@ class Replies(logging.Handler):
         try:
             value = unpack()(worker)
         except BaseException as raised:
-            error = _portable(raised)
+            error = portable_error(raised)
         if isinstance(value, Harvest) and value.error:
-            value.error = _portable(value.error)
+            value.error = portable_error(value.error)
         with self.lock:  # type: ignore[union-attr]
             remarks = [self._remarks.get() for _ in range(self._remarks.qsize())]
         return pickle.dumps(Reply(value, error, remarks), pickle.HIGHEST_PROTOCOL)
@@ -105,7 +105,7 @@ class Replies(logging.Handler):
         self._remarks.put(functools.partial(function, *arguments))
 
 
-def _portable(error: BaseException) -> BaseException:
+def portable_error(error: BaseException) -> BaseException:
     """Return an error that the trainer can unpickle. One that is not ours keeps its traceback."""
     if isinstance(error, MLAGymError):
         return error

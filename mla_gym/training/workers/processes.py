@@ -1,8 +1,4 @@
-"""Hosts on this machine: a process for every second core, with a thread for each worker.
-
-They are plain subprocesses. Those of `multiprocessing` would import the user's script again, and
-train again unless it has a guard against that.
-"""
+"""Hosts on this machine: a process for every second core, with a thread for each worker."""
 
 import collections
 import contextlib
@@ -10,7 +6,6 @@ import gc
 import importlib
 import os
 import pickle
-import subprocess
 import sys
 import threading
 from collections.abc import Sequence
@@ -18,12 +13,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO
 
 from mla_gym.training.workers.hosts import Replies, Site, Task
+from mla_gym.training.workers.pipes import send, start_child, take_standard_streams
 from mla_gym.training.workers.worker import Worker
 from mla_gym.unity.containment import Container
 from mla_gym.unity.process import describe_exit
 from mla_gym.unity.selector import SharedSelector
-
-_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
 def core_count() -> int:
@@ -53,11 +47,7 @@ class _Process:
 
     def __init__(self, instances: range) -> None:
         self._container = Container()
-        self._process = self._container.spawn(
-            [sys.executable, "-c", _PROGRAM, *map(os.fspath, sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-        )
+        self._process = start_child(self._container, serve)
         assert self._process.stdin and self._process.stdout
         self._tasks = self._process.stdin
         self._awaited = [collections.deque[Future[bytes]]() for _ in instances]
@@ -90,7 +80,7 @@ class _Process:
 
     def _send(self, message: object) -> None:
         with contextlib.suppress(OSError):  # the reader notices that the process has gone
-            _write(self._tasks, message)
+            send(self._tasks, message)
 
     def _read(self, replies: IO[bytes]) -> None:
         with replies, contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
@@ -109,7 +99,7 @@ class _Process:
 
 def serve() -> None:
     """Be a host, until the trainer closes stdin or dies."""
-    tasks, pipe = _take_standard_streams()
+    tasks, pipe = take_standard_streams()
     workers = [Worker(range(number, number + 1)) for number in pickle.load(tasks)]
     threads = [ThreadPoolExecutor(1) for _ in workers]
     SharedSelector.may_poll = len(workers) == 1
@@ -122,7 +112,7 @@ def serve() -> None:
     def reply_to(packed_task: bytes, place: int) -> None:
         reply = replies.reply(workers[place], lambda: pickle.loads(packed_task))
         with writing:
-            _write(pipe, (place, reply))
+            send(pipe, (place, reply))
 
     with contextlib.suppress(EOFError, pickle.UnpicklingError):
         while True:
@@ -133,16 +123,3 @@ def serve() -> None:
         closing.map(Worker.close, workers)
     sys.stdout.flush()
     os._exit(0)  # without waiting for the rounds that were still to come
-
-
-def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
-    """Return stdin and stdout, out of reach of a scene. What that prints goes to stderr."""
-    streams = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    return streams
-
-
-def _write(pipe: IO[bytes], message: object) -> None:
-    pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
-    pipe.flush()

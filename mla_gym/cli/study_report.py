@@ -1,0 +1,46 @@
+"""What `mla-gym tune` prints at its end."""
+
+import collections
+import statistics
+from collections.abc import Mapping
+from typing import Any
+
+from mla_gym.cli import figures, output
+from mla_gym.cli.arguments import as_flags
+from mla_gym.evaluation.scores import interval_of_mean
+from mla_gym.files.shell import command_line
+from mla_gym.training import Study
+from mla_gym.training.settings.overrides import as_text
+from mla_gym.training.tuning.results import Leader
+
+
+def show_study(study: Study, arguments: Mapping[str, Any]) -> None:
+    """Print the leaders and the files. `arguments` are those that the trainer file lacks."""
+    counts = collections.Counter(trial.state for trial in study.trials)
+    listing = ", ".join(f"{count} {state}" for state, count in counts.most_common())
+    output.say(f"{len(study.trials)} trials: {listing}. The leaders, the best first:", "bold")
+    output.say_rows(list(map(_row_of, study.leaders)))
+    output.say(f"What mattered: {study.plot}")
+    output.say(f"The best run: {study.best_run}")
+    words = ["train", study.best_file, *as_flags({**arguments, "seed": None})]
+    for name in filter(arguments.get, ("behavior", "stack", "instances")):
+        words += [f"--{name}", arguments[name]]
+    for behavior, model in arguments["policies"].items():
+        words += ["--opponent", f"{behavior}={model}"]
+    output.say(f"To train with its settings: {command_line(*words)}")
+
+
+def _row_of(leader: Leader) -> dict[str, object]:
+    trial = leader.trial
+    settings = [f"  {as_text(key, value)}" for key, value in trial.settings.items()]
+    returns = [merit.mean_return for merit in leader.merits]
+    lessons = [merit.lesson for merit in leader.merits if merit.lesson is not None]
+    return {
+        "Trial": "\n".join([str(trial.number), *settings]),
+        "Its return": figures.as_number(trial.merit.mean_return if trial.merit else None),
+        "Fresh seeds": figures.as_number(statistics.fmean(returns) if returns else None),
+        figures.INTERVAL: figures.as_range(interval_of_mean(returns)),
+        "Lesson": min(lessons, default=""),
+        "Points": figures.as_percent(leader.points),
+        "Failed": len(leader.runs) - len(returns) or "",
+    }

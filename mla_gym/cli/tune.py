@@ -1,0 +1,94 @@
+"""`mla-gym tune`: search for good settings."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mla_gym.cli import arguments as args
+from mla_gym.cli import output
+
+
+@args.with_scene_flags
+def tune(
+    scene: Annotated[
+        str, typer.Argument(help="A trainer file, a build, a built-in scene or FILE.py:CLASS.")
+    ],
+    env: Annotated[str | None, typer.Option(help="The build, after a trainer file.")] = None,
+    config: Annotated[Path | None, typer.Option(help="The trainer file, after a build.")] = None,
+    trials: Annotated[int, typer.Option(min=1, help="How many settings to try in all.")] = 20,
+    search: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=RANGE",
+            help="log:A,B, uniform:A,B, int:A,B or choice:A,B,... Repeatable. By default, what "
+            "matters most for the algorithm.",
+        ),
+    ] = None,
+    settings: args.Settings = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The study's folder (studies/SCENE). One there goes on.")
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Trials at a time (two cores an instance).")
+    ] = None,
+    leaders: Annotated[int, typer.Option(min=1, help="Best trials to train again.")] = 3,
+    fresh_seeds: Annotated[int, typer.Option(min=1, help="On so many seeds.")] = 2,
+    steps: Annotated[int | None, typer.Option(min=1, help="Decisions in each trial.")] = None,
+    algorithm: args.AlgorithmFlag = None,
+    behavior: Annotated[str | None, typer.Option(help="Train only this one.")] = None,
+    opponent: args.Opponents = None,
+    self_play: Annotated[bool, typer.Option("--self-play", help="As for train.")] = False,
+    stack: Annotated[int | None, typer.Option(min=1, help="Frames to stack (1).")] = None,
+    instances: Annotated[
+        int | None, typer.Option("--instances", "--num-envs", min=1, help="For each trial (1).")
+    ] = None,
+    ray: args.RayAddress = None,
+    eval_episodes: Annotated[int | None, typer.Option(min=1, help="For a score (100).")] = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Search for good settings, and write a trainer file with the best.
+
+    The same command continues a study that was stopped or killed.
+    """
+    from mla_gym import training
+    from mla_gym.cli.study_report import show_study
+    from mla_gym.training.interrupts import Terminated
+
+    build, file = args.scene_and_file(scene, env, config)
+    arguments = {
+        "behavior": behavior,
+        "policies": args.opponents_from(opponent),
+        "stack": stack,
+        "instances": instances,
+        **options,
+    }
+    example = "hyperparameters.learning_rate=log:1e-5,1e-2"
+    try:
+        with output.progress_bar() as bar:
+            task = bar.add_task("Tuning", total=None, detail="runs")
+            study = training.tune(
+                build,
+                file,
+                trials=trials,
+                search=args.texts_by_key("--search", search, example) or None,
+                out=out,
+                jobs=jobs,
+                leaders=leaders,
+                fresh_seeds=fresh_seeds,
+                progress=lambda done, wanted: bar.update(task, completed=done, total=wanted),
+                overrides=args.overrides_from(settings),
+                steps=steps,
+                algorithm=algorithm and algorithm.value,
+                self_play=self_play,
+                ray=ray,
+                eval_episodes=eval_episodes,
+                **arguments,
+            )
+    except KeyboardInterrupt as interrupt:
+        output.note("The same command continues this study.")
+        if isinstance(interrupt, Terminated):
+            raise typer.Exit(interrupt.exit_code) from None
+        raise
+    show_study(study, arguments)
