@@ -69,6 +69,7 @@ def _row_of(group: RunGroup) -> dict[str, object]:
         "Seeds": len(group.folders),
         "Steps": group.steps,
         "Time": figures.as_time(group.seconds),
+        "Lesson": "" if group.lesson is None else group.lesson,
         "Return": figures.as_number(group.mean_return),
         figures.INTERVAL: figures.as_range(group.interval),
         "Won": figures.as_percent(group.win_rate),

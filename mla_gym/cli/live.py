@@ -36,7 +36,7 @@ class LiveReport:
             self._tasks[now.behavior],
             completed=now.steps,
             total=now.max_steps,
-            detail="" if now.mean_return is None else f"return {now.mean_return:.2f}",
+            detail="" if now.mean_return is None else f"return {now.mean_return:.2f},",
             seconds_left=now.seconds_left,
         )
         if now.is_summary:

@@ -82,15 +82,15 @@ def say_rows(rows: Sequence[Mapping[str, object]]) -> None:
 
 
 def progress_bar(pace: progress.ProgressColumn | None = None) -> progress.Progress:
-    """Return a progress bar on stderr. A task may have a `detail` field, which follows its pace."""
+    """Return a progress bar on stderr. A task may have a `detail`, which follows its count."""
     return progress.Progress(
         progress.TextColumn(
             "{task.description}", markup=False, table_column=Column(no_wrap=True, max_width=16)
         ),
         progress.BarColumn(bar_width=None, table_column=Column(ratio=1)),
         progress.MofNCompleteColumn(table_column=Column(no_wrap=True)),
-        pace or progress.TimeRemainingColumn(elapsed_when_finished=True),
         _Detail(Column(no_wrap=True)),
+        pace or progress.TimeRemainingColumn(elapsed_when_finished=True),
         console=_remarks,
         refresh_per_second=4,
         disable=not is_watched(),

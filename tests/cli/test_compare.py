@@ -74,6 +74,22 @@ def test_if_one_run_lacks_final_scores_all_are_judged_by_their_training(cli, sto
     assert "320" in cli("compare", "old", "--plot", "old.png")
 
 
+def test_a_run_in_a_further_lesson_comes_first_though_it_earns_less(cli):
+    class Taxed(games.Aim):
+        def reward(self, rows, actions):
+            return -self.parameter("tax", 0)
+
+    for name, threshold in [("behind", 1), ("ahead", -1)]:
+        criteria = {"behavior": "Aim", "threshold": threshold}
+        first = {"name": "a", "value": 0, "completion_criteria": criteria}
+        lessons = {"tax": {"curriculum": [first, {"name": "b", "value": 5}]}}
+        config = quick(steps=320, summary_freq=16) | {"environment_parameters": lessons}
+        training.train(Taxed, config, out=name)
+    groups = training.compare(["behind", "ahead"]).behaviors["Aim"]
+    assert [(each.lesson, each.mean_return) for each in groups] == [(1, -5), (0, 0)]
+    assert "Lesson" in cli("compare", "behind", "ahead")
+
+
 def test_a_run_without_a_checkpoint_is_left_out(stored, tmp_path):
     shutil.copy(stored[0] / "fast-1/run.json", tmp_path)
     with pytest.warns(MLAGymWarning, match="no checkpoint yet"):

@@ -29,6 +29,7 @@ class RunGroup:
         settings: Those in which the compared runs differ, by their dotted keys.
         steps: The mean of the runs' steps.
         seconds: The mean of their times.
+        lesson: With a curriculum, how many lessons each of them has completed at least.
         mean_return: The mean of their mean returns, or None if no episode has ended.
         interval: Its 95% confidence interval: over the runs, or over the episodes of a single one.
         win_rate: The share of their final games that were won, in a scene with several teams.
@@ -39,6 +40,7 @@ class RunGroup:
     settings: dict[str, Any]
     steps: int
     seconds: float
+    lesson: int | None
     mean_return: float | None
     interval: Interval | None
     win_rate: float | None
@@ -165,11 +167,12 @@ def _group(
         settings=settings,
         steps=round(statistics.fmean(each.steps for each in own)),
         seconds=statistics.fmean(each.seconds for each in own),
+        lesson=min((sum(run.lessons.values()) for run in runs if run.lessons), default=None),
         mean_return=statistics.fmean(means) if means else None,
         interval=interval_of_mean(means) if len(runs) > 1 else scores[0].interval,
         win_rate=Scores.join(scores).win_rate,
     )
 
 
-def _merit(group: RunGroup) -> tuple[bool, float]:
-    return group.mean_return is not None, group.mean_return or 0
+def _merit(group: RunGroup) -> tuple[bool, int, float]:
+    return group.mean_return is not None, group.lesson or 0, group.mean_return or 0

@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import optuna
-from optuna.distributions import CategoricalDistribution
+from optuna.distributions import CategoricalDistribution, IntDistribution
 
 from mla_gym.training.reports import plots
 from mla_gym.training.settings.overrides import short_key
@@ -101,5 +101,7 @@ def _draw_setting(axes: "Axes", key: str, trials: list[Trial], best: Trial, spac
         axes.xaxis.set_major_locator(LogLocator(subs=[1] if high > 30 * low else [1, 2, 5]))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        axes.locator_params("x", nbins=5, integer=isinstance(drawn_from, IntDistribution))
     axes.set_xlabel(short_key(key), parse_math=False)
     plots.tidy(axes)

@@ -6,6 +6,7 @@ import logging
 import math
 import statistics
 import sys
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
@@ -170,4 +171,5 @@ def _in_words(trial: Trial) -> str:
         sentence += f", at a return of {trial.merit.mean_return:.2f}"
         sentence += "" if trial.merit.lesson is None else f" in lesson {trial.merit.lesson}"
     settings = ", ".join(as_text(key, value) for key, value in trial.settings.items())
-    return "\n  ".join(filter(None, [f"{sentence}.", settings, trial.cause]))
+    lines = textwrap.wrap(settings, 76, break_long_words=False, break_on_hyphens=False)
+    return "\n  ".join(filter(None, [f"{sentence}.", *lines, trial.cause]))
