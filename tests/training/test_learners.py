@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from learning import SCALAR, blueprint_of, feed, learner_of, trajectory
+from learning import CPU, SCALAR, blueprint_of, feed, learner_of, trajectory
 
 from mla_gym import ActionSpec, BehaviorSpec, MLAGymWarning, ObservationSpec
 from mla_gym.training.algorithms.outliers import Outliers
+from mla_gym.training.algorithms.rollout import Rollout
 from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.weights import part_of
 
@@ -104,3 +105,19 @@ def test_large_values_pass_whole_if_they_are_common_or_keep_coming():
     rewards[9] = 5000
     with pytest.warns(MLAGymWarning):
         assert [cut_down(outliers, noise(201), rewards)[1][9] for _ in range(2)] == [10, 5000]
+
+
+def test_stale_steps_are_clipped_around_the_policy_from_before_the_normaliser_moved(monkeypatch):
+    """Around the one from after, the normaliser's shift would change the policy without bounds."""
+    given = {"buffer_size": 8, "batch_size": 8, "num_epoch": 1}
+    learner = learner_of(hyperparameters=given, network_settings=SMALL | {"normalize": True})
+    learner.actor.head.weight.data.fill_(1)
+    learner.version += 1
+    steps = trajectory(3 + noise(9), noise(8))
+    rollout = Rollout(Experience.of([steps], SCALAR.action_spec), 1, CPU)
+    before = rollout.log_probs_by(learner.actor)[:8, 0]
+    batches = []
+    monkeypatch.setattr(learner, "_optimize", lambda given, _: batches.extend(given) or {})
+    feed(learner, [steps])
+    assert sorted(batches[0].log_probs[:, 0].tolist()) == pytest.approx(sorted(before))
+    assert rollout.log_probs_by(learner.actor)[:8, 0] != pytest.approx(before, abs=0.1)

@@ -202,16 +202,19 @@ class Learner(abc.ABC):
         return misfits
 
     def _take_experience(self, trajectories: Sequence[Trajectory]) -> Experience:
-        """Lay trajectories out as experience, and take that into the normalisers."""
+        """Lay trajectories out as experience, with their outliers cut down."""
         experience = Experience.of(trajectories, self.blueprint.spec.action_spec)
         self._outliers.cut_down(experience)
+        return experience
+
+    def _update_normalizers(self, experience: Experience) -> None:
+        """Take new observations into the normalisers, which changes what the actor does."""
         if self._normalizers:
             sensors = [experience.sensors[at] for at in self.blueprint.vectors]
             vectors = self._tensor(np.hstack(sensors))
             for normalizer in self._normalizers:
                 normalizer.update(vectors)
             self.version += 1
-        return experience
 
     def _until_cancelled(self, batches: Iterable[_Batch]) -> Iterator[_Batch]:
         for batch in batches:

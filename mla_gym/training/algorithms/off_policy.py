@@ -97,6 +97,7 @@ class OffPolicyLearner(Learner):
 
     def _store_new_steps(self, trajectories: Sequence[Trajectory]) -> Metrics:
         experience = self._take_experience(trajectories)
+        self._update_normalizers(experience)
         self.store(experience)
         signals = self._signals
         return signals.sum_up(trajectories, signals.pay_all(experience)) if signals.learned else {}

@@ -116,17 +116,22 @@ class OnPolicyLearner(Learner):
         if sum(map(len, trajectories)) < least:
             return {}
         is_stale = any(each.choices.versions[0] != self.version for each in trajectories)
-        experience = self._take_experience(trajectories).kept_on(self.device)
+        experience = self._take_experience(trajectories)
+        rollout = Rollout(
+            experience.kept_on(self.device), self.blueprint.sequence_length, self.device
+        )
+        # The normalisers change only afterwards, so that the clipping bounds their shift too.
+        log_probs = rollout.log_probs_by(self.actor) if is_stale else experience.log_probs
+        self._update_normalizers(experience)
+
+        experience = rollout.experience
         is_step = experience.steps_left > 0
         pay = self._signals.pay_all(experience)
         scales = self._update_scales(trajectories, pay.rewards[is_step])
-
-        rollout = Rollout(experience, self.blueprint.sequence_length, self.device)
         estimates = self._centred_estimates(rollout, pay, scales)
         values = estimates["Value"]
         returns = values + estimate_advantages(pay, values, experience.steps_left, given.lambd)
         advantages = (returns - estimates.get("Baseline", values)).sum(1)
-        log_probs = rollout.log_probs_by(self.actor) if is_stale else experience.log_probs
         minibatches = self._minibatches(rollout, log_probs, advantages, returns / scales)
         metrics = self._optimize(minibatches, scales)
         metrics |= self._signals.sum_up(trajectories, pay) | self._train_signals(experience)
