@@ -51,10 +51,12 @@ def final_scores_in_words(scores: Scores, behavior: str, opponent: str | None) -
     if not scores.returns:
         return []
     line = f"Mean return: {mean_in_words(scores)} over {len(scores.returns)} episodes"
-    line += f" of {behavior}" if behavior else ""
-    lines = [line + (f", against {opponent}" if opponent else "")]
+    lines = [f"{line} of {behavior}" if behavior else line]
+    against = f" against {opponent}" if opponent else ""
     if scores.win_rate is not None:
-        lines.append(f"  It won {scores.win_rate:.0%} of {len(scores.outcomes)} games.")
+        lines.append(f"  It won {scores.win_rate:.0%} of {len(scores.outcomes)} games{against}.")
+    elif against:
+        lines.append(f"  It played{against}.")
     return lines
 
 

@@ -63,7 +63,7 @@ def compare_models(
         episodes: How many each behavior plays, with each model or in each match.
         max_steps: When to stop each of those, if its episodes have not all ended.
         deterministic: Take the most likely actions.
-        progress: Called before each launch, with the numbers of launches made and wanted.
+        progress: Called with the numbers of launches made and wanted.
         options: Those in `docs/connecting.md`. `seed` is 0 by default, and `policies` gives some
             behaviors fixed opponents.
     """
@@ -74,14 +74,7 @@ def compare_models(
     court = _Court(scene, {"episodes": episodes, "max_steps": max_steps, **options}, deterministic)
     for contender in contenders.values():
         court.load(contender)  # so that a wrong file is found before anything is launched
-    standings: list[Standing] = []
-    for name, contender in contenders.items():
-        progress(len(standings), len(contenders))
-        scores = court.play(*court.load(contender))
-        if has_teams(scores) and len(contenders) > 1:
-            standings = _tournament(court, contenders, list(scores), progress)
-            break
-        standings.append(Standing(name=name, behaviors=_by_bare_name(scores.items())))
+    standings = _play_all(court, contenders, progress)
     return sorted(standings, key=lambda each: each.merit, reverse=True)
 
 
@@ -111,6 +104,21 @@ class _Court:
         }
 
 
+def _play_all(
+    court: _Court, contenders: Mapping[str, Contender], progress: Callable[[int, int], object]
+) -> list[Standing]:
+    """Play each contender alone, unless the first turns out to play several teams."""
+    standings = []
+    progress(0, len(contenders))
+    for name, contender in contenders.items():
+        scores = court.play(*court.load(contender))
+        if has_teams(scores) and len(contenders) > 1:
+            return _tournament(court, contenders, list(scores), progress)
+        standings.append(Standing(name=name, behaviors=_by_bare_name(scores.items())))
+        progress(len(standings), len(contenders))
+    return standings
+
+
 def _tournament(
     court: _Court,
     contenders: Mapping[str, Contender],
@@ -126,11 +134,12 @@ def _tournament(
             raise UsageError(f"{name!r} has no model for {idle}. Give those a fixed opponent.")
         entrants.append(lineup)
     pairings = list(itertools.permutations(range(len(names)), 2))
-    launches = itertools.count()
+    launches = itertools.count(1)
 
     def play(policies: dict[str, Any]) -> dict[str, Scores]:
+        scores = court.play(policies)
         progress(next(launches), len(pairings))
-        return court.play(policies)
+        return scores
 
     results = play_matches(entrants, pairings, play)
     standings = []
