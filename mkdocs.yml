@@ -38,6 +38,7 @@ nav:
       - migrating.md
   - Train:
       - training.md
+      - choosing.md
       - imitation.md
       - config.md
       - run-folder.md
