@@ -41,6 +41,7 @@ def show_standings(standings: list[Standing]) -> None:
         output.say_rows(
             [
                 {"Model": f"{places[each.name]} {each.name}"}
+                | {"Points": figures.as_percent(each.points)}
                 | {place: _won_against(each, rival) for rival, place in places.items()}
                 for each in standings
             ]
@@ -89,6 +90,7 @@ def _group_as_json(group: RunGroup) -> dict[str, Any]:
 def _standing_as_json(standing: Standing) -> dict[str, Any]:
     return {
         "name": standing.name,
+        "points": standing.points,
         "behaviors": {key: figures.scores_as_json(own) for key, own in standing.behaviors.items()},
         "against": {key: figures.scores_as_json(own) for key, own in standing.against.items()},
     }

@@ -60,6 +60,11 @@ def final_scores_in_words(scores: Scores, behavior: str, opponent: str | None) -
     return lines
 
 
+def advice_on_sampling(is_better_sampled: bool) -> str:
+    """Say how Unity's checkbox should be set."""
+    return f"  In Unity, turn Deterministic Inference {'off' if is_better_sampled else 'on'}."
+
+
 def scores_as_json(scores: Scores) -> dict[str, Any]:
     """Return all figures of some episodes. Those that do not exist are None."""
     has_any = bool(scores.returns)

@@ -96,6 +96,8 @@ def _kind(target: str) -> str:
         return "trainer file"
     if (path / "run.json").is_file():
         return "run"
+    if any(path.glob("*/run.json")):
+        raise UsageError(f"'{target}' holds runs. Give one of them, or use mla-gym compare.")
     name = path.name.lower().removesuffix(".meta")
     if name.endswith((".onnx", ".nn", ".sentis")):
         return "model"

@@ -42,8 +42,11 @@ def show_run(run: RunSummary) -> None:
         )
         output.say(f"Trained for {behavior.steps} steps in {figures.as_time(behavior.seconds)}.")
         if behavior.final_scores:
+            output.say("The newest checkpoint's model was scored at the end.")
             for line in figures.final_scores_in_words(behavior.final_scores, "", behavior.opponent):
                 output.say(line)
+        if behavior.is_better_sampled is not None:
+            output.say(figures.advice_on_sampling(behavior.is_better_sampled))
 
 
 def _of_behavior(behavior: BehaviorSummary) -> dict[str, Any]:
@@ -57,6 +60,7 @@ def _of_behavior(behavior: BehaviorSummary) -> dict[str, Any]:
             for steps, model, score in behavior.checkpoints
         ],
         "best_steps": behavior.best_steps,
+        "is_better_sampled": behavior.is_better_sampled,
         "final_scores": figures.scores_as_json(final) if final else None,
     }
 

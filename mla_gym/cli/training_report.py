@@ -7,7 +7,7 @@ import typer
 
 from mla_gym.cli import output
 from mla_gym.cli.arguments import as_flags
-from mla_gym.cli.figures import final_scores_in_words, mean_in_words
+from mla_gym.cli.figures import advice_on_sampling, final_scores_in_words, mean_in_words
 from mla_gym.cli.live import LiveReport
 from mla_gym.files.shell import command_line
 from mla_gym.training.interrupts import Terminated
@@ -73,7 +73,7 @@ def _show(request: Request, run: Run) -> None:
     _show_scores(run)
     if earlier := {name: at for name, at in run.best_steps.items() if at != run.steps[name]}:
         for name, steps in earlier.items():
-            output.say(f"The best checkpoint of {name} is an earlier one, at step {steps}.")
+            output.say(f"Of the checkpoints of {name}, that at step {steps} has the best score.")
         output.say(f"To export it: {command_line('export', run.folder, '--step', 'best')}")
     _show_time_shares(request, run)
 
@@ -103,12 +103,11 @@ def _show_scores(run: Run) -> None:
 
 def _advice_on_sampling(run: Run, behavior: str) -> str:
     """Say how Unity's checkbox should be set, and what the model scored the other way."""
-    better, worse, other_scores = "on", "off", run.sampled_scores
-    if run.is_better_sampled(behavior):
-        better, worse, other_scores = "off", "on", run.deterministic_scores
-    other = other_scores[behavior]
+    is_better_sampled = run.is_better_sampled(behavior)
+    other = (run.deterministic_scores if is_better_sampled else run.sampled_scores)[behavior]
     result = f"it scored {mean_in_words(other)}" if other.returns else "no episode ended"
-    return f"  In Unity, turn Deterministic Inference {better}.\n  With it {worse}, {result}."
+    worse = "on" if is_better_sampled else "off"
+    return f"{advice_on_sampling(is_better_sampled)}\n  With it {worse}, {result}."
 
 
 def _command_to_play(request: Request, run: Run) -> str:

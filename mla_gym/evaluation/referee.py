@@ -27,7 +27,7 @@ class Referee:
     def __init__(self, episodes: int) -> None:
         self._episodes = episodes
         self._keeper: ScoreKeeper | None = None  # with a row for each side
-        self._numbers: dict[tuple[int, int], int] = {}  # by group, or else by the agent's row
+        self._numbers: dict[tuple[str, int], int] = {}  # of the sides
         self._side_of: dict[int, int] = {}  # for the row of each agent that is in an episode
         self._begun_earlier: set[int] = set()
         self._steps = 0
@@ -55,29 +55,37 @@ class Referee:
         self._overtime += is_overtime
         self._steps += not is_overtime
         self._begun_earlier.update(self._join(row, step) for row in old_rows)
-        results = {
-            self._side_of.pop(row): _outcome(step, row)
-            for row in step.ended_rows.tolist()
-            if row in self._side_of
-        }
-        over = results.keys() - self._side_of.values()
-        counted = over - self._begun_earlier
-        self._begun_earlier -= over
+        outcomes = self._end_games(step)
         for row in np.flatnonzero(step.active).tolist():
             self._join(row, step)
-        members = [side for side in self._side_of.values() if side not in self._begun_earlier]
-        if members and not self._keeper:
-            self._keeper = ScoreKeeper(math.ceil(self._episodes * len(set(members)) / len(members)))
-        if self._keeper:
-            sides = range(len(self._numbers))
-            outcomes = np.array([results[side] if side in counted else 0 for side in sides])
-            self._keeper.add(outcomes, np.isin(sides, list(counted)), np.isin(sides, members))
+        self._count(outcomes)
 
     def _join(self, row: int, step: Transitions) -> int:
+        """Note that an agent is in an episode, and return the number of its side."""
         group = int(step.group_ids[row])
-        key = (group, 0) if group else (0, row)
+        key = ("group", group) if group else ("agent", row)
         self._side_of[row] = self._numbers.setdefault(key, len(self._numbers))
         return self._side_of[row]
+
+    def _end_games(self, step: Transitions) -> dict[int, float]:
+        """Return the outcome for each side whose last agent ends, unless its game began earlier."""
+        ended = [row for row in step.ended_rows.tolist() if row in self._side_of]
+        outcomes = {self._side_of.pop(row): _outcome(step, row) for row in ended}
+        over = outcomes.keys() - self._side_of.values()
+        fair = over - self._begun_earlier
+        self._begun_earlier -= over
+        return {side: outcomes[side] for side in fair}
+
+    def _count(self, outcomes: dict[int, float]) -> None:
+        """Sample games like episodes: each side as an agent whose only reward is the outcome."""
+        playing = [side for side in self._side_of.values() if side not in self._begun_earlier]
+        if playing and not self._keeper:
+            agents_a_side = len(playing) / len(set(playing))
+            self._keeper = ScoreKeeper(math.ceil(self._episodes / agents_a_side))
+        if self._keeper:
+            sides = range(len(self._numbers))
+            rewards = np.array([outcomes.get(side, 0) for side in sides])
+            self._keeper.add(rewards, np.isin(sides, list(outcomes)), np.isin(sides, playing))
 
 
 def _outcome(step: Transitions, row: int) -> float:

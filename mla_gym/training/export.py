@@ -9,7 +9,7 @@ from mla_gym.files.writing import claim
 from mla_gym.steps import Array
 from mla_gym.training.folders import PathLike
 from mla_gym.training.storage.run_folder import RunFolder
-from mla_gym.training.summary import best_step
+from mla_gym.training.summary import best_step, step_near
 
 if TYPE_CHECKING:  # these need the extra
     import onnx
@@ -30,7 +30,7 @@ def export_run(
 
     Args:
         run: The run folder.
-        step: The steps of a checkpoint, or "best". Left out, it is the newest.
+        step: The steps of a checkpoint, to within 2%, or "best". Left out, it is the newest.
         behavior: The only one to export.
         package: The game's ML-Agents package, if it is not the one that was trained on.
         samples: Whether a model can sample its actions. By default it does as in training.
@@ -44,6 +44,8 @@ def export_run(
     except ImportError as error:
         raise MissingExtraError.of("train", error) from error
 
+    if out and user_path(out).suffix.lower() == ".onnx" and not user_path(out).is_dir():
+        raise UsageError(Mention.of("out"), " names a folder for the models, and not a file.")
     folder = RunFolder.open(user_path(run))
     if folder.is_of_format_1:
         upgrade.recover_record(folder)
@@ -87,8 +89,8 @@ def _chosen(
         raise UsageError(
             "Each behavior has its own steps. Choose one with ", Mention.of("behavior"), "."
         )
-    elif isinstance(step, int) and step in found[names[0]]:
-        wanted = {names[0]: step}
+    elif isinstance(step, int) and (near := step_near(step, found[names[0]])) is not None:
+        wanted = {names[0]: near}
     else:
         choices = f" must be one of {found[names[0]]}, or best; got {step!r}."
         raise UsageError(Mention.of("step"), choices)

@@ -1,7 +1,7 @@
 """What a stored run has done, read without torch. A trainer may still be at work in its folder."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ from mla_gym.training.storage.manifests import (
 )
 from mla_gym.training.storage.run_file import BehaviorRecord, read_run
 
-_OPTIONS_THAT_BEAR_ON_LEARNING = (
+OPTIONS_THAT_BEAR_ON_LEARNING = (
     "additional_args",
     "group_reward",
     "image_dtype",
@@ -57,6 +57,8 @@ class BehaviorSummary:
         best_steps: Those of the best one, if any can be judged.
         final_scores: The episodes that its newest model played at the end, if it has.
         opponent: What that played against, if anything.
+        is_better_sampled: Whether those scores are with Unity's Deterministic Inference off. It is
+            None if the model has none, or cannot sample.
     """
 
     folder: Path
@@ -68,6 +70,16 @@ class BehaviorSummary:
     best_steps: int | None
     final_scores: Scores | None
     opponent: str | None
+    is_better_sampled: bool | None
+
+    @property
+    def plays_itself(self) -> bool:
+        """Whether it learns by self-play."""
+        return any(key.startswith("self_play.") for key in self.settings)
+
+    def model_at(self, steps: int) -> Path:
+        """Return where a checkpoint has its model for Unity."""
+        return _model_at(self.folder, steps)
 
     def episodes(self) -> list[tuple[float, ...]]:
         """Return the step and the return of each episode in training."""
@@ -134,6 +146,12 @@ def best_step(folder: Path, behavior: str) -> int:
     return steps
 
 
+def step_near(wanted: int, stored: Iterable[int]) -> int | None:
+    """Return the checkpoint within 2% of some steps. One comes a little after its interval."""
+    near = [steps for steps in stored if abs(steps - wanted) <= wanted / 50]
+    return min(near, key=lambda steps: abs(steps - wanted), default=None)
+
+
 def _summarize(
     run_folder: Path,
     settings: RunSettings,
@@ -144,13 +162,15 @@ def _summarize(
 ) -> BehaviorSummary:
     folder = run_folder / record.folder if record else run_folder
     scores = scores_of(behavior, manifests)
-    stored = numbered_files(folder / "checkpoints", ".safetensors", ".zip")
+    stored = numbered_files(folder / "checkpoints", ".safetensors", ".zip", ".onnx")
     checkpoints = [
-        StoredCheckpoint(at, folder / f"checkpoints/{at}.onnx", scores.get(at, CheckpointScore()))
+        StoredCheckpoint(at, _model_at(folder, at), scores.get(at, CheckpointScore()))
         for at in filter(None, stored)
     ]
     sittings = [read_numbers(file, "time/time_elapsed") for file in folder.glob("progress*.csv")]
-    teams = [name for name in final.scores if bare_name(name) == behavior] if final else []
+    final = final or FinalScores()
+    teams = [name for name in final.scores if bare_name(name) == behavior]
+    sampled = [name for name in teams if name in final.sampled_scores]
     own = settings.for_behavior(behavior, record.traits if record else None)
     return BehaviorSummary(
         folder=folder,
@@ -160,9 +180,18 @@ def _summarize(
         seconds=sum(rows[-1][0] for rows in sittings if rows),
         checkpoints=checkpoints,
         best_steps=best_of(scores),
-        final_scores=Scores.join(final.scores[name] for name in teams) if final and teams else None,
-        opponent=final.opponents.get(teams[0]) if final and teams else None,
+        final_scores=Scores.join(final.scores[name] for name in teams) if teams else None,
+        opponent=final.opponents.get(teams[0]) if teams else None,
+        is_better_sampled=(
+            any(final.scores[name] != final.deterministic_scores[name] for name in sampled)
+            if sampled
+            else None
+        ),
     )
+
+
+def _model_at(folder: Path, steps: int) -> Path:
+    return folder / "checkpoints" / f"{steps}.onnx"
 
 
 def _shared_settings(settings: RunSettings) -> dict[str, Any]:
@@ -174,7 +203,7 @@ def _shared_settings(settings: RunSettings) -> dict[str, Any]:
         "stack": settings.stack,
         "opponents": settings.opponents,
         "initialize_from": settings.initialize_from,
-        **{name: options.get(name) for name in _OPTIONS_THAT_BEAR_ON_LEARNING},
+        **{name: options.get(name) for name in OPTIONS_THAT_BEAR_ON_LEARNING},
         "time_scale": options["engine"]["time_scale"],
         "parameters": stated.get("environment_parameters", {})
         | settings.options.get("parameters", {}),

@@ -12,7 +12,7 @@ from builds import HELPERS
 from games import quick
 from PIL import Image
 
-from mla_gym import MLAGymWarning, training
+from mla_gym import MLAGymWarning, UsageError, training
 from mla_gym.evaluation.scores import interval_of_mean
 from mla_gym.training.comparison.curves import curve_of
 
@@ -90,16 +90,37 @@ def test_a_run_in_a_further_lesson_comes_first_though_it_earns_less(cli):
     assert "Lesson" in cli("compare", "behind", "ahead")
 
 
+def test_a_run_that_was_cut_short_joins_no_finished_one(tmp_path):
+    def stop_early(now):
+        if now.steps:
+            now.stop()
+
+    config = quick(steps=800, summary_freq=160)
+    training.train(games.Aim, config, seed=0, out=tmp_path / "whole")
+    training.train(games.Aim, config, seed=1, out=tmp_path / "short", progress=stop_early)
+    assert sorted(each.steps for each in training.compare(tmp_path).behaviors["Aim"]) == [160, 800]
+
+
+def test_under_self_play_no_return_in_training_stands_in_for_a_final_score(tmp_path):
+    for name, episodes in [("scored", 8), ("unscored", 0)]:
+        config = quick(steps=16 + episodes * 2, self_play={})
+        training.train(games.Duel, config, out=tmp_path / name, eval_episodes=episodes)
+    scored, unscored = training.compare(tmp_path).behaviors["Left"]
+    assert scored.win_rate is not None and unscored.mean_return is None
+
+
 def test_a_run_without_a_checkpoint_is_left_out(stored, tmp_path):
     shutil.copy(stored[0] / "fast-1/run.json", tmp_path)
     with pytest.warns(MLAGymWarning, match="no checkpoint yet"):
         assert len(training.compare([tmp_path, stored[0] / ODD]).behaviors["Aim"]) == 1
+    with pytest.raises(UsageError, match="no checkpoint yet"):
+        training.compare_models(games.Aim, f"{tmp_path}@best")
 
 
 def test_models_and_checkpoints_play_the_same_seeds(cli, stored):
     run = stored[0] / "fast-1"
     shutil.copy(run / "Aim.onnx", "copy@home.onnx")
-    targets = [f"{run}@all", f"{run}@best", "copy@home.onnx", "random"]
+    targets = [f"{run}@all", f"{run}@best", f"{run}@1020", "copy@home.onnx", "random"]
     played = json.loads(cli("compare", *targets, "--scene", GAMES + "Aim", "--json"))["models"]
     returns = {each["name"]: each["behaviors"]["Aim"]["returns"] for each in played}
     assert list(returns)[-3:] == ["fast-1@1024", "fast-1@512", "random"]
@@ -126,6 +147,8 @@ def test_in_a_game_of_teams_the_models_meet_on_both_sides(cli):
         (["."], "holds none"),
         (["{}", "--plot", "a.gif"], "--plot must end in .png"),
         (["{}", "--episodes", 5], "give --scene too"),
+        (["{}/fast-1@all"], "can only be played: on a --scene"),
+        (["{}/fast-1", "--scene", GAMES + "Aim", "--opponent", "Aim=random"], "leaves no agent"),
         (["{}/fast-1@7", "--scene", "nowhere"], "one of [512, 1024, 1536]"),
         (["{}/fast-1/run.json", "--scene", "nowhere"], "run.json"),
         (["{}/fast-1", "--scene", "Corridor"], "does not fit"),

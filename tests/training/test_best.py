@@ -92,13 +92,15 @@ def test_without_a_tournament_the_ratings_decide_and_the_user_is_told():
 def test_no_export_of_a_step_overwrites_another_model():
     for seed, folder in enumerate("ab"):
         train(games.Aim, quick(steps=512), checkpoint_every=256, out=folder, seed=seed)
-    for folder, step in [("a", 256), ("a", 512), ("b", 512), ("a", 512)]:
+    for folder, step in [("a", 256), ("a", 512), ("b", 512), ("a", 505)]:
         training.export_run(folder, step=step, out="models")
     names = sorted(path.name for path in Path("models").iterdir())
     assert names == ["Aim-256.onnx", "Aim-512-2.onnx", "Aim-512.onnx"]
     assert Path("models/Aim-512.onnx").read_bytes() == Path("a/Aim.onnx").read_bytes()
     with pytest.raises(UsageError, match="or best; got 'last'"):
         training.export_run("a", step="last")
+    with pytest.raises(UsageError, match="names a folder"):
+        training.export_run("a", out="best.onnx")
 
 
 def test_inspect_shows_the_settings_the_checkpoints_and_the_final_scores(cli):
@@ -107,6 +109,8 @@ def test_inspect_shows_the_settings_the_checkpoints_and_the_final_scores(cli):
     assert [each["mean_return"] for each in report["checkpoints"]] == [-1, 0, -1]
     assert report["best_steps"] == 320 and report["settings"]["hyperparameters.batch_size"] == 64
     assert report["final_scores"]["returns"] == run.scores["Aim?team=0"].returns
+    assert report["is_better_sampled"] == run.is_better_sampled("Aim?team=0")
+    assert "holds runs" in cli("inspect", ".", code=1)
     lines = [line.split() for line in cli("inspect", RUN).splitlines()]
     assert ["320", "0.00", "100", "best"] in lines and ["hyperparameters.batch_size", "64"] in lines
 

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from mla_gym.errors import UsageError
+from mla_gym.errors import Mention, UsageError
 from mla_gym.files.paths import user_path
 from mla_gym.policies.references import is_random
 from mla_gym.training.folders import PathLike
-from mla_gym.training.summary import best_step, summarize_run
+from mla_gym.training.summary import best_step, step_near, summarize_run
 
 Contender = dict[str | None, Path | str]
 """Its model for each behavior. One under None plays all that it fits."""
@@ -25,6 +25,14 @@ def find_runs(paths: Iterable[PathLike]) -> list[Path]:
     """Return the run folders that some paths are or hold, each once."""
     found: dict[Path, Path] = {}
     for path in map(user_path, paths):
+        if not path.exists() and "@" in path.name:
+            raise UsageError(
+                f"'{path}' is no folder. A checkpoint, as in RUN@best, can only be played: on a ",
+                Mention.of("scene"),
+                ", and without ",
+                Mention.of("plot"),
+                ".",
+            )
         if not path.exists():
             raise UsageError(f"'{path}' does not exist. Give a run folder, or a folder of them.")
         if not (runs := _runs_in(path, _DEEPEST)):
@@ -58,7 +66,8 @@ def short_names(paths: Sequence[Path]) -> dict[Path, str]:
 
     def name_of(path: Path) -> str:
         others = set(paths) - {path}
-        for count in range(1, len(path.parts)):
+        least = 2 if path.name[:1].isdecimal() else 1  # as in trials/3
+        for count in range(least, len(path.parts)):
             if all(other.parts[-count:] != path.parts[-count:] for other in others):
                 return "/".join(path.parts[-count:])
         return str(path)
@@ -82,16 +91,21 @@ def _at(folder: Path, which: str) -> dict[str, Contender]:
         for name, behavior in behaviors.items()
         if behavior.checkpoints
     }
-    known = sorted({steps for own in models.values() for steps in own})
+    if not models:
+        raise UsageError(f"'{folder}' has no checkpoint yet.")
     if which == "best":
-        return {which: {name: own[best_step(folder, name)] for name, own in models.items()}}
-    wanted = [steps for steps in known if which in ("all", str(steps))]
-    if not wanted:
+        best = {name: best_step(folder, name) for name in models}
+        return {which: {name: behaviors[name].model_at(steps) for name, steps in best.items()}}
+    known = sorted({steps for own in models.values() for steps in own})
+    near = step_near(int(which), known) if which.isdecimal() else None
+    if which != "all" and near is None:
         raise UsageError(f"After the @ of '{folder}' comes best, all, or one of {known}.")
-    return {
-        str(steps): {name: own[_nearest(own, steps)] for name, own in models.items()}
-        for steps in wanted
-    }
+    contenders: dict[str, Contender] = {}
+    for steps in [near] if near else known:
+        contender: Contender = {name: own[_nearest(own, steps)] for name, own in models.items()}
+        if contender not in contenders.values():
+            contenders[str(steps)] = contender
+    return contenders
 
 
 def _nearest(choices: Iterable[int], steps: int) -> int:

@@ -1,11 +1,13 @@
 """`compare_models`: models play a scene on the same seeds, or each other in a game of teams."""
 
 import itertools
+import math
+import statistics
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
-from mla_gym.errors import UsageError
+from mla_gym.errors import Mention, UsageError, warn
 from mla_gym.evaluation.play import evaluate
 from mla_gym.evaluation.scores import Scores
 from mla_gym.evaluation.tournament import play_matches
@@ -33,12 +35,9 @@ class Standing:
     against: dict[str, Scores] = field(default_factory=dict)
 
     @property
-    def merit(self) -> float:
-        """What ranks it: its points against the others, or else the mean of its mean returns."""
-        if (points := Scores.join(self.against.values()).points) is not None:
-            return points
-        means = [each.mean_return for each in self.behaviors.values() if each.returns]
-        return sum(means) / len(means) if means else -float("inf")
+    def points(self) -> float | None:
+        """The share of its games against the others that it won, with a draw as half a win."""
+        return Scores.join(self.against.values()).points
 
 
 def compare_models(
@@ -75,7 +74,7 @@ def compare_models(
     for contender in contenders.values():
         court.load(contender)  # so that a wrong file is found before anything is launched
     standings = _play_all(court, contenders, progress)
-    return sorted(standings, key=lambda each: each.merit, reverse=True)
+    return sorted(standings, key=_rank, reverse=True)
 
 
 class _Court:
@@ -112,8 +111,15 @@ def _play_all(
     progress(0, len(contenders))
     for name, contender in contenders.items():
         scores = court.play(*court.load(contender))
-        if has_teams(scores) and len(contenders) > 1:
-            return _tournament(court, contenders, list(scores), progress)
+        if not scores:
+            raise UsageError(
+                Mention.of("policies"),
+                f" leaves no agent for {name!r} to play. Name one team, as in 'NAME?team=1'.",
+            )
+        if has_teams(scores):
+            if len(contenders) > 1:
+                return _tournament(court, contenders, list(scores), progress)
+            warn(f"{name!r} has played itself. Add another model, such as random.")
         standings.append(Standing(name=name, behaviors=_by_bare_name(scores.items())))
         progress(len(standings), len(contenders))
     return standings
@@ -153,6 +159,11 @@ def _tournament(
         by_behavior = _by_bare_name((each.behavior, each.scores) for each in own)
         standings.append(Standing(name=name, behaviors=by_behavior, against=against))
     return standings
+
+
+def _rank(standing: Standing) -> tuple[float, float]:
+    means = [each.mean_return for each in standing.behaviors.values() if each.returns]
+    return standing.points or 0, statistics.fmean(means) if means else -math.inf
 
 
 def _by_bare_name(played: Iterable[tuple[str, Scores]]) -> dict[str, Scores]:

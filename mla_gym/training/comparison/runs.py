@@ -1,7 +1,7 @@
 """`compare`: stored runs side by side, with those joined that differ only in their seed."""
 
-import json
 import logging
+import math
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -54,7 +54,8 @@ class Comparison:
         behaviors: For each, its groups of runs, the best first. Each has `folders`, the
             `settings` that differ, `steps`, `seconds`, `mean_return`, `interval` and `win_rate`.
         has_final_scores: Whether the returns are the runs' final scores. If any run lacks those,
-            all returns are those of the last 100 episodes in training.
+            all returns are those of the last 100 episodes in training. Under self-play those say
+            nothing, so such a run has its final score or none.
         plot: The picture, if one was asked for.
     """
 
@@ -75,9 +76,10 @@ def compare(runs: PathLike | Iterable[PathLike], *, plot: PathLike | None = None
     summaries = _with_checkpoints([summarize_run(each) for each in find_runs(as_list(runs))])
     names = short_names([run.folder for run in summaries])
     _check_one_scene(summaries, names)
-    has_final_scores = all(
-        each.final_scores for run in summaries for each in run.behaviors.values() if each.steps
-    )
+    trained = [each for run in summaries for each in run.behaviors.values() if each.steps]
+    has_final_scores = all(each.final_scores or each.plays_itself for each in trained)
+    if plot and any(each.plays_itself for each in trained):
+        warn("Under self-play the curves show no progress, since the opponent learns too.")
     behaviors = {}
     curves = {}
     for behavior in dict.fromkeys(name for run in summaries for name in run.behaviors):
@@ -86,7 +88,7 @@ def compare(runs: PathLike | Iterable[PathLike], *, plot: PathLike | None = None
         for settings, members in _by_settings(own, behavior):
             name = names[members[0].folder]
             groups.append((_group(name, settings, members, behavior, has_final_scores), members))
-        groups.sort(key=lambda pair: _merit(pair[0]), reverse=True)
+        groups.sort(key=lambda pair: _rank(pair[0]), reverse=True)
         behaviors[behavior] = [group for group, _ in groups]
         curves[behavior] = {
             group.name: [run.behaviors[behavior] for run in members] for group, members in groups
@@ -123,25 +125,35 @@ def _check_one_scene(runs: list[RunSummary], names: dict[Path, str]) -> None:
 def _by_settings(
     runs: list[RunSummary], behavior: str
 ) -> list[tuple[dict[str, Any], list[RunSummary]]]:
-    """Group runs by their settings, and return each group with those that not all share."""
+    """Group runs by settings and length. Return each group with the settings that not all share."""
     settings = [_settings_of(run, behavior) for run in runs]
     keys = dict.fromkeys(key for each in settings for key in each)
     differing = [key for key in keys if any(s.get(key) != settings[0].get(key) for s in settings)]
-    groups: dict[str, tuple[dict[str, Any], list[RunSummary]]] = {}
+    groups: list[tuple[dict[str, Any], list[RunSummary]]] = []
     for run, each in zip(runs, settings, strict=True):
         own = {key: each[key] for key in differing if key in each}
-        _, members = groups.setdefault(json.dumps(own), (own, []))
-        if twin := next((other for other in members if _is_repeat(run, other, behavior)), None):
-            logger.info("%s repeats %s, so it is left out.", run.folder, twin.folder)
+        for shared, members in groups:
+            if shared == own and _are_as_long(run, members[0], behavior):
+                _add_unless_repeated(run, members)
+                break
         else:
-            members.append(run)
-    return list(groups.values())
+            groups.append((own, [run]))
+    return groups
 
 
-def _is_repeat(run: RunSummary, other: RunSummary, behavior: str) -> bool:
-    """Tell whether two runs of a group are one sample, which would narrow its interval unduly."""
-    is_as_long = run.behaviors[behavior].steps == other.behaviors[behavior].steps
-    return run.seed is not None and run.seed == other.seed and is_as_long
+def _are_as_long(first: RunSummary, second: RunSummary, behavior: str) -> bool:
+    """Tell whether neither run was cut short. Under a time limit, seeds differ a little."""
+    steps = first.behaviors[behavior].steps, second.behaviors[behavior].steps
+    return math.isclose(*steps, rel_tol=0.1)
+
+
+def _add_unless_repeated(run: RunSummary, members: list[RunSummary]) -> None:
+    """Two runs of one seed are one sample, and would narrow their group's interval unduly."""
+    twins = [each for each in members if run.seed is not None and each.seed == run.seed]
+    if twins:
+        logger.info("%s repeats %s, so it is left out.", run.folder, twins[0].folder)
+    else:
+        members.append(run)
 
 
 def _settings_of(run: RunSummary, behavior: str) -> dict[str, Any]:
@@ -159,7 +171,10 @@ def _group(
     name: str, settings: dict[str, Any], runs: list[RunSummary], behavior: str, is_final: bool
 ) -> RunGroup:
     own = [run.behaviors[behavior] for run in runs]
-    scores = [each.final_scores or Scores() if is_final else each.recent_scores() for each in own]
+    scores = [
+        (each.final_scores or Scores()) if is_final or each.plays_itself else each.recent_scores()
+        for each in own
+    ]
     means = [each.mean_return for each in scores if each.returns]
     return RunGroup(
         name=name,
@@ -174,5 +189,5 @@ def _group(
     )
 
 
-def _merit(group: RunGroup) -> tuple[bool, int, float]:
+def _rank(group: RunGroup) -> tuple[bool, int, float]:
     return group.mean_return is not None, group.lesson or 0, group.mean_return or 0

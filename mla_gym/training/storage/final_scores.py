@@ -21,11 +21,11 @@ class FinalScores(BaseModel):
     """
 
     format: Literal[1] = 1
-    steps: dict[str, NonNegativeInt]
-    scores: dict[str, Scores]
-    deterministic_scores: dict[str, Scores]
-    sampled_scores: dict[str, Scores]
-    opponents: dict[str, str]
+    steps: dict[str, NonNegativeInt] = {}
+    scores: dict[str, Scores] = {}
+    deterministic_scores: dict[str, Scores] = {}
+    sampled_scores: dict[str, Scores] = {}
+    opponents: dict[str, str] = {}
 
 
 def write_final_scores(folder: Path, scores: FinalScores) -> None:

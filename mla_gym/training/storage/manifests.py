@@ -100,14 +100,14 @@ def ranking(scores: Mapping[int, CheckpointScore]) -> list[int]:
     A further lesson wins. Within a lesson, the rating decides under self-play, and else the recent
     return. Of two that are equal, the newer one wins.
     """
-    merits = {}
+    ranks = {}
     for steps, score in scores.items():
-        if score.elo is not None:
-            merits[steps] = (score.lesson, True, score.elo, steps)
-        elif score.mean_return is not None:
-            is_reliable = score.episodes >= _ENOUGH_EPISODES
-            merits[steps] = (score.lesson, is_reliable, score.mean_return, steps)
-    return sorted(merits, key=merits.__getitem__, reverse=True)
+        is_rated = score.elo is not None
+        figure = score.elo if is_rated else score.mean_return
+        is_reliable = is_rated or score.episodes >= _ENOUGH_EPISODES
+        if figure is not None:
+            ranks[steps] = (score.lesson, is_reliable, figure, steps)
+    return sorted(ranks, key=ranks.__getitem__, reverse=True)
 
 
 def best_of(scores: Mapping[int, CheckpointScore]) -> int | None:
