@@ -14,20 +14,28 @@ from mla_gym.training.settings.overrides import as_text
 from mla_gym.training.tuning.results import Leader
 
 
-def show_study(study: Study, arguments: Mapping[str, Any]) -> None:
-    """Print the leaders and the files. `arguments` are those that the trainer file lacks."""
+def show_study(study: Study, arguments: Mapping[str, Any], steps: int | None) -> None:
+    """Print the leaders and the files.
+
+    Args:
+        study: The finished one.
+        arguments: Those of its runs that a trainer file cannot hold.
+        steps: Those of each trial, if a flag has set them.
+    """
     counts = collections.Counter(trial.state for trial in study.trials)
     listing = ", ".join(f"{count} {state}" for state, count in counts.most_common())
     output.say(f"{len(study.trials)} trials: {listing}. The leaders, the best first:", "bold")
     output.say_rows(list(map(_row_of, study.leaders)))
-    output.say(f"What mattered: {study.plot}")
+    output.say(f"{'What mattered' if study.importances else 'The trials'}: {study.plot}")
     output.say(f"The best run: {study.best_run}")
     words = ["train", study.best_file, *as_flags({**arguments, "seed": None})]
-    for name in filter(arguments.get, ("behavior", "stack", "instances")):
-        words += [f"--{name}", arguments[name]]
+    for name in filter(arguments.get, ("behavior", "stack", "instances", "initialize_from")):
+        words += [f"--{name.replace('_', '-')}", arguments[name]]
     for behavior, model in arguments["policies"].items():
         words += ["--opponent", f"{behavior}={model}"]
     output.say(f"To train with its settings: {command_line(*words)}")
+    if steps:
+        output.say(f"  That makes {steps} steps, as a trial did. For more, add --steps.")
 
 
 def _row_of(leader: Leader) -> dict[str, object]:

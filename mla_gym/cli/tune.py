@@ -44,6 +44,10 @@ def tune(
         int | None, typer.Option("--instances", "--num-envs", min=1, help="For each trial (1).")
     ] = None,
     ray: args.RayAddress = None,
+    initialize_from: Annotated[
+        str | None, typer.Option(help="Start each trial from this run's weights.")
+    ] = None,
+    torch_device: Annotated[str | None, typer.Option(help="Such as cpu or cuda.")] = None,
     eval_episodes: Annotated[int | None, typer.Option(min=1, help="For a score (100).")] = None,
     *,
     options: dict[str, Any],
@@ -62,6 +66,7 @@ def tune(
         "policies": args.opponents_from(opponent),
         "stack": stack,
         "instances": instances,
+        "initialize_from": initialize_from,
         **options,
     }
     example = "hyperparameters.learning_rate=log:1e-5,1e-2"
@@ -83,6 +88,7 @@ def tune(
                 algorithm=algorithm and algorithm.value,
                 self_play=self_play,
                 ray=ray,
+                device=torch_device,
                 eval_episodes=eval_episodes,
                 **arguments,
             )
@@ -91,4 +97,4 @@ def tune(
         if isinstance(interrupt, Terminated):
             raise typer.Exit(interrupt.exit_code) from None
         raise
-    show_study(study, arguments)
+    show_study(study, arguments, steps)

@@ -1,5 +1,6 @@
 """Workers as Ray's actors. Ray reads its settings at import, so each test has its own process."""
 
+import csv
 import importlib.util
 import json
 import os
@@ -90,6 +91,25 @@ with training.ray_session(cpus=1):
     done = python("-c", script, env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)})
     assert done.stdout.split() == ["256"], done.stderr[-3000:]
     assert Path("home.txt").read_text() == str(Path.home())
+
+
+@needs_ray
+def test_the_trials_of_a_study_play_on_ray_side_by_side():
+    pytest.importorskip("optuna")
+    Path("noting.py").write_text(
+        "import sys\nfrom mla_gym.scenes.corridor import Corridor\n"
+        "class Noting(Corridor):\n"
+        "    def update(self):\n"
+        "        self.record_stat('On Ray', 'ray' in sys.modules and 'torch' not in sys.modules)\n"
+        "        super().update()\n"
+    )
+    flags = ["--trials=2", "--jobs=2", "--leaders=1", "--fresh-seeds=1", "--steps=256"]
+    done = python("-m", "mla_gym", "tune", "noting.py:Noting", "--ray=local", *flags)
+    assert "2 trials: 2 complete" in done.stdout, done.stderr[-3000:]
+    tables = [
+        file.read_text().splitlines() for file in Path().glob("studies/*/trials/*/progress.csv")
+    ]
+    assert [next(csv.DictReader(each))["game/On Ray"] for each in tables] == ["1.0", "1.0"]
 
 
 @needs_ray

@@ -90,7 +90,7 @@ def test_a_path_stays_text(text):
         (["max_steps={1"], "not valid YAML"),
         (["env_settings.seed=1"], "no key of a behavior"),
         (["behaviors.Left=1"], "no key of a behavior"),
-        (["behaviors.Lefty.max_steps=1"], "--set names 'Lefty'"),
+        (["behaviors.Lefty.max_steps=1"], "A key names 'Lefty'"),
     ],
 )
 def test_a_wrong_override_is_refused_and_leaves_nothing(train, words, message):

@@ -53,6 +53,7 @@ def test_the_default_space_suits_each_algorithm_and_leaves_out_what_is_set():
         (["--search=trainer_type=choice:ppo,trpo"], "got 'trpo'"),
         (["--search=threaded=choice:true,false"], "has no effect"),
         (["--search=time_horizon=int:1,3", "--set=time_horizon=2"], "both --search and --set"),
+        (["--search=time_horizon=int:1,3", "--set=behaviors.Corridor.time_horizon=2"], "in both"),
         (["--search=behaviors.Corrido.time_horizon=int:1,3"], "Did you mean 'Corridor'?"),
         (["--base-port=5005"], "sets --base-port itself"),
     ],

@@ -15,7 +15,7 @@ from builds import HELPERS
 from games import quick
 from PIL import Image
 
-from mla_gym import MLAGymError, UsageError, training
+from mla_gym import MLAGymError, MLAGymWarning, UsageError, training
 from mla_gym.training.tuning.results import Merit
 
 pytest.importorskip("optuna")
@@ -82,12 +82,12 @@ def test_a_study_is_extended_with_new_settings_and_overwrites_no_work(tune):
     first = tune("Aim", None, trials=2, **how)
     first.best_file.write_text("# mine")
     training.train(resume=first.best_run, steps=32, eval_episodes=0)
-    second = tune("Aim", None, trials=4, **how)
+    second = tune("Aim", None, trials=4, timeout_wait=99, **how)
     assert second.trials[:2] == first.trials
     assert len({each.settings[RATE] for each in second.trials}) == 4
     assert (FOLDER / "best.yaml.set-aside").read_text() == "# mine"
     assert training.summarize_run(FOLDER / "best.old-1").behaviors["Aim"].steps == 32
-    with pytest.raises(UsageError, match="differs in steps"):
+    with pytest.raises(UsageError, match=r"another steps= \(16\)"):
         tune("Aim", None, **how | {"steps": 32})
 
 
@@ -105,6 +105,14 @@ def test_under_self_play_nothing_is_pruned_and_the_leaders_play_each_other(tune)
     assert points == sorted(points, reverse=True) and sum(points) == pytest.approx(2.5)
     strengths = [each.trial.settings[next(iter(search))] for each in study.leaders]
     assert strengths[0] > 0 > strengths[-1]
+
+
+def test_teams_that_only_meet_themselves_draw_a_warning(tune):
+    search = {"network_settings.memory.memory_size": "int:2,40"}
+    config = quick(steps=16, network={"memory": {"sequence_length": 2}})
+    with pytest.warns(MLAGymWarning, match="teams play each other") as caught:
+        study = tune("Duel", config, search=search, trials=2, leaders=2)
+    assert len(caught) == 1 and all(each.points is not None for each in study.leaders)
 
 
 def test_a_study_that_is_killed_finishes_with_no_trial_lost_or_repeated(cli):

@@ -26,6 +26,12 @@ class Key(NamedTuple):
     behavior: str | None
     path: tuple[str, ...]
 
+    def overlaps(self, other: "Key") -> bool:
+        """Tell whether some setting of some behavior falls under both keys."""
+        share_a_behavior = len({self.behavior, other.behavior} - {None}) < 2
+        depth = min(len(self.path), len(other.path))
+        return share_a_behavior and self.path[:depth] == other.path[:depth]
+
 
 def parse_key(key: str) -> Key:
     """Split a key. A behavior's name may hold dots, so it ends where a setting begins."""

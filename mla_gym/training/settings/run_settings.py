@@ -164,9 +164,9 @@ class RunSettings(BaseModel):
         for name in self.named_behaviors:
             if name not in {*named, *behaviors}:
                 raise UsageError(
-                    Mention.of("overrides"),
-                    f" names {name!r}, and the scene has {behaviors}.{suggestion(name, behaviors)} "
-                    "A behavior that appears later needs an entry in the trainer file.",
+                    f"A key names {name!r}, and the scene has {behaviors}."
+                    f"{suggestion(name, behaviors)} A behavior that appears later needs an entry "
+                    "in the trainer file."
                 )
         if named and not any(map(self.has_section_for, behaviors)):
             raise UsageError(

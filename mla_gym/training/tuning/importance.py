@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import optuna
-from optuna.distributions import CategoricalDistribution, IntDistribution
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from mla_gym.training.reports import plots
 from mla_gym.training.settings.overrides import short_key
@@ -44,22 +44,15 @@ def importances_of(trials: list[Trial], space: Space) -> dict[str, float]:
 def plot(trials: list[Trial], best: Trial, space: Space, importances: dict[str, float]) -> bytes:
     """Return a PNG with the importances, and with the trials' returns over each setting."""
     from matplotlib.figure import Figure
-    from matplotlib.ticker import PercentFormatter
 
     keys = list(importances or space)
     columns = min(_COLUMNS, len(keys))
     rows = math.ceil(len(keys) / columns)
-    height_of_bars = 0.9 + 0.3 * len(keys)
-    figure = Figure(figsize=(9, height_of_bars + 2.7 * rows), layout="constrained")
-    heights = [height_of_bars, 2.7 * rows]
+    heights = [0.9 + 0.3 * len(keys) if importances else 0.01, 2.7 * rows]
+    figure = Figure(figsize=(9, sum(heights)), layout="constrained")
     above, below = figure.subfigures(2, height_ratios=heights, squeeze=False).flat
-    bars = above.subplots()
-    bars.barh(range(len(importances)), list(importances.values()), color=plots.BLUE)
-    bars.set_yticks(range(len(importances)), map(short_key, importances), parse_math=False)
-    bars.invert_yaxis()
-    bars.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    bars.set_title(f"What mattered in {len(trials)} trials" if importances else "Too few trials")
-    plots.tidy(bars)
+    if importances:
+        _draw_bars(above.subplots(), importances, f"What mattered in {len(trials)} trials")
     panels = list(below.subplots(rows, columns, sharey=True, squeeze=False).flat)
     for axes, key in zip(panels, keys, strict=False):
         _draw_setting(axes, key, trials, best, space)
@@ -70,6 +63,18 @@ def plot(trials: list[Trial], best: Trial, space: Space, importances: dict[str, 
     legend = panels[0].get_legend_handles_labels()
     below.legend(*legend, loc="outside lower center", ncols=4, frameon=False)
     return plots.picture_of(figure)
+
+
+def _draw_bars(axes: "Axes", importances: dict[str, float], title: str) -> None:
+    from matplotlib.ticker import PercentFormatter
+
+    places = range(len(importances))
+    axes.barh(places, list(importances.values()), color=plots.BLUE)
+    axes.set_yticks(places, map(short_key, importances), parse_math=False)
+    axes.invert_yaxis()
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.set_title(title)
+    plots.tidy(axes)
 
 
 def _draw_setting(axes: "Axes", key: str, trials: list[Trial], best: Trial, space: Space) -> None:
@@ -95,9 +100,10 @@ def _draw_setting(axes: "Axes", key: str, trials: list[Trial], best: Trial, spac
     if isinstance(drawn_from, CategoricalDistribution):
         choices = drawn_from.choices
         axes.set_xticks(range(len(choices)), map(str, choices), parse_math=False)
-    elif getattr(drawn_from, "log", False):
+    elif isinstance(drawn_from, FloatDistribution | IntDistribution) and drawn_from.log:
         axes.set_xscale("log")
-        low, high = axes.get_xlim()
+        low, high = drawn_from.low, drawn_from.high
+        axes.set_xlim(low / 1.15, high * 1.15)
         axes.xaxis.set_major_locator(LogLocator(subs=[1] if high > 30 * low else [1, 2, 5]))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(NullFormatter())

@@ -118,8 +118,9 @@ class Ledger:
         elif differing := [key for key, value in identity.items() if stored.get(key) != value]:
             self.close()
             raise UsageError(
-                f"'{self._folder}' holds a study that differs in {' and '.join(differing)}. Repeat "
-                "its own arguments to continue it, or give another ",
+                f"'{self._folder}' holds a study with another ",
+                Mention.of(differing[0]),
+                f" ({stored.get(differing[0])!s:.200}). Repeat that to continue it, or give a new ",
                 Mention.of("out"),
                 ".",
             )
@@ -154,6 +155,8 @@ class Ledger:
     def _rounded(self, key: str, value: Any) -> Any:
         """Cut a drawn number to three digits: its own on a log scale, and else its range's."""
         drawn_from = self._space[key]
+        if key.endswith("memory_size"):  # which has two halves
+            return value - value % 2
         if not isinstance(drawn_from, FloatDistribution):
             return value
         scale = value if drawn_from.log else drawn_from.high - drawn_from.low

@@ -56,7 +56,7 @@ class Leader:
         trial: That trial.
         runs: The merit of each of the new runs, by its folder. One that has diverged or failed has
             None.
-        points: Under self-play, their mean outcome against those of the other leaders.
+        points: In a game of teams, their mean outcome against those of the other leaders.
     """
 
     trial: Trial

@@ -97,6 +97,12 @@ class Runner:
             raise RunFailedError(MLAGymError("No episode ended while it was scored."), True)
         return merit
 
+    def warn_once(self, warning: MLAGymWarning) -> None:
+        """Give a warning, unless another run has given it."""
+        if str(warning) not in self._warnings:
+            self._warnings.add(str(warning))
+            warn(*warning.parts)
+
     def _train_in_a_process(
         self, arguments: Mapping[str, Any], should_go_on: Callable[[Progress], bool]
     ) -> None:
@@ -105,7 +111,7 @@ class Runner:
         cores = max(1, core_count() // self._jobs)
         try:
             if not self._is_stopping.is_set():
-                train_in(container, arguments, cores, should_go_on, self._warn_once)
+                train_in(container, arguments, cores, should_go_on, self.warn_once)
         finally:
             self._containers.remove(container)
             container.kill()
@@ -120,11 +126,6 @@ class Runner:
         finally:
             for container in list(self._containers):
                 container.kill()
-
-    def _warn_once(self, warning: MLAGymWarning) -> None:
-        if str(warning) not in self._warnings:
-            self._warnings.add(str(warning))
-            warn(*warning.parts)
 
 
 def _standing(behaviors: list[Progress]) -> tuple[float, Merit | None]:

@@ -10,13 +10,13 @@ import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
-from mla_gym.errors import TrainingError, UsageError
+from mla_gym.errors import MLAGymWarning, TrainingError, UsageError
 from mla_gym.training.comparison.models import compare_models
 from mla_gym.training.request import Request
 from mla_gym.training.schedule.curriculum import Curriculum
 from mla_gym.training.schedule.states import CurriculumState
 from mla_gym.training.settings.overrides import as_text
-from mla_gym.training.summary import summarize_run
+from mla_gym.training.summary import BehaviorSummary, summarize_run
 from mla_gym.training.tuning.ledger import Ledger
 from mla_gym.training.tuning.results import Leader, Merit, Trial, TrialState
 from mla_gym.training.tuning.runner import RunFailedError, Runner
@@ -51,7 +51,7 @@ class Search:
         """Finish the trials that a kill has left open, and add new ones until there are so many."""
         trials = self._ledger.trials()
         if trials:
-            logger.info("The study goes on, with %d trials done.", len(self._shares))
+            logger.info("The study goes on. Trials done: %d of %d.", len(self._shares), count)
         numbers: list[int | None] = [each.number for each in trials if each.state == "running"]
         numbers += [None] * (count - len(trials))
         self._runner.side_by_side(functools.partial(self._try, number) for number in numbers)
@@ -59,7 +59,7 @@ class Search:
     def check(self, trials: list[Trial], seed_count: int, folder: Path) -> list[Leader]:
         """Train some trials' settings again on the same fresh seeds, and put the best first."""
         numbers = ", ".join(str(each.number) for each in trials)
-        logger.info("The leaders are trained again on fresh seeds: %s", numbers)
+        logger.info("The leading trials (%s) are trained again on fresh seeds.", numbers)
         leaders = [Leader(trial=trial, runs={}) for trial in trials]
         tasks = []
         for leader in leaders:
@@ -92,6 +92,8 @@ class Search:
         except UsageError as error:
             state = "failed"
             cause = str(error)
+        if merit:
+            self._warn_of_mirror_matches(trial.folder)
         self._note(trial.folder, 1)
         logger.info("%s", _in_words(self._ledger.end(trial.number, state, merit, cause)))
 
@@ -108,23 +110,32 @@ class Search:
             logger.info("Trial %d fails on a fresh seed. %s", leader.trial.number, failure)
         self._note(run, 1)
 
+    def _warn_of_mirror_matches(self, run: Path) -> None:
+        if any(map(_has_met_itself, summarize_run(run).behaviors.values())):
+            self._runner.warn_once(
+                MLAGymWarning(
+                    "A trial's teams play each other, so its return may say nothing. If they are "
+                    "rivals, start a study with self-play or with a fixed opponent."
+                )
+            )
+
     def _check_together(self, trial: Trial) -> None:
         """Refuse values that are right one by one, such as a sequence that outgrows the batch."""
         self._request.settings.with_overrides(trial.settings).check_overrides()
 
     def _raise_if_all_would_fail(self, failure: RunFailedError) -> None:
-        """End the study if a run could not start, unless only its own settings can be to blame."""
+        """End the study if a run could not even start, as when the build is missing."""
+        if failure.has_stepped or isinstance(failure.error, TrainingError):
+            return
+        # Once other settings have worked, a refusal is due to these, such as too large a network.
         has_worked = any(each.state == "complete" for each in self._ledger.trials())
-        is_its_own_fault = has_worked and isinstance(failure.error, UsageError)
-        if not (
-            failure.has_stepped or is_its_own_fault or isinstance(failure.error, TrainingError)
-        ):
+        if not (has_worked and isinstance(failure.error, UsageError)):
             raise failure.error
 
     def _with_points(self, leaders: list[Leader]) -> list[Leader]:
-        """Under self-play, let the leaders' runs of each seed play each other."""
+        """If teams learn against each other, let the leaders' runs of each seed meet."""
         finished = [leader for leader in leaders if all(leader.runs.values())]
-        if len(finished) < 2 or not _plays_itself(next(iter(finished[0].runs))):
+        if len(finished) < 2 or not _has_rival_teams(next(iter(finished[0].runs))):
             return leaders
         logger.info("The leaders now play each other.")
         last = CurriculumState(lessons=dict.fromkeys(self._request.settings.curricula, sys.maxsize))
@@ -134,15 +145,13 @@ class Search:
         points: dict[str, float] = {}
         for runs in zip(*(leader.runs for leader in finished), strict=True):
             standings = compare_models(self._request.scene, runs, **options)
-            points |= {each.name: each.merit for each in standings}
-        return [
-            dataclasses.replace(
-                leader, points=statistics.fmean(points[run.name] for run in leader.runs)
-            )
-            if leader in finished
-            else leader
-            for leader in leaders
-        ]
+            points |= {Path(each.name).name: each.points or 0 for each in standings}
+
+        def with_points(leader: Leader) -> Leader:
+            mean = statistics.fmean(points[run.name] for run in leader.runs)
+            return dataclasses.replace(leader, points=mean)
+
+        return [with_points(each) if each in finished else each for each in leaders]
 
     def _seed_at(self, offset: int) -> int:
         return (self._seed + offset) % 2**30
@@ -158,10 +167,14 @@ def _rank(leader: Leader) -> tuple[int, float, float]:
     return len(values), leader.points or 0, statistics.fmean(values) if values else -math.inf
 
 
-def _plays_itself(run: Path) -> bool:
-    return any(
-        "self_play.window" in each.settings for each in summarize_run(run).behaviors.values()
-    )
+def _has_rival_teams(run: Path) -> bool:
+    behaviors = summarize_run(run).behaviors.values()
+    return any(each.plays_itself or _has_met_itself(each) for each in behaviors)
+
+
+def _has_met_itself(behavior: BehaviorSummary) -> bool:
+    """Tell whether a behavior was scored against the run's own models."""
+    return bool(behavior.final_scores and behavior.final_scores.outcomes and not behavior.opponent)
 
 
 def _in_words(trial: Trial) -> str:

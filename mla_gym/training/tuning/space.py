@@ -13,7 +13,7 @@ from optuna.distributions import (
 
 from mla_gym.errors import Mention, UsageError
 from mla_gym.training.settings.behavior import BehaviorSettings, OnPolicySettings
-from mla_gym.training.settings.overrides import parse_key, parse_value, without_covered
+from mla_gym.training.settings.overrides import parse_key, parse_value
 from mla_gym.training.settings.run_settings import ANY_BEHAVIOR, RunSettings
 from mla_gym.training.settings.trainer_file import reason_to_ignore
 
@@ -40,28 +40,27 @@ def default_search(settings: RunSettings) -> dict[str, str]:
         for name, own in ranges.items()
         for key, text in own.items()
     }
-    return without_covered(search, settings.overrides)
+    return {key: text for key, text in search.items() if not _is_overridden(key, settings)}
 
 
 def space_of(search: Mapping[str, str], settings: RunSettings) -> Space:
     """Read ranges by their keys, and check that each of their ends suits the run's settings."""
     if not search:
         raise UsageError("There is nothing to search. Give ", Mention.of("search"), " a key.")
-    if fixed := search.keys() - without_covered(search, settings.overrides).keys():
-        parts = (
-            f"{min(fixed)!r} is in both ",
-            Mention.of("search"),
-            " and ",
-            Mention.of("overrides"),
-        )
-        raise UsageError(*parts, ". Take it out of one.")
     space = {}
     for key, text in search.items():
-        parse_key(key)
+        if _is_overridden(key, settings):
+            both = Mention.of("search"), " and ", Mention.of("overrides")
+            raise UsageError(f"{key!r} is in both ", *both, ". Take it out of one.")
         if reason := reason_to_ignore(f"behaviors.{key}", text):
             raise UsageError(f"{key!r} has no effect, so it cannot be searched. {reason}")
         space[key] = _distribution(key, text, settings)
     return space
+
+
+def _is_overridden(text: str, settings: RunSettings) -> bool:
+    key = parse_key(text)
+    return any(key.overlaps(parse_key(other)) for other in settings.overrides)
 
 
 def _ranges_for(behavior: BehaviorSettings) -> dict[str, str]:
@@ -102,7 +101,8 @@ def _distribution(key: str, text: str, settings: RunSettings) -> BaseDistributio
         raise UsageError(f"{wrong} The ends of int are whole numbers.")
     for end in (low, high):
         _check(key, end, settings)
-    if kind == "int" or not _suits(key, math.nextafter(low, high), settings):
+    takes_fractions = _suits(key, math.nextafter(low, high), settings)  # the next float above
+    if kind == "int" or not takes_fractions:
         return IntDistribution(int(low), int(high), log=kind == "log")
     return FloatDistribution(low, high, log=kind == "log")
 

@@ -23,9 +23,11 @@ from mla_gym.training.api import train
 from mla_gym.training.folders import FolderArguments, PathLike
 from mla_gym.training.interrupts import Interrupts
 from mla_gym.training.request import Request
+from mla_gym.training.settings.run_settings import RunSettings
 from mla_gym.training.settings.schema import Config
 from mla_gym.training.settings.trainer_file import as_config, load_config
 from mla_gym.training.storage.run_folder import LOCK_FILE, locked
+from mla_gym.training.summary import OPTIONS_THAT_BEAR_ON_LEARNING
 from mla_gym.training.tuning import best, importance
 from mla_gym.training.tuning.ledger import FILE_NAME, Ledger
 from mla_gym.training.tuning.results import Leader, Study, Trial, in_order_of_merit
@@ -119,7 +121,7 @@ class Tuning:
         made = [each for each in (folder / "trials", folder, *folder.parents) if not each.exists()]
         (folder / "trials").mkdir(parents=True, exist_ok=True)
         settings = self._request.settings
-        identity = settings.model_dump(mode="json", exclude={"device"}) | {"search": self._search}
+        identity = _identity_of(settings) | {"search": self._search}
         with contextlib.ExitStack() as last_first, locked(folder):
             if is_new:
                 last_first.callback(_take_back_if_unused, folder, made)
@@ -151,16 +153,15 @@ def _for_trials(config: PathLike | Config | Mapping[str, Any] | None) -> dict[st
     """Return a trainer file without the port and the folder, of which each trial needs its own."""
     if config is None:
         return None
-    loaded = (
-        load_config(config)
-        if isinstance(config, str | os.PathLike)
-        else as_config(config, "The config")
-    )
+    if isinstance(config, str | os.PathLike):
+        config = load_config(config)
     own = {
         "env_settings": {"base_port"},
         "checkpoint_settings": {"run_id", "resume", "load_model", "force", "inference"},
     }
-    stated = loaded.model_dump(mode="json", exclude_unset=True, exclude=own)
+    stated = as_config(config, "The config").model_dump(
+        mode="json", exclude_unset=True, exclude=own
+    )
     return {key: value for key, value in stated.items() if value != {}}
 
 
@@ -169,6 +170,13 @@ def _request_of(scene: SceneLike, config: dict[str, Any] | None, given: dict[str
     folders = FolderArguments(initialize_from=rest.pop("initialize_from", None))
     flags = {name: rest.pop(name) for name in rest.keys() & _FLAGS}
     return Request(scene, config, flags, rest, folders)
+
+
+def _identity_of(settings: RunSettings) -> dict[str, Any]:
+    """Return all that trials must share to be compared. A timeout or a window may change."""
+    flags = settings.model_dump(mode="json", exclude={"device", "max_restarts", "options"})
+    options = (*OPTIONS_THAT_BEAR_ON_LEARNING, "parameters", "seed")
+    return flags | {name: settings.options.get(name) for name in options}
 
 
 def _take_back_if_unused(folder: Path, made: list[Path]) -> None:
