@@ -88,8 +88,7 @@ class Loop:
         return TimeShares(self._seconds_played / seconds, self._updates.seconds / seconds)
 
     def _order(self, before: Round | None) -> None:
-        if before:
-            self._updates.adopt(before.updating)
+        self._updates.adopt(self._planner.due_for_weights(before))
         planned = self._planner.plan(before)
         self._under_way.append(planned)
         self._last_orders = planned.orders

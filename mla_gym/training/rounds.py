@@ -22,6 +22,7 @@ from mla_gym.training.updates import Updates
 from mla_gym.training.workers.orders import LONGEST_ROUND, ActorOrders, Harvest, Orders
 
 _MEMORY = 0.5  # how much the rounds before the last count towards a rate
+_STALE_SHARE = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +72,21 @@ class Planner:
             name in self._lengths and steps < self._steps_until_pause(self._state.learners[name])
             for name, steps in before.expected.items()
         )
+
+    def due_for_weights(self, before: Round | None) -> list[str]:
+        """Return the behaviors whose running updates the next round has to wait for.
+
+        Steps on older weights teach less. So a single instance plays only a part of the next steps
+        during a quick update, which is over by then.
+        """
+        due = list(before.updating) if before else []
+        for name, learner in self._state.learners.items():
+            if self._state.instance_count == 1 and learner.has_quick_updates:
+                ordered = learner.steps + (before.expected[name] if before else 0)
+                stale = ordered - self._updates.standing_of(name).last_update
+                if stale >= _STALE_SHARE * learner.steps_between_updates:
+                    due.append(name)
+        return due
 
     def plan(self, before: Round | None) -> Round:
         """Return the next round. `before` is the one that is still under way, if any is."""

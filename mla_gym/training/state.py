@@ -52,6 +52,11 @@ class RunState:
         self._unpublished: set[str] = set()
 
     @property
+    def instance_count(self) -> int:
+        """How many copies of the scene play."""
+        return self._settings.instance_count
+
+    @property
     def with_news(self) -> list[str]:
         """The behaviors that have made steps since the run began or was resumed."""
         learners = self.learners.items()

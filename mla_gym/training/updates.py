@@ -1,7 +1,8 @@
 """The learners' updates, which run beside the game if it can play on without them.
 
-Workers get an update's weights at a fixed point: when the steps for the next update have all been
-ordered. So they are at most one update behind, and no timing changes which weights they have.
+Workers get an update's weights at a fixed point: at the latest when the steps for the next update
+have all been ordered. So they are at most one update behind, and no timing changes which weights
+they have.
 """
 
 import time

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import games
+import numpy as np
 import probes
 import psutil
 import pytest
@@ -64,6 +65,19 @@ def test_steps_are_exact_and_at_most_one_update_old(updates):
     assert ages == [{0}] + [{1}] * 7  # a trajectory's first action may have waited for its outcome
     assert len(run.scores["Desync?team=0"].returns) == 7
     assert not offspring()
+
+
+@pytest.mark.parametrize(("network", "share"), [({}, 0.25), ({"memory": {}}, 1)])
+def test_one_instance_plays_few_steps_on_old_weights_if_the_update_is_quick(
+    served, updates, network, share
+):
+    config = quick(
+        steps=12288, hyperparameters={"buffer_size": 4096, "batch_size": 4096}, network=network
+    )
+    training.train(served("Corridor"), config, seed=0, eval_episodes=0)
+    version, trajectories = updates[-1]
+    versions = np.concatenate([each.choices.versions for each in trajectories])
+    assert np.mean(versions < version) == pytest.approx(share, abs=0.13)
 
 
 def test_neither_timing_nor_the_number_of_processes_changes_the_model(monkeypatch):

@@ -116,6 +116,11 @@ class Learner(abc.ABC):
         """How many new steps it wants for an update."""
 
     @property
+    def has_quick_updates(self) -> bool:
+        """Whether an update takes much less time than one instance needs to play its steps."""
+        return False
+
+    @property
     def steps_between_hand_ins(self) -> float:
         """How many steps may pass until an update gets the open trajectories too."""
         return 0

@@ -12,6 +12,8 @@ from mla_gym.training.networks.critics import ValueCritic
 from mla_gym.training.networks.distribution import Distribution
 from mla_gym.training.networks.parts import make_encoder
 
+_FEW_WEIGHTS = 100_000  # an actor and a critic with 2 x 128 units stay below this
+
 
 class PPO(OnPolicyLearner):
     """An actor, and a critic that values each agent's own observation."""
@@ -29,6 +31,13 @@ class PPO(OnPolicyLearner):
         entropy = odds.entropy().mean()
         total = policy_loss + value_errors.mean() / 2 - beta * entropy
         return Loss(total, policy_loss, entropy, {"Losses/Value Loss": value_errors})
+
+    @property
+    def has_quick_updates(self) -> bool:
+        blueprint = self.blueprint
+        is_dense = len(blueprint.vectors) == len(blueprint.sensors) and not blueprint.memory_size
+        is_small = sum(each.numel() for each in self.networks.parameters()) < _FEW_WEIGHTS
+        return is_dense and is_small and not (self._signals.learned or self._cloning)
 
     def _build_critic(self) -> ValueCritic:
         encoder = self.actor.encoder

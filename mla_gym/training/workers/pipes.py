@@ -20,7 +20,7 @@ def start_child(
     """Start a Python that calls one of our functions, with some more environment variables."""
     program = (
         "import sys; sys.path[:] = sys.argv[1:]; "
-        f"from {main.__module__} import {main.__name__} as main; main()"
+        f"from {main.__module__} import {main.__name__}; {main.__name__}()"
     )
     return container.spawn(
         [sys.executable, "-c", program, *map(os.fspath, sys.path)],
