@@ -37,7 +37,7 @@ def test_a_run_outlives_a_node_and_sends_its_build_once(served):
     found = json.loads(done.stdout.splitlines()[-1])
     assert found["players"] == [1, 2] and found["copies"] == 1
     assert set(found["addresses"]) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert sum("Replacing a worker" in each for each in found["warnings"]) == 1
+    assert len([each for each in found["warnings"] if "Replacing a worker" in each]) == 1
     assert found["steps"] >= 3000 and found["episodes"] == [2, 2]
 
 

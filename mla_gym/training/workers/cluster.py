@@ -59,6 +59,7 @@ class Cluster(Site):
         self._parcel_of_model = functools.lru_cache(32)(lambda path, _: Parcel.of_model(path))
         self._home = {name: os.environ[name] for name in _HOMES if is_local and name in os.environ}
         cores = self._free_cores = int(ray.available_resources().get("CPU", 0))
+        self._has_started = False
         own_node = ray.get_runtime_context().get_node_id()
         nodes = ray.nodes()  # type: ignore[no-untyped-call]
         (own,) = (node for node in nodes if node["NodeID"] == own_node)
@@ -68,8 +69,10 @@ class Cluster(Site):
             logger.info("%d instances share the cluster's %d free cores.", launch.instances, cores)
 
     def start(self, shares: Sequence[range]) -> dict[range, "_Actor"]:
+        if self._has_started:
+            return {each: _Actor(self._place_replacement(each), self._logs) for each in shares}
+        self._has_started = True
         holders = shares[: self._free_cores]
-        self._free_cores = 0  # a replacement waits for none
         handles = {each: self._place(each, cores=int(each in holders)) for each in shares}
         signs = {handles[each].answer.remote(): each for each in holders}
         _, missing = ray.wait(list(signs), num_returns=len(signs), timeout=_SECONDS_FOR_A_CORE)
@@ -98,6 +101,16 @@ class Cluster(Site):
         Pickler(stream, pickle.HIGHEST_PROTOCOL).dump(task)
         logger.debug("The workers get %d bytes.", stream.tell())
         return ray.put(_PackedTask(stream.getvalue(), parcels))
+
+    def _place_replacement(self, instances: range) -> Any:
+        """Wait for no core. Ray may first choose a node that it does not yet know to be dead."""
+        handle = self._place(instances, cores=0)
+        try:
+            ray.get(handle.answer.remote())
+        except ray.exceptions.RayActorError:
+            ray.kill(handle)
+            return self._place(instances, cores=0)
+        return handle
 
     def _place(self, instances: range, cores: int) -> Any:
         placed = ray.remote(_Node).options(num_cpus=cores, scheduling_strategy="SPREAD")
