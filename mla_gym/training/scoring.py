@@ -21,7 +21,7 @@ from mla_gym.training.schedule.self_play import SelfPlay
 from mla_gym.training.settings.run_settings import RunSettings
 from mla_gym.training.storage.checkpoints import Checkpoints
 from mla_gym.training.storage.final_scores import FinalScores, write_final_scores
-from mla_gym.training.storage.manifests import Manifest, ranking, scores_of, winner_of
+from mla_gym.training.storage.manifests import ranking, scores_of, winner_of
 from mla_gym.training.workers.crew import Crew
 
 logger = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ def points_of_checkpoints(
     Each entrant also meets itself, so that all have the same opponents.
     """
     players = {name: bare_name(name) for name in in_order(self_play.players)}
-    moments = _entrants(checkpoints.manifests.readable(), list(self_play.pools))
+    moments = _entrants(checkpoints, list(self_play.pools))
     if len(moments) < 2 or not has_teams(players):
         return {}
     logger.info("%d checkpoints now play each other. Ctrl-C skips that.", len(moments))
@@ -88,14 +88,16 @@ def points_of_checkpoints(
     return {key: value for key, value in points.items() if value is not None}
 
 
-def _entrants(manifests: list[Manifest], behaviors: list[str]) -> list[dict[str, int]]:
+def _entrants(checkpoints: Checkpoints, behaviors: list[str]) -> list[dict[str, int]]:
     """Return each behavior's steps in each entrant: its newest, its winner, and its highest rated.
 
     An earlier tournament may have left a winner. A behavior with few checkpoints repeats them.
     """
     candidates = {}
     for name in behaviors:
-        scores = scores_of(name, manifests)
+        model_at = checkpoints.files_of(name).model_at
+        stored = scores_of(name, checkpoints.manifests.readable()).items()
+        scores = {steps: score for steps, score in stored if model_at(steps).is_file()}
         if not scores:
             return []
         by_promise = filter(None, [max(scores), winner_of(scores), *ranking(scores)])

@@ -81,6 +81,14 @@ def test_under_self_play_the_checkpoints_play_each_other():
     ]
 
 
+def test_a_checkpoint_whose_model_was_moved_away_sits_the_tournament_out():
+    config = quick(steps=480, self_play=SELF_PLAY)
+    train(games.Duel, config, checkpoint_every=160)
+    (RUN / "behaviors/Left/checkpoints/160.onnx").unlink()
+    train(games.Duel, config, if_taken="continue", eval_episodes=4)
+    assert [steps for steps, each in checkpoints("Left").items() if each.points is None] == [160]
+
+
 def test_without_a_tournament_the_ratings_decide_and_the_user_is_told():
     train(games.Duel, quick(steps=640, self_play=SELF_PLAY), checkpoint_every=160)
     ratings = {steps: each.elo for steps, each in checkpoints("Left").items()}
