@@ -81,6 +81,12 @@ def set_aside(path: Path) -> None:
     path.replace(claim_file(path.with_name(f"{path.name}.set-aside")))
 
 
+def name_aside(folder: Path) -> Path:
+    """Return the first free one of name.old-1, name.old-2, ..., for a folder that must give way."""
+    names = (Path(f"{folder}.old-{number}") for number in itertools.count(1))
+    return next(name for name in names if not name.exists())
+
+
 def remove_file(file: Path) -> None:
     """Remove a file, or warn that another program holds it."""
     try:

@@ -1,6 +1,5 @@
 """Which folders a request means: the one to write, and any to go on from or to start from."""
 
-import itertools
 import logging
 import os
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Literal, get_args
 
 from mla_gym.errors import Mention, OptionError, UsageError, warn
 from mla_gym.files.paths import safe_name, user_path
+from mla_gym.files.writing import name_aside
 from mla_gym.training.settings.run_settings import RunSettings
 from mla_gym.training.settings.schema import CheckpointSettings
 from mla_gym.training.storage.official_run import OfficialRun
@@ -150,8 +150,7 @@ class Folders:
         may_move = _holds_a_run(taken) and not Path.cwd().resolve().is_relative_to(taken)
         if self.if_taken == "force" and may_move and not self.is_inference:
             self._wanted = taken
-            names = (Path(f"{taken}.old-{number}") for number in itertools.count(1))
-            self._aside = next(name for name in names if not name.exists())
+            self._aside = name_aside(taken)
             if self.source and self.source.resolve().is_relative_to(taken):
                 self.source = self._aside / self.source.resolve().relative_to(taken)
 

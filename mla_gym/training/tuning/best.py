@@ -1,14 +1,13 @@
 """What a study leaves of its winner: a trainer file and a run. Neither overwrites a user's work."""
 
 import io
-import itertools
 import logging
 import shutil
 from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from mla_gym.files.writing import set_aside, store
+from mla_gym.files.writing import name_aside, set_aside, store
 from mla_gym.training.storage.run_file import read_run
 
 logger = logging.getLogger(__name__)
@@ -38,8 +37,7 @@ def copy_run(run: Path, copy: Path) -> None:
     if copy.exists():
         if _contents(copy) == _contents(run):
             return
-        names = (copy.with_name(f"{copy.name}.old-{number}") for number in itertools.count(1))
-        aside = copy.rename(next(name for name in names if not name.exists()))
+        aside = copy.rename(name_aside(copy))
         logger.info("The earlier best run is now in %s", aside)
     unfinished = copy.with_name(f".{copy.name}.part")
     shutil.rmtree(unfinished, ignore_errors=True)  # which a kill may have left
