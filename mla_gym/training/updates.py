@@ -131,7 +131,7 @@ class Updates:
 
     def _threads(self, learner: Learner) -> int:
         """Return the cores that the players leave, which is all once they have little to play."""
-        if sum(each.numel() for each in learner.networks.parameters()) < _FEW_WEIGHTS:
+        if learner.weight_count < _FEW_WEIGHTS:
             return 1
         steps_left = sum(
             max(0, each.last_step - each.steps) for each in self._state.learners.values()

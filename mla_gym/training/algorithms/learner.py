@@ -1,6 +1,7 @@
 """What all learners share: taking in trajectories, schedules, and their state as arrays."""
 
 import abc
+import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
@@ -114,6 +115,11 @@ class Learner(abc.ABC):
     @abc.abstractmethod
     def steps_between_updates(self) -> float:
         """How many new steps it wants for an update."""
+
+    @functools.cached_property
+    def weight_count(self) -> int:
+        """How many weights all of its networks have."""
+        return sum(each.numel() for each in self.networks.parameters())
 
     @property
     def has_quick_updates(self) -> bool:

@@ -36,7 +36,7 @@ class PPO(OnPolicyLearner):
     def has_quick_updates(self) -> bool:
         blueprint = self.blueprint
         is_dense = len(blueprint.vectors) == len(blueprint.sensors) and not blueprint.memory_size
-        is_small = sum(each.numel() for each in self.networks.parameters()) < _FEW_WEIGHTS
+        is_small = self.weight_count < _FEW_WEIGHTS
         return is_dense and is_small and not (self._signals.learned or self._cloning)
 
     def _build_critic(self) -> ValueCritic:
