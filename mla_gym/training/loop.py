@@ -75,7 +75,7 @@ class Loop:
         self._stop_at = stop_at
         began = time.perf_counter()
         with self._updates:
-            while self._unfinished() and not (self._must_stop() or self._has_waited_in_vain()):
+            while self._state.unfinished and not (self._must_stop() or self._has_waited_in_vain()):
                 if not self._under_way:
                     self._order(None)
                 if self._crew.plays_alone and self._planner.can_follow(self._under_way[0]):
@@ -97,7 +97,7 @@ class Loop:
     def _take_round(self) -> None:
         """Count the oldest round, and do what is due after it. Steps before an error count too."""
         played = self._under_way.popleft()
-        learners = self._unfinished()
+        learners = self._state.unfinished
         before = {name: learner.steps for name, learner in learners.items()}
         harvest = self._crew.harvest(self._must_stop)
         self._count(played, harvest, learners)
@@ -120,16 +120,13 @@ class Loop:
 
     def _learn_from_the_rest(self) -> None:
         """Let a run that ends ahead of its steps use those since its last update."""
-        if self._last_orders and self._unfinished():
+        if self._last_orders and self._state.unfinished:
             self._crew.order(closing_orders(self._last_orders))
             trajectories = self._crew.harvest(self._must_stop).trajectories
-            for name in self._unfinished():
+            for name in self._state.unfinished:
                 self._updates.add(name, trajectories)
                 self._updates.start(name, is_last=True)
         self._updates.adopt(self._state.learners)
-
-    def _unfinished(self) -> dict[str, Learner]:
-        return {name: each for name, each in self._state.learners.items() if not each.is_finished}
 
     def _must_stop(self) -> bool:
         """Tell the user of the progress if that is due, and tell whether the run is to end."""
@@ -206,5 +203,6 @@ class Loop:
         count = self._idle_decisions
         if count < max(_LEAST_PATIENCE, *(each.steps for each in self._state.learners.values())):
             return False
-        warn(f"The run ends, since {list(self._unfinished())} asked for none of {count} decisions.")
+        absent = list(self._state.unfinished)
+        warn(f"The run ends, since {absent} asked for none of {count} decisions.")
         return True

@@ -57,6 +57,11 @@ class RunState:
         return self._settings.instance_count
 
     @property
+    def unfinished(self) -> dict[str, Learner]:
+        """The learners that have steps left to make, by their behaviors."""
+        return {name: each for name, each in self.learners.items() if not each.is_finished}
+
+    @property
     def with_news(self) -> list[str]:
         """The behaviors that have made steps since the run began or was resumed."""
         learners = self.learners.items()
@@ -92,7 +97,7 @@ class RunState:
         shares = {name: each.steps / max(1, each.settings.max_steps) for name, each in learners}
         met = self.curriculum.advance(shares)
         sides_change = self.self_play.advance()
-        for name in self._unfinished():
+        for name in self.unfinished:
             steps = self.learners[name].steps
             if met:
                 lessons = [self.curriculum.lesson_names[parameter] for parameter in met]
@@ -103,7 +108,7 @@ class RunState:
 
     def mark_resumption(self) -> None:
         """Note on the charts where each behavior goes on from."""
-        for name in self._unfinished():
+        for name in self.unfinished:
             if steps := self.learners[name].steps:
                 self.reports[name].marks.add(Mark(steps=steps, kind="resumption"))
 
@@ -147,9 +152,6 @@ class RunState:
         manifests = self._checkpoints.manifests.readable()
         best = {name: best_of(scores_of(name, manifests)) for name in self.learners}
         return {name: steps for name, steps in best.items() if steps}
-
-    def _unfinished(self) -> list[str]:
-        return [name for name, each in self.learners.items() if not each.is_finished]
 
     def _counts_to_keep(self) -> dict[str, int]:
         return {name: each.settings.keep_checkpoints for name, each in self.learners.items()}
