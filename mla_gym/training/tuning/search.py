@@ -52,9 +52,10 @@ class Search:
         trials = self._ledger.trials()
         if trials:
             logger.info("The study goes on. Trials done: %d of %d.", len(self._shares), count)
-        numbers: list[int | None] = [each.number for each in trials if each.state == "running"]
-        numbers += [None] * (count - len(trials))
-        self._runner.side_by_side(functools.partial(self._try, number) for number in numbers)
+        left_open = [each.number for each in trials if each.state == "running"]
+        continued = [functools.partial(self._try, number) for number in left_open]
+        new = [functools.partial(self._try, number=None) for _ in range(len(trials), count)]
+        self._runner.side_by_side([*continued, *new])
 
     def check(self, trials: list[Trial], seed_count: int, folder: Path) -> list[Leader]:
         """Train some trials' settings again on the same fresh seeds, and put the best first."""
