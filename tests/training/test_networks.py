@@ -7,6 +7,7 @@ from learning import blueprint_of, learner_of, settings_of
 from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec
 from mla_gym.training.networks.actor import Actor
 from mla_gym.training.networks.attention import Attention
+from mla_gym.training.networks.critics import MemberAttention
 from mla_gym.training.networks.distribution import Distribution
 from mla_gym.training.networks.inputs import Inputs
 from mla_gym.training.networks.sampling import draw_continuous, draw_discrete
@@ -24,6 +25,18 @@ def test_a_buffers_features_depend_neither_on_its_order_nor_on_the_batch():
     torch.testing.assert_close(alone, together)
     torch.testing.assert_close(together[1], together[2])
     assert not torch.allclose(together[1], together[3])
+
+
+def test_members_attend_as_in_torchs_own_layer_whose_weights_stored_critics_hold():
+    torch.manual_seed(0)
+    stored = torch.nn.MultiheadAttention(8, 4, batch_first=True)
+    torch.nn.init.normal_(stored.in_proj_bias)
+    attention = MemberAttention(8, 4)
+    attention.load_state_dict(stored.state_dict())
+    members = torch.randn(2, 3, 8)
+    is_present = torch.tensor([[True, True, False], [False, True, True]])
+    expected, _ = stored(members, members, members, key_padding_mask=~is_present)
+    torch.testing.assert_close(attention.among(members, is_present), expected)
 
 
 def test_match3_sees_every_cell_of_a_board_unless_a_stored_run_had_another_stride():

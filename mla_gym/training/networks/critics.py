@@ -50,6 +50,26 @@ class ValueCritic(nn.Module):
         return values
 
 
+class MemberAttention(nn.MultiheadAttention):
+    """Lets the members of each team attend to each other."""
+
+    def among(self, members: Tensor, is_present: Tensor) -> Tensor:
+        """Do what `forward` does, without the copies that take a fifth of its time on small teams.
+
+        Args:
+            members: (teams, places, features).
+            is_present: (teams, places), True for the members that may be attended to.
+        """
+        projected = nn.functional.linear(members, self.in_proj_weight, self.in_proj_bias)
+        by_head = torch.unflatten(projected, 2, (3 * self.num_heads, -1))
+        queries, keys, values = (each.transpose(1, 2) for each in by_head.chunk(3, 2))
+        attended = nn.functional.scaled_dot_product_attention(
+            queries, keys, values, is_present[:, None, None]
+        )
+        mixed: Tensor = self.out_proj(attended.transpose(1, 2).flatten(2))
+        return mixed
+
+
 class TeamCritic(nn.Module):
     """Gives POCA's two estimates, by attention over a team's living members.
 
@@ -68,7 +88,7 @@ class TeamCritic(nn.Module):
         size = self.encoder.size + blueprint.memory_size
         self.observing = dense_layers(size, width, 1)
         self.acting = dense_layers(size + blueprint.action_size, width, 1)
-        self.attention = nn.MultiheadAttention(width, _ATTENTION_HEADS, batch_first=True)
+        self.attention = MemberAttention(width, _ATTENTION_HEADS)
         self.norm = nn.LayerNorm(width, elementwise_affine=False)
         self.hidden = dense_layers(width + 1, width, max(1, network.num_layers))
         self.heads = Heads(signals, width)
@@ -88,7 +108,7 @@ class TeamCritic(nn.Module):
 
     def _estimate(self, entities: Tensor, is_present: Tensor) -> Tensor:
         entities = self.norm(entities)
-        attended, _ = self.attention(entities, entities, entities, key_padding_mask=~is_present)
+        attended = self.attention.among(entities, is_present)
         counts = is_present.sum(1, keepdim=True)
         means = (self.norm(entities + attended) * is_present[..., None]).sum(1) / counts
         estimates: Tensor = self.heads(self.hidden(torch.cat([means, counts.log()], 1)))
