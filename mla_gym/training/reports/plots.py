@@ -1,9 +1,6 @@
 """The charts of a training run, and the style that all charts share."""
 
-import functools
-import importlib
 import io
-import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -25,12 +22,6 @@ _MARKS: dict[str, dict[str, Any]] = {
     # There may be hundreds of these, so they are only ticks.
     "sides": {"label": "change of sides", "color": "#2a9d6f", "ymax": 0.04},
 }
-
-
-@functools.cache
-def prepare() -> None:
-    """Load matplotlib on a thread, so that neither the start of a run nor its end waits for it."""
-    threading.Thread(target=importlib.import_module, args=["matplotlib.figure"]).start()
 
 
 def plot(

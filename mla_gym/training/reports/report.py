@@ -14,6 +14,7 @@ from mla_gym.protocol.stats import Stats, StatsAggregationMethod, StatTotals
 from mla_gym.training.reports import plots
 from mla_gym.training.reports.board import Board
 from mla_gym.training.reports.marks import Mark, Marks
+from mla_gym.training.reports.preloading import preload
 from mla_gym.training.reports.tables import Table
 from mla_gym.training.settings.behavior import BehaviorSettings
 from mla_gym.trajectories.records import EpisodeResult
@@ -97,7 +98,7 @@ class Report:
 
     def add_metrics(self, metrics: Mapping[str, float]) -> None:
         """Take in the figures of an update."""
-        plots.prepare()
+        preload()
         for tag, value in metrics.items():
             self._metrics.add_one(tag, (value, StatsAggregationMethod.AVERAGE))
 
