@@ -68,6 +68,7 @@ class Updates:
         self._state = state
         self._meanwhile = meanwhile
         self._thread = ThreadPoolExecutor(1) if crew.overlaps else None
+        self._helper = ThreadPoolExecutor(1, initializer=lambda: torch.set_num_threads(1))
         self._cores = torch.get_num_threads()
         self._spare_cores = max(1, int(self._cores * (1 - crew.busy_share)))
         self._standings: dict[str, Standing] = {}
@@ -84,6 +85,7 @@ class Updates:
                 learner.is_cancelled = True
             if self._thread:
                 self._thread.shutdown(cancel_futures=True)
+            self._helper.shutdown()
 
     def standing_of(self, name: str) -> Standing:
         """Return that of a behavior without its team."""
@@ -149,6 +151,8 @@ class Updates:
     ) -> Metrics:
         began = time.perf_counter()
         torch.set_num_threads(threads)
+        is_helped = learner.can_use_a_helper and threads == 1 and self._cores > 1
+        learner.helper = self._helper if is_helped else None
         metrics = learner.update(trajectories, steps, is_last)
         self.seconds += time.perf_counter() - began
         return metrics

@@ -4,7 +4,7 @@ import abc
 import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Executor
 from typing import TypeVar
 
 import numpy as np
@@ -54,6 +54,7 @@ class Learner(abc.ABC):
         version: How many times the actor has changed.
         has_diverged: Whether its weights are past use.
         is_cancelled: Set by another thread, it ends an update ahead of its next gradient step.
+        helper: A thread that it has been lent for its update, if it `can_use_a_helper`.
         actor: The network that chooses.
         networks: The actor and all others.
     """
@@ -77,6 +78,7 @@ class Learner(abc.ABC):
         self.version = 0
         self.has_diverged = False
         self.is_cancelled = False
+        self.helper: Executor | None = None
         self._rng = rng
         self._outliers = Outliers(behavior, blueprint)
         self._steps_at_update = 0
@@ -124,6 +126,11 @@ class Learner(abc.ABC):
     @property
     def has_quick_updates(self) -> bool:
         """Whether an update takes much less time than one instance needs to play its steps."""
+        return False
+
+    @property
+    def can_use_a_helper(self) -> bool:
+        """Whether a second thread would shorten its updates, by running the critic."""
         return False
 
     @property

@@ -14,6 +14,7 @@ from mla_gym.training.algorithms.advantages import ReturnScale, estimate_advanta
 from mla_gym.training.algorithms.learner import Learner
 from mla_gym.training.algorithms.optimizers import Adam
 from mla_gym.training.algorithms.rollout import Rollout
+from mla_gym.training.algorithms.side_by_side import side_by_side
 from mla_gym.training.algorithms.signals import Pay
 from mla_gym.training.networks.critics import TeamCritic, ValueCritic
 from mla_gym.training.networks.experience import Experience
@@ -52,10 +53,12 @@ class Loss(NamedTuple):
     """The loss on a minibatch, and its terms.
 
     Attributes:
+        of_actor: With `of_critic`, the two parts whose sum is minimised.
         errors: The critic's mean squared error for each signal, by the tag of what it estimates.
     """
 
-    total: Tensor
+    of_actor: Tensor
+    of_critic: Tensor
     policy: Tensor
     entropy: Tensor
     errors: dict[str, Tensor]
@@ -195,12 +198,11 @@ class OnPolicyLearner(Learner):
         rate = self._set_learning_rate()
         epsilon = self._scheduled(given.epsilon, 0.1, given.epsilon_schedule)
         beta = self._scheduled(given.beta, 1e-5, given.beta_schedule)
-        (optimizer,) = self._optimizers
         variances = self._tensor(scales) ** 2
         history = []
         for batch in self._until_cancelled(minibatches):
             loss = self.loss(batch, epsilon, beta)
-            optimizer.descend(loss.total, _LARGEST_GRADIENT)
+            self._descend(loss)
             with torch.no_grad():
                 figures = {tag: (each * variances).mean() for tag, each in loss.errors.items()}
                 figures["Losses/Policy Loss"] = loss.policy.abs()
@@ -214,3 +216,12 @@ class OnPolicyLearner(Learner):
             "Policy/Epsilon": epsilon,
             "Policy/Beta": beta,
         }
+
+    def _descend(self, loss: Loss) -> None:
+        (optimizer,) = self._optimizers
+        if self.helper:
+            optimizer.forget_gradients()
+            side_by_side(loss.of_actor.backward, loss.of_critic.backward, self.helper)
+            optimizer.step(_LARGEST_GRADIENT)
+        else:
+            optimizer.descend(loss.of_actor + loss.of_critic, _LARGEST_GRADIENT)

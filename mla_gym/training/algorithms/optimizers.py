@@ -29,14 +29,23 @@ class Adam:
 
     def descend(self, loss: Tensor, largest_gradient: float | None = None) -> None:
         """Make a gradient step on its own parameters, and on no others."""
+        self.forget_gradients()
+        loss.backward(inputs=self.parameters)  # type: ignore[no-untyped-call]
+        self.step(largest_gradient)
+
+    def forget_gradients(self) -> None:
+        """Clear those of its parameters, ahead of a backward pass."""
         for parameter in self.parameters:
             parameter.grad = None
-        loss.backward(inputs=self.parameters)  # type: ignore[no-untyped-call]
+
+    def step(self, largest_gradient: float | None = None) -> None:
+        """Move the parameters that have gradients, once those are clipped to a norm."""
         gradients: dict[Tensor, Tensor] = {
             each: each.grad for each in self.parameters if each.grad is not None
         }
         if largest_gradient:
-            nn.utils.clip_grad_norm_(gradients, largest_gradient, foreach=loss.is_cpu or None)
+            is_cpu = self.parameters[0].is_cpu
+            nn.utils.clip_grad_norm_(gradients, largest_gradient, foreach=is_cpu or None)
         moments = list(map(self.moments_of, gradients))
         means, squares, steps = ([each[key] for each in moments] for key in _MOMENTS)
         with torch.no_grad():

@@ -30,9 +30,9 @@ class POCA(OnPolicyLearner):
         baseline_errors = (baselines - batch.returns).square().mean(0)
 
         entropy = odds.entropy().mean()
-        total = policy_loss + value_errors.mean() / 2 + baseline_errors.mean() / 4 - beta * entropy
+        critic_loss = value_errors.mean() / 2 + baseline_errors.mean() / 4
         errors = {"Losses/Value Loss": value_errors, "Losses/Baseline Loss": baseline_errors}
-        return Loss(total, policy_loss, entropy, errors)
+        return Loss(policy_loss - beta * entropy, critic_loss, policy_loss, entropy, errors)
 
     def _build_critic(self) -> TeamCritic:
         if self._given.shared_critic:

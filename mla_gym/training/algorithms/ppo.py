@@ -8,8 +8,11 @@ from torch import Tensor
 from mla_gym.steps import Array
 from mla_gym.training.algorithms.on_policy import Loss, Minibatch, OnPolicyLearner
 from mla_gym.training.algorithms.rollout import Rollout
+from mla_gym.training.algorithms.side_by_side import side_by_side
+from mla_gym.training.networks.actor import Outputs
 from mla_gym.training.networks.critics import ValueCritic
 from mla_gym.training.networks.distribution import Distribution
+from mla_gym.training.networks.inputs import Inputs
 from mla_gym.training.networks.parts import make_encoder
 
 _FEW_WEIGHTS = 100_000  # an actor and a critic with 2 x 128 units stay below this
@@ -20,28 +23,44 @@ class PPO(OnPolicyLearner):
 
     def loss(self, batch: Minibatch, epsilon: float, beta: float) -> Loss:
         """Return the clipped policy loss, plus the value loss, less a reward for entropy."""
-        outputs = self.actor(batch.inputs)
+        outputs, values = self._outputs_and_values(batch.inputs)
         odds = self.actor.distribution(outputs, batch.inputs.masks)
         policy_loss = clipped_policy_loss(odds, batch, epsilon)
-
-        is_shared = self.critic.encoder is self.actor.encoder
-        values = self.critic(batch.inputs, outputs.features if is_shared else None)
-        value_errors = (values - batch.returns).square().mean(0)
-
         entropy = odds.entropy().mean()
-        total = policy_loss + value_errors.mean() / 2 - beta * entropy
-        return Loss(total, policy_loss, entropy, {"Losses/Value Loss": value_errors})
+
+        value_errors = (values - batch.returns).square().mean(0)
+        critic_loss = value_errors.mean() / 2
+        errors = {"Losses/Value Loss": value_errors}
+        return Loss(policy_loss - beta * entropy, critic_loss, policy_loss, entropy, errors)
 
     @property
     def has_quick_updates(self) -> bool:
-        blueprint = self.blueprint
-        is_dense = len(blueprint.vectors) == len(blueprint.sensors) and not blueprint.memory_size
-        is_small = self.weight_count < _FEW_WEIGHTS
-        return is_dense and is_small and not (self._signals.learned or self._cloning)
+        has_more_to_learn = self.blueprint.memory_size or self._signals.learned or self._cloning
+        return self._has_small_layers and not has_more_to_learn
+
+    @property
+    def can_use_a_helper(self) -> bool:
+        return self.device.type == "cpu" and not (self._has_small_layers or self._shares_encoder)
+
+    @property
+    def _has_small_layers(self) -> bool:
+        """Whether its time goes to the interpreter, more than to arithmetic."""
+        sees_only_vectors = len(self.blueprint.vectors) == len(self.blueprint.sensors)
+        return sees_only_vectors and self.weight_count < _FEW_WEIGHTS
+
+    @property
+    def _shares_encoder(self) -> bool:
+        return self._given.shared_critic or self.blueprint.is_of_format_1
+
+    def _outputs_and_values(self, inputs: Inputs) -> tuple[Outputs, Tensor]:
+        if self._shares_encoder:
+            outputs = self.actor(inputs)
+            return outputs, self.critic(inputs, outputs.features)
+        return side_by_side(lambda: self.actor(inputs), lambda: self.critic(inputs), self.helper)
 
     def _build_critic(self) -> ValueCritic:
         encoder = self.actor.encoder
-        if not (self._given.shared_critic or self.blueprint.is_of_format_1):
+        if not self._shares_encoder:
             encoder = make_encoder(self.blueprint, encoder.normalizer)
         return ValueCritic(self.blueprint, encoder, self._signals.names)
 
