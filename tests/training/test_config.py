@@ -110,8 +110,12 @@ env_settings: !!python/object/apply:collections.OrderedDict
         ),
         ("default_settings: {self_play: {max_steps: 1}}", "directly under a behavior's name"),
         ("default: {trainer: ppo, hiden_units: 8}\nA: {}", r"default\.hiden_units.*'hidden_units'"),
+        (
+            "environment_parameters: {g: {sampler_type: uniform, sampler_parameters: {}, seed: 1}}",
+            r"environment_parameters\.g\.seed is ignored.*sampler_parameters",
+        ),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_a_key_that_mlagents_learn_passes_over_draws_one_warning(load, text, words):
     with pytest.warns(MLAGymWarning, match=words) as caught:

@@ -44,6 +44,13 @@ def _number_or_sampler(given: Any) -> Any:
     return sampler
 
 
+class Sampler(Section):
+    """The keys of a value that the game draws at random."""
+
+    sampler_type: str
+    sampler_parameters: dict[str, Any]
+
+
 class CompletionCriteria(Section):
     """When a lesson is over."""
 

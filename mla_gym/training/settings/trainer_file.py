@@ -14,7 +14,7 @@ from mla_gym.files.validation import problems_of
 from mla_gym.training.settings.behavior import CloningSettings, SelfPlaySettings
 from mla_gym.training.settings.flat_file import is_flat, nested
 from mla_gym.training.settings.network import MemorySettings, NetworkSettings
-from mla_gym.training.settings.parameters import CompletionCriteria, Lessons
+from mla_gym.training.settings.parameters import CompletionCriteria, Lessons, Sampler
 from mla_gym.training.settings.schema import Config, TorchSettings
 from mla_gym.training.settings.section import Section
 from mla_gym.training.settings.yaml_file import read_yaml
@@ -110,8 +110,7 @@ def _without_stray_keys(content: Any, path: tuple[Any, ...]) -> Any:
         return [_without_stray_keys(each, (*path, place)) for place, each in enumerate(content)]
     if not isinstance(content, Mapping):
         return content
-    is_users_name = path[:-1] in (("behaviors",), ("environment_parameters",))
-    section = _LENIENT.get(path[-1]) if path and not is_users_name else None
+    section = _lenient_section(content, path)
     kept = {}
     for key, value in content.items():
         if section and key not in section.model_fields:
@@ -119,6 +118,14 @@ def _without_stray_keys(content: Any, path: tuple[Any, ...]) -> Any:
         else:
             kept[key] = _without_stray_keys(value, (*path, key))
     return kept
+
+
+def _lenient_section(content: Mapping[Any, Any], path: tuple[Any, ...]) -> type[Section] | None:
+    """Return the section at a path, if it is one in which mlagents-learn takes any key."""
+    if Sampler.model_fields.keys() <= content.keys() and "curriculum" not in content:
+        return Sampler
+    is_users_name = path[:-1] in (("behaviors",), ("environment_parameters",))
+    return _LENIENT.get(path[-1]) if path and not is_users_name else None
 
 
 def _settings(section: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
