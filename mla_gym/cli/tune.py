@@ -1,5 +1,6 @@
 """`mla-gym tune`: search for good settings."""
 
+import dataclasses
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,9 +8,13 @@ import typer
 
 from mla_gym.cli import arguments as args
 from mla_gym.cli import output
+from mla_gym.options import FLAGS
+
+# A study refuses a fixed port, and says why. Without a line of help, the flag is not offered.
+_SCENE_FLAGS = FLAGS | {"base_port": dataclasses.replace(FLAGS["base_port"], help="")}
 
 
-@args.with_scene_flags
+@args.with_flags("options", _SCENE_FLAGS, "Scene")
 def tune(
     scene: Annotated[
         str, typer.Argument(help="A trainer file, a build, a built-in scene or FILE.py:CLASS.")

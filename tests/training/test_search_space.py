@@ -63,6 +63,11 @@ def test_a_wrong_search_is_refused_and_leaves_nothing(cli, words, message):
     assert not list(Path().iterdir())
 
 
+def test_the_help_offers_no_flag_that_a_study_refuses(cli):
+    help = cli("tune", "--help")
+    assert "--seed" in help and "--base-port" not in help
+
+
 def test_a_scene_that_cannot_be_launched_and_a_folder_of_other_files_are_refused(cli):
     assert "not the Editor" in cli("tune", "editor", code=1)
     assert "Missing" in cli("tune", "builds/Missing", code=1)
