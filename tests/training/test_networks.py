@@ -89,3 +89,15 @@ def test_hybrid_odds_equal_torchs_own():
     torch.testing.assert_close(odds.entropy(), entropy)
     assert not (choices[:, 0] == 1).any()
     assert abs(drawn.sum(1).mean() + entropy.mean()) < 0.05
+
+
+def test_a_network_with_a_memory_reads_no_value_back_from_its_device():
+    """The meta device has shapes and no values, so it refuses what would make a GPU wait."""
+    spec = BehaviorSpec([ObservationSpec.vector(2)], ActionSpec(1))
+    settings = settings_of(network_settings={"memory": {"memory_size": 8}})
+    actor = Actor(blueprint_of(spec, settings)).to("meta")
+    filled = np.array([[True, True, True], [True, False, False]])
+    memories = np.zeros((2, 8), np.float32)
+    inputs = Inputs.of(torch.device("meta"), [np.ones((4, 2))], memories=memories, filled=filled)
+    actor(inputs).scores.sum().backward()
+    assert all(each.grad is not None for each in actor.encoder.parameters())

@@ -96,7 +96,9 @@ def _remember(lstm: nn.LSTM, features: Tensor, inputs: Inputs) -> tuple[Tensor, 
     if inputs.filled is None:
         hidden, cell = lstm_step(features, state, *lstm.all_weights[0])
         return hidden, torch.cat([hidden, cell], 1)
-    padded = features.new_zeros(*inputs.filled.shape, features.shape[1])
-    padded[inputs.filled] = features
-    outputs, last = lstm(padded, tuple(part[None].contiguous() for part in state))
-    return outputs[inputs.filled], torch.cat(last, 2)[0]
+    # Indexing by the mask itself would make a GPU stop and count its steps.
+    places = (~inputs.filled).flatten().argsort(stable=True)[: len(features)]
+    padded = features.new_zeros(inputs.filled.numel(), features.shape[1])
+    sequences = padded.index_copy(0, places, features).view(*inputs.filled.shape, -1)
+    outputs, last = lstm(sequences, tuple(part[None].contiguous() for part in state))
+    return outputs.flatten(0, 1).index_select(0, places), torch.cat(last, 2)[0]
