@@ -74,6 +74,12 @@ class UnityVectorEnv(EnvBase, VectorEnv[Any, Any, Array]):
         self._has_teams = len(self.behaviors) > 1
         self._next_step: NextStepRows | None = None
 
+    @property
+    def instance_ids(self) -> list[int]:
+        """The number of each row's instance. Groups of different instances may share an id."""
+        instances = enumerate(self._core.instances)
+        return [n for n, each in instances for table in each.shown for _ in range(table.shown)]
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:

@@ -1,8 +1,6 @@
 """`evaluate`: playing a number of episodes with given policies."""
 
-import collections
 import contextlib
-import dataclasses
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,8 +15,8 @@ from mla_gym.errors import Mention, ModelError, UsageError, suggestion, warn
 from mla_gym.evaluation.counted_stats import CountedStats
 from mla_gym.evaluation.film import Film
 from mla_gym.evaluation.recorder import Recorder
-from mla_gym.evaluation.referee import Referee
-from mla_gym.evaluation.scores import ScoreKeeper, Scores
+from mla_gym.evaluation.scoreboard import Scoreboard
+from mla_gym.evaluation.scores import Scores
 from mla_gym.files.paths import safe_name, user_path
 from mla_gym.files.writing import check_writable
 from mla_gym.options import Options, SceneLike, check_count, parse_options
@@ -26,7 +24,7 @@ from mla_gym.policies.assignments import as_policy
 from mla_gym.policies.interface import Policy, PolicyLike
 from mla_gym.policies.references import load_policies
 from mla_gym.policies.simple import DefaultPolicy
-from mla_gym.specs import BehaviorSpec, bare_name, covers, has_teams, in_order, unmatched_keys
+from mla_gym.specs import BehaviorSpec, bare_name, covers, in_order, unmatched_keys
 from mla_gym.steps import Actions
 
 PathLike = str | os.PathLike[str]
@@ -109,39 +107,40 @@ def evaluate(
         selection = Selection(autoreset=True, with_played=True, takes_late_agents=True)
         core = EnvCore(parsed, selection)
         stack.callback(core.close)
-        board = _Scoreboard(core, fallback, episodes, user_path(record) if record else None)
-        stack.callback(board.close)
-        board.check_policies(is_final=False)
+        watcher = _Watcher(core, fallback, episodes, user_path(record) if record else None)
+        stack.callback(watcher.close)
+        watcher.check_policies(is_final=False)
+        board = watcher.board
         steps = 0
 
         def so_far() -> Evaluation:
             return Evaluation(
-                behaviors={name: board.scores_of(name) for name in in_order(board.keepers)},
-                stats=board.stats.values(),
+                behaviors={name: watcher.scores_of(name) for name in in_order(board.samplers)},
+                stats=watcher.stats.values(),
                 steps=steps,
                 video=film.save(core.instances[0].session.render_fps) if film else None,
-                recordings=[recorder.writer.path for recorder in board.recorders.values()],
+                recordings=[recorder.writer.path for recorder in watcher.recorders.values()],
             )
 
-        board.observe(core.reset())
+        watcher.observe(core.reset())
         try:
             while True:
                 if film and not film.is_full:
                     film.add(core.render()[0])
                 if progress:
                     progress(board.ended, board.wanted)
-                if (board.is_complete and board.games_are_over) or steps == max_steps:
+                if (board.is_complete and not watcher.awaits_a_behavior) or steps == max_steps:
                     break
                 actions = core.consult_policies()
-                board.act(actions)
-                board.observe(core.step(actions))
+                watcher.act(actions)
+                watcher.observe(core.step(actions))
                 steps += 1
         except KeyboardInterrupt:
             raise EvaluationInterrupt(so_far()) from None
-        board.check_policies(is_final=True)
-    if not board.is_complete:
+        watcher.check_policies(is_final=True)
+    if watcher.awaits_a_behavior or board.ended < board.wanted:
         count = f"Only {board.ended} of {board.wanted} episodes ended within "
-        warn(count, Mention.of("max_steps", max_steps), ".")
+        warn(count, Mention.of("max_steps", max_steps), ". The returns lack the longest ones.")
     return so_far()
 
 
@@ -163,44 +162,29 @@ class _WhereItFits(DefaultPolicy):
         return bound
 
 
-class _Scoreboard:
-    """A score keeper, and perhaps a recorder, for each behavior that the given policies play."""
+class _Watcher:
+    """Scores each behavior that the given policies play, with its stats and perhaps a recording."""
 
     def __init__(
         self, core: EnvCore, fallback: _WhereItFits | None, episodes: int, record: Path | None
     ) -> None:
-        self.keepers: dict[str, ScoreKeeper] = {}
+        self.board = Scoreboard(core, episodes)
         self.recorders: dict[str, Recorder] = {}
         self.stats = CountedStats()
-        self._referees = collections.defaultdict[str, Referee](lambda: Referee(episodes))
         self._core = core
         self._fallback = fallback
         self._keys = list(core.options["policies"])
-        self._episodes = episodes
         self._record = record
         self._known: set[str] = set()
         self._latest: dict[str, Transitions] = {}
 
     @property
-    def ended(self) -> int:
-        return sum(len(keeper.scores.returns) for keeper in self.keepers.values())
-
-    @property
-    def wanted(self) -> int:
-        return self._episodes * len(self.keepers)
-
-    @property
-    def is_complete(self) -> bool:
-        awaited = not self.keepers or unmatched_keys(self._keys, self._core.specs)
-        return not awaited and self.ended == self.wanted
-
-    @property
-    def games_are_over(self) -> bool:
-        return all(referee.is_done for referee in self._referees.values())
+    def awaits_a_behavior(self) -> bool:
+        return not self.board.samplers or bool(unmatched_keys(self._keys, self._core.specs))
 
     def scores_of(self, name: str) -> Scores:
-        outcomes = self._referees[name].outcomes
-        return dataclasses.replace(self.keepers[name].scores, outcomes=outcomes)
+        episodes, games = self.board.samples_of(name)
+        return Scores.of(episodes.episodes, games.episodes)
 
     def check_policies(self, is_final: bool) -> None:
         """Refuse a policy that plays nobody. A name unlike any other may still appear late."""
@@ -216,15 +200,11 @@ class _Scoreboard:
     def observe(self, steps: dict[str, Transitions]) -> None:
         self._latest = steps
         self._note_stats(steps)
+        self.board.observe(steps)
         if new := [name for name in steps if name not in self._known]:
             self._welcome(new)
-        for name, keeper in self.keepers.items():
-            step = steps[name]
-            keeper.add(step.rewards, step.terminated | step.truncated, step.active)
-            if has_teams(self._known):
-                self._referees[name].add(step, is_overtime=keeper.is_complete)
-            if name in self.recorders:
-                self.recorders[name].observe(step, keeper.counts)
+        for name, recorder in self.recorders.items():
+            recorder.observe(steps[name], self.board.samplers[name].counts)
 
     def act(self, actions: dict[str, Actions]) -> None:
         for name, recorder in self.recorders.items():
@@ -235,12 +215,13 @@ class _Scoreboard:
             recorder.writer.close()
 
     def _note_stats(self, steps: dict[str, Transitions]) -> None:
-        """Take in a step's stats, while the keepers still know the episodes that ended in it."""
+        """Take in a step's stats, while the samplers still know the episodes that ended in it."""
         if stats := self._core.take_stats():
-            playing = [counts for keeper in self.keepers.values() for counts in keeper.playing()]
+            samplers = self.board.samplers
+            playing = [counts for sampler in samplers.values() for counts in sampler.playing()]
             endings = [
-                list(map(self.keepers[name].counts, steps[name].ended_rows.tolist()))
-                for name in in_order(self.keepers)
+                list(map(samplers[name].counts, steps[name].ended_rows.tolist()))
+                for name in in_order(samplers)
             ]
             self.stats.add(stats, playing, endings)
 
@@ -250,7 +231,8 @@ class _Scoreboard:
         self._known.update(names)
         self._core.assignments.bind(specs)
         scored = list(filter(self._is_scored, names))
-        self.keepers |= {name: ScoreKeeper(self._episodes) for name in scored}
+        for name in scored:
+            self.board.add_behavior(name, self._latest[name])
         for name in scored if self._record else ():
             self.recorders[name] = Recorder(DemoWriter(self._path_for(name), name, shown[name]))
 
@@ -261,7 +243,7 @@ class _Scoreboard:
 
     def _path_for(self, name: str) -> Path:
         assert self._record
-        if len(self.keepers) == 1:
+        if len(self.board.samplers) == 1:
             return self._record
         return self._record.with_name(
             f"{self._record.name.removesuffix('.demo')}-{safe_name(name)}"

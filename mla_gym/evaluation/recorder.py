@@ -18,6 +18,8 @@ class Recorder:
 
     def observe(self, step: Transitions, counts: Callable[[int], bool]) -> None:
         """Take in a step. An episode that begins in it is recorded if `counts(row)` holds."""
+        for row in step.lost_rows.tolist():  # which a crash has cut off
+            self._episodes.pop(row, None)
         for place, row in enumerate(step.ended_rows.tolist()):
             if row in self._episodes:
                 episode, entries = self._episodes.pop(row)

@@ -6,14 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-import numpy as np
-
-from mla_gym.steps import Array
+from mla_gym.evaluation.sampling import Episode
 
 RECENT_EPISODES = 100
 """So many of the latest episodes make a recent return."""
 
-_STEPS_OF_ABSENCE = 500
 
 Interval = tuple[float, float]
 
@@ -44,6 +41,15 @@ class Scores:
     returns: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     outcomes: list[float] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode], games: Sequence[Episode]) -> Self:
+        """Return the record of some episodes and games. A game's reward is its outcome."""
+        return cls(
+            returns=[episode.total_reward for episode in episodes],
+            lengths=[episode.length for episode in episodes],
+            outcomes=[game.total_reward for game in games],
+        )
 
     @classmethod
     def join(cls, parts: Iterable["Scores"]) -> Self:
@@ -84,77 +90,3 @@ class Scores:
     def points(self) -> float | None:
         """The mean of `outcomes`, in which a draw is half a win, or None if there are none."""
         return statistics.fmean(self.outcomes) if self.outcomes else None
-
-
-@dataclass
-class _Agent:
-    claimed: int = 0  # how many of its episodes count, the present one included
-    counts: bool = False  # whether the present one does
-    total: float = 0
-    length: int = 0  # 0 between episodes
-    last_seen: int = 0
-
-
-class ScoreKeeper:
-    """Counts a number of episodes, shared evenly among a behavior's agents.
-
-    Whether an episode counts is settled when it begins, since taking whichever end first would
-    favour short ones. An agent that appears late gets its share of those not begun yet, and one
-    that has been away for 500 steps gives up the rest of its own.
-
-    Attributes:
-        scores: The counted episodes that have ended.
-    """
-
-    def __init__(self, episodes: int) -> None:
-        self.scores = Scores()
-        self._episodes = episodes
-        self._agents: list[_Agent] = []
-        self._steps = 0
-
-    @property
-    def is_complete(self) -> bool:
-        """Whether all the episodes have ended."""
-        return len(self.scores.returns) >= self._episodes
-
-    def counts(self, row: int) -> bool:
-        """Tell whether the episode that an agent is playing is one of those counted."""
-        return self._agents[row].counts
-
-    def playing(self) -> list[bool]:
-        """Return, for each agent that is in an episode, whether that is one of those counted."""
-        return [agent.counts for agent in self._agents if agent.length]
-
-    def add(self, rewards: Array, ended: Array, active: Array) -> None:
-        """Take in a step of an env with autoreset. Each array has one row an agent."""
-        self._steps += 1
-        self._agents += [_Agent(last_seen=self._steps) for _ in active[len(self._agents) :]]
-        for row in np.flatnonzero(ended | active).tolist():
-            agent = self._agents[row]
-            agent.total += float(rewards[row])
-            agent.last_seen = self._steps
-            if ended[row]:
-                self._end(agent)
-            if active[row]:
-                if not agent.length:
-                    agent.counts = self._may_claim(agent)
-                    agent.claimed += agent.counts
-                agent.length += 1
-
-    def _end(self, agent: _Agent) -> None:
-        if agent.counts:
-            self.scores.returns.append(agent.total)
-            self.scores.lengths.append(agent.length)
-        agent.counts = False
-        agent.total = 0
-        agent.length = 0
-
-    def _may_claim(self, agent: _Agent) -> bool:
-        unclaimed = self._episodes - sum(each.claimed for each in self._agents)
-        if unclaimed <= 0:
-            return False
-        since = self._steps - _STEPS_OF_ABSENCE
-        present = [each for each in self._agents if each.length or each.last_seen > since]
-        share, remainder = divmod(unclaimed + sum(each.claimed for each in present), len(present))
-        gets_one_more = any(each is agent for each in present[:remainder])
-        return agent.claimed < share + gets_one_more

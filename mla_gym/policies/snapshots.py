@@ -97,14 +97,3 @@ class SnapshotPool:
             if number.isdecimal() and (int(number) > steps or not is_rated):
                 self.ratings.snapshots.pop(file.name, None)
                 set_aside(file)
-
-
-def game_score(own: float, group: float, in_group: bool, truncated: bool) -> float | None:
-    """Return 1 for a win, 0 for a loss and 0.5 for a draw, by the sign of an episode's last reward.
-
-    For an agent in a group the group's reward counts. A game has no result, and gets None, if it
-    timed out, or if the agent dropped out of its group without any such reward.
-    """
-    if truncated or (in_group and not group):
-        return None
-    return float(np.sign(group if in_group else own) + 1) / 2

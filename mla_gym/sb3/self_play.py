@@ -2,30 +2,34 @@
 
 import os
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from mla_gym.errors import UsageError
+from mla_gym.evaluation.games import Ending, Games
 from mla_gym.export.model import build_model
 from mla_gym.files.paths import user_path
 from mla_gym.options import check_count
 from mla_gym.policies.onnx_policy import OnnxPolicy
-from mla_gym.policies.snapshots import SnapshotPool, game_score
+from mla_gym.policies.snapshots import SnapshotPool
 from mla_gym.sb3.actor import PolicyActor
 from mla_gym.sb3.pipeline import Pipeline
 from mla_gym.sb3.vec_env import UnityVecEnv
 from mla_gym.specs import bare_name
+from mla_gym.steps import Array
 
 
 class SelfPlayCallback(BaseCallback):
     """Plays the learner against a pool of its own ONNX snapshots, and logs `self_play/elo`.
 
     Make the env for one team, as with `behavior="Arena?team=0"`; the other teams of that behavior
-    get the snapshots. As in ML-Agents, the sign of an episode's last reward tells a win from a
-    loss. For an agent in a group the group's reward counts, and an agent that drops out without
-    one has not finished a game. Nor has one whose time runs out.
+    get the snapshots. As in ML-Agents, the sign of the last reward, own plus group, tells a win
+    from a loss. A group plays one game, which ends with its last agent. A game whose time runs out
+    is not rated.
 
     Args:
         folder: Where snapshots and ratings go. A folder that has some is continued.
@@ -80,17 +84,14 @@ class SelfPlayCallback(BaseCallback):
                 f"{teams}. Give the teams one behavior name and different Team Ids in Unity, and "
                 f"pass behavior={teams[0]!r}."
             )
+        self._games = Games()
+        self._instance_ids = env.unity.instance_ids
         self._rng = np.random.default_rng(self.model.seed)
         self._snapshot()
         self._swap()
 
     def _on_step(self) -> bool:
-        for row in np.flatnonzero(self.locals["dones"]):
-            info = self.locals["infos"][row]
-            rewards = info["own_reward"], info["group_reward"]
-            score = game_score(*rewards, bool(info["group_id"]), info["TimeLimit.truncated"])
-            if score is not None:
-                self._pool.rate(score, self._pool, self._opponent)
+        self._rate_games(self.locals["infos"], self.locals["dones"])
         if self.num_timesteps >= self._next_snapshot:
             self._snapshot()
         if self.num_timesteps >= self._next_swap:
@@ -100,6 +101,19 @@ class SelfPlayCallback(BaseCallback):
 
     def _on_training_end(self) -> None:
         self._save_ratings()
+
+    def _rate_games(self, infos: Sequence[Mapping[str, Any]], dones: Array) -> None:
+        endings = [
+            Ending(row, info["own_reward"] + info["group_reward"], info["TimeLimit.truncated"])
+            for row, info in enumerate(infos)
+            if dones[row]
+        ]
+        for score in self._games.end(endings).values():
+            if score is not None:
+                self._pool.rate(score, self._pool, self._opponent)
+        for row, info in enumerate(infos):
+            if info["active"]:
+                self._games.join(row, self._instance_ids[row], info["group_id"])
 
     def _snapshot(self) -> None:
         self._pool.add(self._export(), self.num_timesteps)

@@ -151,7 +151,7 @@ class Loop:
                 state.reports[name].add_episodes(numbered, are_recent=is_of_these_lessons)
                 state.reports[name].add_stats(harvest.stats)
                 learner.steps += harvest.steps[name]
-        rated = [each for _, each in harvest.episodes if bare_name(each.behavior) in learners]
+        rated = [(name, score) for name, score in harvest.outcomes if bare_name(name) in learners]
         state.self_play.count(played.lineup, rated, harvest.decisions)
         self._planner.measure(played, harvest)
         self._seconds_played += harvest.seconds

@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from mla_gym.errors import warn
-from mla_gym.evaluation.next_episodes import MOST_STEPS
 from mla_gym.evaluation.scores import Scores
 from mla_gym.evaluation.tournament import play_matches
 from mla_gym.policies.interface import PolicyLike
@@ -23,6 +22,7 @@ from mla_gym.training.storage.checkpoints import Checkpoints
 from mla_gym.training.storage.final_scores import FinalScores, write_final_scores
 from mla_gym.training.storage.manifests import ranking, scores_of, winner_of
 from mla_gym.training.workers.crew import Crew
+from mla_gym.training.workers.worker import MOST_STEPS
 
 logger = logging.getLogger(__name__)
 

@@ -76,7 +76,7 @@ class Collector:
                 for episode, truncated in ended.items():
                     last = episode.hand_in(terminated=not truncated, truncated=truncated)
                     self._trajectories.append(last)
-                    self._results.append(episode.result(last))
+                    self._results.append(episode.result())
         self._finish_observing(self.asking)
 
     def answer(self, behavior: str, choices: Choices, memories: Array) -> Actions:

@@ -86,17 +86,14 @@ class OpenEpisode:
             del steps[:count]
         return trajectory
 
-    def result(self, last: Trajectory) -> EpisodeResult:
+    def result(self) -> EpisodeResult:
         """Sum up the episode, once its last trajectory has been handed in."""
         return EpisodeResult(
             behavior=self.behavior,
             length=self._length,
             own_return=self._own_return,
             group_return=self._group_return,
-            last_own_reward=float(last.own_rewards[-1]),
-            last_group_reward=float(last.group_rewards[-1]),
             in_group=self.in_group,
-            truncated=last.truncated,
         )
 
     def _take_teammates(self, count: int) -> Teammates:

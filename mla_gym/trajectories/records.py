@@ -127,17 +127,11 @@ class EpisodeResult(NamedTuple):
         length: The number of its decisions.
         own_return: The sum of the agent's own rewards.
         group_return: The sum of its group's.
-        last_own_reward: What its last step earned it.
-        last_group_reward: What that earned its group.
         in_group: Whether it had a group.
-        truncated: Whether the episode was cut off.
     """
 
     behavior: str
     length: int
     own_return: float
     group_return: float
-    last_own_reward: float
-    last_group_reward: float
     in_group: bool
-    truncated: bool

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import games
 import models
 import numpy as np
 import probes
@@ -10,7 +11,7 @@ import pytest
 from builds import HELPERS
 
 import mla_gym
-from mla_gym.evaluation.scores import ScoreKeeper
+from mla_gym.evaluation.sampling import EpisodeSampler
 from mla_gym.protocol.stats import StatTotals
 from mla_gym.side_channels import StatsAggregationMethod
 
@@ -43,12 +44,12 @@ def test_an_agent_that_appears_late_gets_its_share():
 
 
 def test_an_agent_that_stays_away_gives_up_its_share():
-    keeper = ScoreKeeper(4)
-    keeper.add(np.zeros(2), np.array([False, False]), np.array([True, True]))
-    keeper.add(np.array([1, 5]), np.array([True, True]), np.array([True, False]))
+    sampler = EpisodeSampler(4)
+    sampler.add(np.zeros(2), np.array([False, False]), np.array([True, True]))
+    sampler.add(np.array([1, 5]), np.array([True, True]), np.array([True, False]))
     for _ in range(510):
-        keeper.add(np.array([1, 0]), np.array([True, False]), np.array([True, False]))
-    assert keeper.scores.returns == [1, 5, 1, 1]
+        sampler.add(np.array([1, 0]), np.array([True, False]), np.array([True, False]))
+    assert [episode.total_reward for episode in sampler.episodes] == [1, 5, 1, 1]
 
 
 def test_a_fallback_plays_what_it_fits_and_is_refused_if_that_is_nothing(tmp_path):
@@ -166,3 +167,19 @@ def test_a_share_of_wins_on_unity_is_that_of_the_returns(rig, game, behavior, st
     )
     wins = np.greater(result.behaviors[behavior].returns, 0)
     assert result.stats[stat] == pytest.approx(wins.mean())
+
+
+def test_an_episode_that_a_crash_cuts_off_is_neither_counted_nor_recorded(tmp_path):
+    class CrashesOnce(games.Steady):
+        has_crashed = False
+
+        def update(self):
+            if self.tick == 13 and not CrashesOnce.has_crashed:
+                CrashesOnce.has_crashed = True
+                raise mla_gym.PlayerExitedError("It has crashed.")
+
+    with pytest.warns(mla_gym.MLAGymWarning, match="Relaunching"):
+        result = mla_gym.evaluate(CrashesOnce, max_restarts=1, record=tmp_path / "a.demo")
+    assert result.behaviors["Steady?team=0"].returns == [10] * 12
+    recorded = mla_gym.read_demo(result.recordings[0]).episodes
+    assert [episode.total_reward for episode in recorded] == [10] * 12

@@ -193,6 +193,56 @@ class Sacrifice(Pairs):
             agents.enable(dead)
 
 
+class Steady(Scene):
+    """Each episode has ten steps, and each step pays 1."""
+
+    count = 4
+    max_step = 10
+
+    def sensors(self):
+        return [VectorSensor(2, lambda rows: self.rng.random((len(rows), 2)))]
+
+    def build(self):
+        self.add_agents("Steady", self.count, self.sensors(), ActionSpec(1), max_step=self.max_step)
+
+    def on_action(self, agents, rows, actions):
+        agents.add_reward(rows, 1)
+
+
+class Rout(Scene):
+    """Team 0 wins each game, and the win is the own reward of one member of its group of three.
+
+    Both groups pay a penalty for time, and lose a member early. Games differ in length.
+    """
+
+    def build(self):
+        sensor = VectorSensor(1, lambda rows: np.ones((len(rows), 1)))
+        self.teams = [self.add_agents("Rout", 3, [sensor], ActionSpec(1), team=n) for n in (0, 1)]
+        for agents in self.teams:
+            agents.group_ids[:] = 1 + agents.team
+        self.began, self.due = 0, 5
+
+    def on_reset(self):
+        self.began = self.tick
+        for agents in self.teams:
+            agents.enable(slice(None))
+
+    def on_action(self, agents, rows, actions):
+        agents.add_group_reward(rows, -0.01)
+
+    def update(self):
+        age = self.tick - self.began
+        for agents in self.teams:
+            if age == 2:
+                agents.disable(np.array([0]))
+            elif age == self.due:
+                agents.add_reward(np.array([1]), 1 - 2 * agents.team)
+                agents.end_episode(np.array([1, 2]))
+                agents.enable(np.array([0]))
+        if age == self.due:
+            self.began, self.due = self.tick, self.rng.integers(4, 30)
+
+
 class Zoo(Scene):
     """A behavior for each kind of network. They see noise, and earn their first action."""
 

@@ -9,7 +9,7 @@ import pytest
 from games import quick
 
 from mla_gym import training
-from mla_gym.policies.snapshots import SnapshotPool, game_score
+from mla_gym.policies.snapshots import SnapshotPool
 from mla_gym.training.schedule.curriculum import Curriculum
 from mla_gym.training.schedule.states import CurriculumState
 from mla_gym.training.settings.parameters import Lessons
@@ -129,23 +129,6 @@ def test_the_latest_model_has_the_present_weights_and_its_steps_do_not_count(mon
     run = training.train("TicTacToe", config, seed=0, eval_episodes=0)
     assert list(versions.values()) == [{0, 1, 2}] * 2 and sum(decisions) > 1000
     assert run.elo["TicTacToe"] == pytest.approx(1200)
-
-
-@pytest.mark.parametrize(
-    ("own", "group", "in_group", "truncated", "score"),
-    [
-        (0.01, 0, False, False, 1),
-        (0, 0, False, False, 0.5),
-        (0.01, 0, False, True, None),
-        (5, -1, True, False, 0),
-        (-1, 0, True, False, None),
-        (0, 0.01, True, True, None),
-    ],
-)
-def test_a_game_is_won_by_its_last_reward_unless_it_timed_out(
-    own, group, in_group, truncated, score
-):
-    assert game_score(own, group, in_group, truncated) == score
 
 
 def test_a_win_between_equals_moves_both_ratings_by_a_half(tmp_path):

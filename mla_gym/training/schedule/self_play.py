@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from mla_gym.policies.snapshots import SnapshotPool, game_score
+from mla_gym.policies.snapshots import SnapshotPool
 from mla_gym.specs import bare_name, team_of
 from mla_gym.training.algorithms import Learner
 from mla_gym.training.networks.for_unity import for_unity
 from mla_gym.training.schedule.states import Opponent, SelfPlayState
 from mla_gym.training.settings.behavior import SelfPlaySettings
-from mla_gym.trajectories.records import EpisodeResult
 
 
 class SelfPlay:
@@ -90,7 +89,7 @@ class SelfPlay:
     def count(
         self,
         opponents: Mapping[str, Opponent],
-        episodes: Iterable[EpisodeResult],
+        outcomes: Iterable[tuple[str, float]],
         decisions: Mapping[str, int],
     ) -> None:
         """Take in a round with its `lineup`. Games are rated against the first of those."""
@@ -99,11 +98,9 @@ class SelfPlay:
         if not opponents:
             return
         rival, opponent = next(iter(opponents.items()))
-        for episode in episodes:
-            rewards = episode.last_own_reward, episode.last_group_reward
-            score = game_score(*rewards, episode.in_group, episode.truncated)
-            if score is not None and episode.behavior in self.players:
-                self._pool_of(episode.behavior).rate(score, self._pool_of(rival), opponent.snapshot)
+        for behavior, score in outcomes:
+            if behavior in self.players:
+                self._pool_of(behavior).rate(score, self._pool_of(rival), opponent.snapshot)
 
     def advance(self) -> bool:
         """Take snapshots, swap opponents and change sides where due. Tell whether sides changed."""

@@ -131,6 +131,7 @@ class Harvest:
         trajectories: Those of the behaviors that learn.
         steps: How many steps each actor's learning teams have made, open trajectories included.
         episodes: Their episodes that have ended, each after the number that `steps` had then.
+        outcomes: Under self-play, the behavior and the outcome of each game that they finished.
         decisions: How many times each behavior was asked to decide, by its name with the team.
         stats: What the game has recorded.
         new_behaviors: Those that the orders did not know. Their worker waits for orders that do.
@@ -142,6 +143,7 @@ class Harvest:
     trajectories: list[Trajectory] = field(default_factory=list)
     steps: Counter[str] = field(default_factory=Counter)
     episodes: list[tuple[int, EpisodeResult]] = field(default_factory=list)
+    outcomes: list[tuple[str, float]] = field(default_factory=list)
     decisions: Counter[str] = field(default_factory=Counter)
     stats: Stats = field(default_factory=dict)
     new_behaviors: dict[str, SceneBehavior] = field(default_factory=dict)
@@ -156,6 +158,7 @@ class Harvest:
         for harvest in harvests:
             joined.trajectories += harvest.trajectories
             joined.steps += harvest.steps
+            joined.outcomes += harvest.outcomes
             joined.decisions += harvest.decisions
             joined.new_behaviors |= harvest.new_behaviors
             joined.length += harvest.length / len(harvests)

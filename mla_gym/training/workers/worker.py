@@ -11,7 +11,8 @@ import numpy as np
 from mla_gym.envs.core.env_core import EnvCore
 from mla_gym.envs.core.selection import Selection
 from mla_gym.envs.core.transitions import Transitions
-from mla_gym.evaluation.next_episodes import score_next_episodes
+from mla_gym.evaluation.games import Games
+from mla_gym.evaluation.scoreboard import Scoreboard
 from mla_gym.evaluation.scores import Scores
 from mla_gym.options import parse_options
 from mla_gym.policies.interface import PolicyLike
@@ -31,6 +32,7 @@ from mla_gym.training.workers.orders import (
 )
 from mla_gym.trajectories.collector import Collector
 
+MOST_STEPS = 10_000
 _AGENT_IDS_AN_INSTANCE = 2**32
 
 _loading = threading.Lock()  # of a scene's file, which runs as the only script of the process
@@ -48,6 +50,7 @@ class Worker:
         self._actors: dict[str, ActorCopy] = {}
         self._snapshots: dict[str, tuple[Path, PolicyLike]] = {}
         self._learning: dict[str, str] = {}  # the name without a team, by the name with it
+        self._games: dict[str, Games] = {}  # of the behaviors that learn against opponents
         self._known: set[str] = set()
         self._latest: Mapping[str, Transitions] = {}
         self._harvest = Harvest()
@@ -103,7 +106,19 @@ class Worker:
         """Let other policies play, and score this worker's share of some behaviors' episodes."""
         share = sum(len(range(each, episodes, self._instance_count)) for each in self._instances)
         policies = {**self._core.options["policies"], **policies}
-        return score_next_episodes(self._core, policies, behaviors, share) if share else {}
+        self._core.assignments.set_policies(policies, self._core.specs)
+        board = Scoreboard(self._core, share)
+        for behavior in behaviors:
+            board.add_behavior(behavior, self._latest.get(behavior))
+        for _ in range(MOST_STEPS):
+            if board.is_complete:
+                break
+            self._latest = self._core.step(self._core.consult_policies())
+            board.observe(self._latest)
+        samples = {behavior: board.samples_of(behavior) for behavior in behaviors}
+        return {
+            name: Scores.of(own.episodes, games.episodes) for name, (own, games) in samples.items()
+        }
 
     def close(self) -> None:
         """End the instances. Another thread may call this, even in the middle of a round."""
@@ -115,6 +130,7 @@ class Worker:
         self._known = set(orders.known)
         if orders.resets:
             self._collector.cut_off()
+            self._games = {}
             self._gather_trajectories()
         self._assign_players(orders)
         if any(self._parameters.get(name) != value for name, value in orders.parameters.items()):
@@ -141,6 +157,8 @@ class Worker:
             if name not in self._actors:
                 self._actors[name] = ActorCopy(own, self._rng)
             self._actors[name].obey(own)
+        for behavior in self._learning if orders.opponents else ():
+            self._games.setdefault(behavior, Games())
         self._load_snapshots({name: file for name, file in orders.opponents.items() if file})
         played = [
             each for each in (*orders.learning, *orders.opponents) if each not in self._snapshots
@@ -185,6 +203,12 @@ class Worker:
         for episode in self._collector.take_results():
             if episode.behavior in self._learning:
                 harvest.episodes.append((harvest.steps[self._learning[episode.behavior]], episode))
+        for behavior, games in self._games.items():
+            if behavior in transitions:
+                outcomes = games.observe(transitions[behavior], self._core.agents_of(behavior))
+                harvest.outcomes += [
+                    (behavior, score) for score in outcomes.values() if score is not None
+                ]
 
     def _gather_trajectories(self) -> None:
         """Add trajectories to the harvest, under agent ids that no other worker has."""
