@@ -101,3 +101,15 @@ def test_a_network_with_a_memory_reads_no_value_back_from_its_device():
     inputs = Inputs.of(torch.device("meta"), [np.ones((4, 2))], memories=memories, filled=filled)
     actor(inputs).scores.sum().backward()
     assert all(each.grad is not None for each in actor.encoder.parameters())
+
+
+def test_a_new_memory_keeps_a_cue_over_ten_steps():
+    learner = learner_of(network_settings={"memory": {"memory_size": 32}})
+    memories = torch.cat([torch.zeros(1, 16), torch.ones(1, 16)], 1)  # hidden state, then cell
+    blank = torch.zeros(1, 32)
+    for _ in range(10):
+        memories, blank = (
+            learner.actor(Inputs([torch.zeros(1, 1)], memories=each)).memories
+            for each in (memories, blank)
+        )
+    assert (memories - blank)[0, 16:].median() > 0.1  # with torch's own biases, it is 0.001

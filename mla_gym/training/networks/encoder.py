@@ -55,6 +55,7 @@ class Encoder(nn.Module):
         if blueprint.memory_size:
             self.lstm = nn.LSTM(self.size, blueprint.memory_size // 2, batch_first=True)
             self.size = self.lstm.hidden_size
+            _open_the_forget_gate(self.lstm)
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
         """Return the features, and the memories after each sequence that is of full length."""
@@ -87,6 +88,16 @@ def _goals_of(blueprint: Blueprint) -> list[int]:
         return []
     kinds = [sensor.observation_type for sensor in blueprint.sensors]
     return [at for at in blueprint.vectors if kinds[at] is ObservationType.GOAL_SIGNAL]
+
+
+def _open_the_forget_gate(lstm: nn.LSTM) -> None:
+    """Add 1 to both of its biases, as ML-Agents does. A new LSTM then keeps 88% of its cell a step.
+
+    With a half, a cue would fade to a thousandth in ten steps, and so would its gradient.
+    """
+    forget_gate = slice(lstm.hidden_size, 2 * lstm.hidden_size)  # torch's order is i, f, g, o
+    for name in ("bias_ih_l0", "bias_hh_l0"):
+        lstm.get_parameter(name).data[forget_gate] += 1
 
 
 def _remember(lstm: nn.LSTM, features: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
