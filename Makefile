@@ -50,7 +50,7 @@ windows:
 	$(WINDOWS_PYTHON) -m pytest --numprocesses 2 --dist worksteal --quiet \
 	  tests/envs tests/unity tests/cli tests/training/test_keeping_work.py \
 	  tests/training/test_checkpoints.py tests/training/test_run_folder.py \
-	  tests/training/test_official_runs.py tests/training/test_crews.py
+	  tests/training/test_official_runs.py tests/training/test_pool.py
 
 docs: $(VENV)/.test-ready assembled
 	$(BIN)/mkdocs build

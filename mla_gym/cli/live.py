@@ -18,6 +18,7 @@ class LiveReport:
     def __init__(self) -> None:
         self._bars = output.progress_bar(_Pace())
         self._tasks: dict[str, progress.TaskID] = {}
+        self._scoring: progress.TaskID | None = None
         self._began = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -29,6 +30,9 @@ class LiveReport:
 
     def show(self, now: Progress) -> None:
         """Move a behavior's bar on, and keep a line if this is a summary."""
+        if now.scored is not None:
+            self._show_scoring(now.scored)
+            return
         if now.behavior not in self._tasks:  # so that a resumed run's earlier steps are no speed
             name = output.plain(now.behavior).plain
             self._tasks[now.behavior] = self._bars.add_task(name, completed=now.steps)
@@ -41,6 +45,11 @@ class LiveReport:
         )
         if now.is_summary:
             output.note_items(summary_items(now, time.monotonic() - self._began))
+
+    def _show_scoring(self, share: float) -> None:
+        if self._scoring is None:
+            self._scoring = self._bars.add_task("Scoring", total=100, detail="%")
+        self._bars.update(self._scoring, completed=round(100 * share))
 
 
 def summary_items(now: Progress, seconds: float) -> list[str]:
@@ -62,7 +71,9 @@ class _Pace(progress.ProgressColumn):
         super().__init__(Column(no_wrap=True))
 
     def render(self, task: progress.Task) -> Text:
-        words = [f"{task.speed:.0f} steps/s"] if task.speed else []
+        words = (
+            [f"{task.speed:.0f} steps/s"] if task.speed and "seconds_left" in task.fields else []
+        )
         limits = [task.time_remaining, task.fields.get("seconds_left")]
         known = [seconds for seconds in limits if seconds is not None]
         if known and not task.finished:

@@ -16,6 +16,7 @@ _OWN_FLAGS = {
         "algorithm": "--algorithm",
         "behavior": "--behavior",
         "demo": "--demo",
+        "eval_episodes": "--eval-episodes",
         "initialize_from": "--initialize-from",
         "minutes": "--minutes",
         "out": "--out",

@@ -41,7 +41,10 @@ def show_run(run: RunSummary) -> None:
             ]
         )
         output.say(f"Trained for {behavior.steps} steps in {figures.as_time(behavior.seconds)}.")
-        if behavior.final_scores:
+        if behavior.final_scores and not behavior.final_scores.returns:
+            output.say("No episode ended while the newest model was scored.")
+            output.say("An episode ends at Max Step, or when the game calls EndEpisode.")
+        elif behavior.final_scores:
             output.say("The newest checkpoint's model was scored at the end.")
             for line in figures.final_scores_in_words(behavior.final_scores, "", behavior.opponent):
                 output.say(line)

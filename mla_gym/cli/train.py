@@ -34,7 +34,7 @@ def train(
         int | None, typer.Option(min=1, help="Decisions of each behavior, in all (100000).")
     ] = None,
     minutes: Annotated[
-        float | None, typer.Option(min=0, help="Train for this long, or until --steps if given.")
+        float | None, typer.Option(min=0, help="A time limit, which includes the scoring.")
     ] = None,
     algorithm: args.AlgorithmFlag = None,
     behavior: Annotated[str | None, typer.Option(help="Train only this one.")] = None,

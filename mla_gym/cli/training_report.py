@@ -9,6 +9,7 @@ from mla_gym.cli import output
 from mla_gym.cli.arguments import as_flags
 from mla_gym.cli.figures import advice_on_sampling, final_scores_in_words, mean_in_words
 from mla_gym.cli.live import LiveReport
+from mla_gym.evaluation.scores import differ_clearly
 from mla_gym.files.shell import command_line
 from mla_gym.training.interrupts import Terminated
 from mla_gym.training.request import Request
@@ -102,12 +103,17 @@ def _show_scores(run: Run) -> None:
 
 
 def _advice_on_sampling(run: Run, behavior: str) -> str:
-    """Say how Unity's checkbox should be set, and what the model scored the other way."""
+    """Say what the model scored the other way, and advise on the checkbox if that is clear."""
     is_better_sampled = run.is_better_sampled(behavior)
     other = (run.deterministic_scores if is_better_sampled else run.sampled_scores)[behavior]
-    result = f"it scored {mean_in_words(other)}" if other.returns else "no episode ended"
-    worse = "on" if is_better_sampled else "off"
-    return f"{advice_on_sampling(is_better_sampled)}\n  With it {worse}, {result}."
+    own_way, other_way = ("off", "on") if is_better_sampled else ("on", "off")
+    if differ_clearly(run.scores[behavior], other):
+        first_line = advice_on_sampling(is_better_sampled)
+    else:
+        first_line = f"  That is with Deterministic Inference {own_way}."
+        first_line += " It makes no clear difference." if other.returns else ""
+    result = f"it scored {mean_in_words(other)}" if other.returns else "its episodes did not end"
+    return f"{first_line}\n  With it {other_way}, {result}."
 
 
 def _command_to_play(request: Request, run: Run) -> str:
@@ -119,6 +125,7 @@ def _command_to_play(request: Request, run: Run) -> str:
     words += ["--policy", f"{options['behavior']}={model}" if settings.behavior else model]
     for behavior, opponent in settings.opponents.items():
         words += ["--policy", f"{behavior}={opponent}"]
-    if run.sampled_scores and not any(map(run.is_better_sampled, run.scores)):
+    has_episodes = any(scores.returns for scores in run.scores.values())
+    if has_episodes and run.sampled_scores and not any(map(run.is_better_sampled, run.scores)):
         words.append("--deterministic")
     return command_line(*words)

@@ -90,3 +90,19 @@ class Scores:
     def points(self) -> float | None:
         """The mean of `outcomes`, in which a draw is half a win, or None if there are none."""
         return statistics.fmean(self.outcomes) if self.outcomes else None
+
+
+def is_higher(first: Scores, second: Scores) -> bool:
+    """Tell whether some episodes have the higher mean return. Any are higher than none."""
+    if not second.returns:
+        return bool(first.returns)
+    return first.mean_return > second.mean_return
+
+
+def differ_clearly(first: Scores, second: Scores) -> bool:
+    """Tell whether two mean returns differ by more than the 95% margin of their difference."""
+    if not (first.interval and second.interval):
+        return False
+    margins = [(high - low) / 2 for low, high in (first.interval, second.interval)]
+    is_rounding = math.isclose(first.mean_return, second.mean_return, rel_tol=1e-6)
+    return abs(first.mean_return - second.mean_return) > math.hypot(*margins) and not is_rounding

@@ -48,7 +48,8 @@ def train(
         overrides: Single settings, such as `{"hyperparameters.beta": 0.01}` for all behaviors, or
             `{"behaviors.NAME.max_steps": 1000}` for one. They win over everything else.
         steps: How many decisions each behavior makes in all.
-        minutes: A time limit. Without `steps` or a config, it is the only limit.
+        minutes: A time limit for training and scoring together. Without `steps` or a config, it is
+            the only limit.
         algorithm: The `trainer_type` of every behavior. Masks are obeyed with each.
         instances: How many copies of the build to launch.
         stack: How many frames to stack in Python.
@@ -60,7 +61,8 @@ def train(
         resume: A run to continue, with its settings. It may be one of `mlagents-learn`.
         initialize_from: A run or a checkpoint's file, of either trainer, to take weights from.
         checkpoint_every: The steps between checkpoints.
-        eval_episodes: How many episodes each exported model plays at the end (24).
+        eval_episodes: How many episodes each exported model plays at the end. Left out, it is 24,
+            or as many as end within a fifth of the time of training.
         device: torch's device, such as "cuda". Left out, a GPU is used where it is faster.
         ray: The address of a Ray cluster that runs the instances, or "local" to start one here.
         demo: A recording, or a folder of them, which its behavior clones while it learns. False

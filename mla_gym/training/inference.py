@@ -48,7 +48,7 @@ class Inference:
     def run(self) -> Run:
         """Play, and return the scores."""
         request = self._request
-        options = request.scene_options(self.result.parameters)
+        options = request.scene_options(self.result.parameters, self._settings.seed)
         options["policies"] = self._policies() | options["policies"]
         self.result.parameters = dict(options["parameters"])
         minutes = self._settings.minutes

@@ -63,6 +63,17 @@ class Interrupts:
         if self._pending and not was_held:
             self._on_signal(self._pending)
 
+    @contextlib.contextmanager
+    def allowed(self) -> Iterator[None]:
+        """Let one more interrupt strike within the block, even if the run has had one."""
+        was_held = self._is_held
+        self._pending = None
+        self._is_held = False
+        try:
+            yield
+        finally:
+            self._is_held = self._is_held or was_held
+
     def _on_signal(self, number: int, *_: Any) -> None:
         self._pending = number
         if not self._is_held:

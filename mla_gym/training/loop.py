@@ -1,71 +1,69 @@
-"""The one loop of a run: orders to the crew, and its harvest to the learners."""
+"""The one loop of a run: requests go to the workers, and their results to the learners."""
 
-import collections
+import contextlib
+import logging
 import math
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 
-from mla_gym.errors import warn
+from mla_gym.errors import TrainingError, warn
 from mla_gym.specs import bare_name
 from mla_gym.training.algorithms import Learner
-from mla_gym.training.results import (
-    SECONDS_BETWEEN_PROGRESS,
-    Progress,
-    StopRequest,
-    TimeShares,
-    seconds_until,
-)
+from mla_gym.training.interrupts import Interrupts, Terminated
+from mla_gym.training.progress import ProgressReporter
+from mla_gym.training.results import TimeShares
 from mla_gym.training.roles import Roles
-from mla_gym.training.rounds import (
-    Planner,
-    Round,
-    checkpoint_interval,
-    closing_orders,
-    steps_until_multiple,
-)
+from mla_gym.training.rounds import checkpoint_interval, flush_request, next_request
+from mla_gym.training.schedule.states import Opponent
 from mla_gym.training.state import RunState
 from mla_gym.training.updates import Updates
-from mla_gym.training.workers.crew import Crew
-from mla_gym.training.workers.orders import Harvest, Orders
+from mla_gym.training.workers.messages import RolloutRequest, RolloutResult, start_of_round
+from mla_gym.training.workers.pool import WorkerPool
+
+logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_CHECKPOINTS = 9 * 60  # which leaves a minute for the round that is under way
 _LEAST_PATIENCE = 50_000  # in decisions of other agents
+# How long the last steps may take after an interrupt or an error. The system, unlike a user, may
+# kill the process after a few seconds, and the run has yet to be saved.
+_SECONDS_TO_FINISH = 30
+_SECONDS_TO_FINISH_FOR_THE_SYSTEM = 2
+
+
+class _OutOfTimeError(Exception):
+    """The time for a run's last steps is up."""
 
 
 class Loop:
     """Plays rounds until every behavior has made its steps, or time is up, or the user says so.
 
-    A crew that plays alone has the orders for its next round before it has finished the last. So
-    an instance waits neither for a slower one, nor for the loop, nor for an update.
-
     Args:
-        crew: Plays the game.
+        workers: They play the game.
         state: The learners, the lessons and self-play.
         roles: Who plays each behavior.
-        save: Writes a checkpoint, which counts among those kept for the given behaviors.
-        progress: Is told how far each behavior has got.
+        reporter: Tells the caller of the progress.
+        interrupts: They are put off while a round is counted or a checkpoint is written.
     """
 
     def __init__(
         self,
-        crew: Crew,
+        workers: WorkerPool,
         state: RunState,
         roles: Roles,
-        save: Callable[[Collection[str]], None],
-        progress: Callable[[Progress], object],
+        reporter: ProgressReporter,
+        interrupts: Interrupts,
     ) -> None:
-        self._crew = crew
+        self._workers = workers
         self._state = state
         self._roles = roles
-        self._save = save
-        self._progress = progress
-        self._updates = Updates(state, crew, self._must_stop)
-        self._planner = Planner(state, roles, self._updates)
-        self._under_way = collections.deque[Round]()
-        self._last_orders: Orders | None = None
-        self._stop_request = StopRequest()
+        self._reporter = reporter
+        self._interrupts = interrupts
+        self._updates = Updates(state, workers.backend, self._poll)
+        self._learning: dict[str, Learner] = {}  # those that have yet to make their last update
+        self._last_request: RolloutRequest | None = None
+        self._lineups: dict[int, Mapping[str, Opponent]] = {}  # by round, until it is counted
         self._stop_at = math.inf
-        self._next_progress = 0.0
+        self._give_up_at: float | None = None  # once the run is ending early
         self._last_checkpoint = time.monotonic()
         self._idle_decisions = 0
         self._seconds_played = 0.0
@@ -75,128 +73,142 @@ class Loop:
         self._stop_at = stop_at
         began = time.perf_counter()
         with self._updates:
-            while self._state.unfinished and not (self._must_stop() or self._has_waited_in_vain()):
-                if not self._under_way:
-                    self._order(None)
-                if self._crew.plays_alone and self._planner.can_follow(self._under_way[0]):
-                    self._order(self._under_way[0])
-                self._take_round()
-            while self._under_way:
-                self._take_round()
-            self._learn_from_the_rest()
+            try:
+                while self._state.unfinished and not (self._poll() or self._has_waited_in_vain()):
+                    self._step()
+                self._finish(list(self._learning))
+            except TrainingError:
+                raise
+            except BaseException as cause:
+                self._finish_early(cause)
+                raise
         seconds = time.perf_counter() - began
         return TimeShares(self._seconds_played / seconds, self._updates.seconds / seconds)
 
-    def _order(self, before: Round | None) -> None:
-        self._updates.adopt(self._planner.due_for_weights(before))
-        planned = self._planner.plan(before)
-        self._under_way.append(planned)
-        self._last_orders = planned.orders
-        self._crew.order(planned.orders)
-
-    def _take_round(self) -> None:
-        """Count the oldest round, and do what is due after it. Steps before an error count too."""
-        played = self._under_way.popleft()
-        learners = self._state.unfinished
-        before = {name: learner.steps for name, learner in learners.items()}
-        harvest = self._crew.harvest(self._must_stop)
-        self._count(played, harvest, learners)
-        if harvest.error:
-            raise harvest.error
-        for name, learner in learners.items():
-            self._updates.add(name, harvest.trajectories)
-            if self._is_update_due(learner, played):
-                self._updates.start(name, is_last=learner.is_finished)
-        if harvest.new_behaviors.keys() - self._roles.known:
-            self._updates.adopt(self._state.learners)
-            self._roles.welcome(harvest.new_behaviors)
-        self._write_what_is_due(before)
-
-    def _is_update_due(self, learner: Learner, played: Round) -> bool:
-        """Tell whether a learner has its steps. If they were foreseen, most of them will do."""
-        new_steps = learner.steps - self._updates.standing_of(learner.behavior).last_update
-        share = 0.5 if learner.behavior in played.updating else 1
-        return learner.is_finished or new_steps >= share * learner.steps_between_updates
-
-    def _learn_from_the_rest(self) -> None:
-        """Let a run that ends ahead of its steps use those since its last update."""
-        if self._last_orders and self._state.unfinished:
-            self._crew.order(closing_orders(self._last_orders))
-            trajectories = self._crew.harvest(self._must_stop).trajectories
-            for name in self._state.unfinished:
-                self._updates.add(name, trajectories)
-                self._updates.start(name, is_last=True)
-        self._updates.adopt(self._state.learners)
-
-    def _must_stop(self) -> bool:
-        """Tell the user of the progress if that is due, and tell whether the run is to end."""
-        now = time.monotonic()
-        if now >= self._next_progress:
-            self._next_progress = now + SECONDS_BETWEEN_PROGRESS
-            for name, report in self._state.reports.items():
-                report.flush()
-                self._tell(name, None)
-        return self._stop_request.is_made or now >= self._stop_at
-
-    def _count(self, played: Round, harvest: Harvest, learners: Mapping[str, Learner]) -> None:
-        """Give a round's steps, episodes and stats to the reports, the lessons and self-play."""
+    def _step(self) -> None:
+        """Take in one round, and do all that is due after it."""
         state = self._state
-        is_of_these_lessons = played.lessons == state.curriculum.positions
+        updates = self._updates
+        self._learning |= state.unfinished
+        steps_before = {name: learner.steps for name, learner in self._learning.items()}
+        while self._workers.has_room:
+            number = self._last_request.number + 1 if self._last_request else 1
+            is_early = self._workers.pending > 0
+            self._submit(next_request(state, self._roles, updates, number, is_early))
+        result = self._take_round()
+
+        if finished := [name for name, learner in self._learning.items() if learner.is_finished]:
+            self._finish(finished)
+        for name in self._learning:
+            if updates.buffer_room(name) <= 0:
+                updates.start(name)
+        updates.sync_weights(name for name in self._learning if updates.steps_until_sync(name) <= 0)
+        if result.new_behaviors.keys() - self._roles.known:
+            updates.sync_weights(state.learners)
+            self._roles.welcome(result.new_behaviors)
+        self._write_what_is_due(steps_before)
+
+    def _submit(self, request: RolloutRequest) -> None:
+        with self._interrupts.held():
+            self._lineups[request.number] = self._state.self_play.lineup
+            self._workers.submit(request)
+            self._last_request = request
+
+    def _take_round(self) -> RolloutResult:
+        """Wait for the oldest round, and count it. The steps before an error count too."""
+        request, result = self._workers.next_result(self._poll)
+        with self._interrupts.held():
+            self._count(request, result)
+        if result.error and self._give_up_at is None:
+            raise result.error
+        return result
+
+    def _count(self, request: RolloutRequest, result: RolloutResult) -> None:
+        """Give a round to the learners' buffers, the reports, the lessons and self-play."""
+        state = self._state
+        is_of_these_lessons = start_of_round(request.number) >= state.start_of_lessons
         for name in state.learners:
-            ended = [each for each in harvest.episodes if bare_name(each[1].behavior) == name]
+            ended = [(at, each) for at, each in result.episodes if bare_name(each.behavior) == name]
             if is_of_these_lessons:
                 state.curriculum.add_returns(name, (episode.own_return for _, episode in ended))
-            if learner := learners.get(name):
-                numbered = ((learner.steps + at, each) for at, each in ended)
-                state.reports[name].add_episodes(numbered, are_recent=is_of_these_lessons)
-                state.reports[name].add_stats(harvest.stats)
-                learner.steps += harvest.steps[name]
-        rated = [(name, score) for name, score in harvest.outcomes if bare_name(name) in learners]
-        state.self_play.count(played.lineup, rated, harvest.decisions)
-        self._planner.measure(played, harvest)
-        self._seconds_played += harvest.seconds
-        self._idle_decisions += harvest.decisions.total()
-        if any(harvest.steps[name] for name in learners):
+            if learner := self._learning.get(name):
+                numbered = [(learner.steps + at, episode) for at, episode in ended]
+                state.reports[name].add_episodes(numbered, result.open_starts.get(name, []))
+                state.reports[name].add_stats(result.stats)
+                self._updates.add(name, result.trajectories.pop(name, []))
+                learner.steps += result.steps[name]
+        rated = [
+            (team, score) for team, score in result.outcomes if bare_name(team) in self._learning
+        ]
+        state.self_play.count(self._lineups.pop(request.number), rated, result.decisions)
+        self._seconds_played += result.seconds
+        self._idle_decisions += result.decisions.total()
+        if any(result.steps[name] for name in self._learning):
             self._idle_decisions = 0
 
-    def _write_what_is_due(self, before: Mapping[str, int]) -> None:
-        """Write a checkpoint and summaries, if steps have passed their multiples since `before`."""
-        to_keep = []
+    def _finish(self, names: Collection[str]) -> None:
+        """Let some behaviors learn from all steps since their last updates."""
+        self._flush(names)
+        self._update_a_last_time(names)
+
+    def _finish_early(self, cause: BaseException) -> None:
+        """Do as `_finish` after an interrupt or an error, as far as a short time allows."""
+        is_urgent = isinstance(cause, Terminated)
+        seconds = _SECONDS_TO_FINISH_FOR_THE_SYSTEM if is_urgent else _SECONDS_TO_FINISH
+        began = time.monotonic()
+        if self._state.with_news and not is_urgent:
+            logger.info("The run learns from its last steps. Ctrl-C skips that.")
+        with contextlib.suppress(KeyboardInterrupt, _OutOfTimeError), self._interrupts.allowed():
+            self._give_up_at = began + seconds / 4
+            with contextlib.suppress(Exception):  # the game may be gone, or may hang
+                self._flush(list(self._learning))
+            self._give_up_at = began + seconds
+            self._update_a_last_time(list(self._learning))
+
+    def _flush(self, names: Collection[str]) -> None:
+        """Take in the rounds under way, and then all open trajectories of some behaviors."""
+        if self._last_request and names:
+            self._submit(flush_request(self._last_request, names))
+        while self._workers.pending:
+            self._take_round()
+
+    def _update_a_last_time(self, names: Collection[str]) -> None:
+        for name in names:
+            self._updates.start(name, is_last=True)
+            del self._learning[name]
+        self._updates.sync_weights(self._state.learners)
+
+    def _poll(self) -> bool:
+        """Tell the caller of the progress if that is due, and tell whether the run is to end."""
+        if self._give_up_at is None:
+            self._reporter.tell_if_due()
+            return self._reporter.is_asked_to_stop or time.monotonic() >= self._stop_at
+        if time.monotonic() >= self._give_up_at:
+            raise _OutOfTimeError
+        return True
+
+    def _write_what_is_due(self, steps_before: Mapping[str, int]) -> None:
+        """Write the summaries and the checkpoint that have become due since some steps."""
         to_sum_up = []
-        for name, steps in before.items():
+        to_keep = []
+        for name, before in steps_before.items():
             learner = self._state.learners[name]
-            interval = checkpoint_interval(learner.settings)
-            made = learner.steps - steps
-            if learner.is_finished or made >= steps_until_multiple(steps, interval):
-                to_keep.append(name)
-            if made >= steps_until_multiple(steps, learner.settings.summary_freq):
+            if _passes_a_multiple(before, learner.steps, learner.settings.summary_freq):
                 to_sum_up.append(name)
+            interval = checkpoint_interval(learner.settings)
+            if learner.is_finished or _passes_a_multiple(before, learner.steps, interval):
+                to_keep.append(name)
         if to_keep:
-            self._updates.adopt(self._state.learners)
-        if to_keep or time.monotonic() - self._last_checkpoint > _SECONDS_BETWEEN_CHECKPOINTS:
+            self._updates.sync_weights(self._state.learners)
+        for name in to_sum_up:
+            self._reporter.tell(name, self._state.summarize(name))
+        is_overdue = time.monotonic() - self._last_checkpoint > _SECONDS_BETWEEN_CHECKPOINTS
+        # A run that is about to stop writes its checkpoint after its last update.
+        if (to_keep or is_overdue) and not self._reporter.is_asked_to_stop:
             self._updates.wait()
             self._last_checkpoint = time.monotonic()
-            self._save(to_keep)
-        for name in to_sum_up:
-            self._tell(name, self._state.summarize(name))
-
-    def _tell(self, name: str, metrics: dict[str, float] | None) -> None:
-        learner = self._state.learners[name]
-        report = self._state.reports[name]
-        progress = Progress(
-            behavior=name,
-            steps=learner.steps,
-            max_steps=None if learner.last_step == math.inf else int(learner.last_step),
-            mean_return=report.mean_return,
-            is_summary=metrics is not None,
-            metrics=metrics or {},
-            stats=report.last_stats if metrics else {},
-            lessons=self._state.curriculum.positions,
-            elo=self._state.elo_of(name),
-            seconds_left=seconds_until(self._stop_at),
-            stop_request=self._stop_request,
-        )
-        self._progress(progress)
+            with self._interrupts.held():
+                self._state.save(to_keep)
 
     def _has_waited_in_vain(self) -> bool:
         """Tell whether the unfinished behaviors have been away for as long as a whole run."""
@@ -206,3 +218,7 @@ class Loop:
         absent = list(self._state.unfinished)
         warn(f"The run ends, since {absent} asked for none of {count} decisions.")
         return True
+
+
+def _passes_a_multiple(before: int, after: int, interval: int) -> bool:
+    return after // interval > before // interval

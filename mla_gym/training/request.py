@@ -101,13 +101,14 @@ class Request:
         self.scene_text = None if callable(scene) else self.settings.scene
         self.scene = scene if callable(scene) else scene_from(self.settings.scene or EDITOR)
 
-    def scene_options(self, lessons: Mapping[str, Parameter]) -> dict[str, Any]:
-        """Return all options for the scene, with the parameters of some lessons."""
+    def scene_options(self, lessons: Mapping[str, Parameter], seed: int | None) -> dict[str, Any]:
+        """Return all options for the scene, with the parameters of some lessons and a seed."""
         settings = self.settings
         options = scene_options(settings, is_editor=self.scene is None) | self._unstored_options
         options["parameters"] |= dict(lessons)
+        options["seed"] = seed
         opponents = settings.opponents.items()
-        loaded = {name: load_policy(model, name, settings.seed) for name, model in opponents}
+        loaded = {name: load_policy(model, name, seed) for name, model in opponents}
         options["policies"] = loaded | options["policies"]
         return options
 

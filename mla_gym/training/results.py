@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import InitVar, dataclass, field
 from pathlib import Path
 
-from mla_gym.evaluation.scores import Scores
+from mla_gym.evaluation.scores import Scores, is_higher
 from mla_gym.protocol.parameters import Parameter
 
 SECONDS_BETWEEN_PROGRESS = 0.25
@@ -32,13 +32,15 @@ class Progress:
         behavior: Its name, without a team.
         steps: The decisions that it has made.
         max_steps: Those that it is to make, or None if only the time limits it.
-        mean_return: That of its latest episodes in the present lessons, or None if none has ended.
+        mean_return: That of its latest episodes in the present lessons, or None if too few have
+            ended. An episode counts only once all that began before it have ended too.
         is_summary: Whether `summary_freq` more steps are done, and the logs have just been written.
         metrics: At a summary, all the figures that TensorBoard gets, by tag. Otherwise it is empty.
         stats: At a summary, those of them that the game has recorded.
         lessons: The number of each curriculum's present lesson, from 0.
         elo: Its rating, if it plays itself.
         seconds_left: What remains of a time limit, if there is one.
+        scored: During the final scoring, the share of it that is done. Before that, it is None.
     """
 
     behavior: str
@@ -51,6 +53,7 @@ class Progress:
     lessons: Mapping[str, int] = field(default_factory=dict, hash=False)
     elo: float | None = None
     seconds_left: float | None = None
+    scored: float | None = None
     stop_request: InitVar[StopRequest | None] = None
 
     def __post_init__(self, stop_request: StopRequest | None) -> None:
@@ -114,7 +117,4 @@ class Run:
     def is_better_sampled(self, behavior: str) -> bool:
         """Tell whether a scored behavior did better with Deterministic Inference off than on."""
         sampled = self.sampled_scores.get(behavior, Scores())
-        likeliest = self.deterministic_scores[behavior]
-        if not likeliest.returns:  # it may be stuck in a loop, which sampling gets out of
-            return bool(sampled.returns)
-        return sampled.mean_return > likeliest.mean_return
+        return is_higher(sampled, self.deterministic_scores[behavior])

@@ -13,7 +13,7 @@ from mla_gym.training.recordings import pupil_of
 from mla_gym.training.reports.announcing import announce
 from mla_gym.training.state import RunState
 from mla_gym.training.storage.run_folder import RunFolder
-from mla_gym.training.workers.orders import SceneBehavior
+from mla_gym.training.workers.messages import SceneBehavior
 
 logger = logging.getLogger(__name__)
 

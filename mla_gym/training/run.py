@@ -6,9 +6,7 @@ import contextlib
 import gc
 import importlib
 import logging
-import math
-import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from mla_gym import analytics
@@ -17,14 +15,15 @@ from mla_gym.errors import GameQuitError, Mention, MissingExtraError, UsageError
 from mla_gym.options import parse_options
 from mla_gym.protocol.trainer_codec import unity_package
 from mla_gym.specs import bare_name
-from mla_gym.training.interrupts import Interrupts
+from mla_gym.training.interrupts import Interrupts, Terminated
 from mla_gym.training.request import Request
 from mla_gym.training.results import Progress, Run, seconds_until
 from mla_gym.training.schedule.curriculum import Curriculum
-from mla_gym.training.storage.final_scores import read_final_scores
-from mla_gym.training.workers.crew import Crew
-from mla_gym.training.workers.orders import Launch
-from mla_gym.training.workers.placement import working_crew
+from mla_gym.training.storage.final_scores import read_final_scores, write_final_scores
+from mla_gym.training.time_limit import TimeLimit
+from mla_gym.training.workers.messages import Launch, later_seed
+from mla_gym.training.workers.placement import worker_pool
+from mla_gym.training.workers.pool import WorkerPool
 
 try:
     from mla_gym.training.storage.checkpoints import Checkpoint, Checkpoints
@@ -32,6 +31,7 @@ except ImportError as error:
     raise MissingExtraError.of("train", error) from error
 
 if TYPE_CHECKING:  # these load torch, which takes seconds. The game starts meanwhile
+    from mla_gym.training.progress import ProgressReporter
     from mla_gym.training.roles import Roles
     from mla_gym.training.state import RunState
 
@@ -56,14 +56,14 @@ class Training:
         self._progress = progress
         self._folder = request.folders.open(request.settings)
         self._interrupts = Interrupts()
-        self._stop_at = math.inf
+        self._time_limit = TimeLimit()
         self.result = Run(folder=self._folder.path)
         self.has_news = False
 
     @property
     def minutes_left(self) -> float | None:
         """What remains of a time limit."""
-        seconds = seconds_until(self._stop_at)
+        seconds = seconds_until(self._time_limit.deadline)
         return None if seconds is None else seconds / 60
 
     def run(self) -> Run:
@@ -74,17 +74,21 @@ class Training:
             self._analytics = stack.enter_context(analytics.subscribe(self._folder.write_analytics))
             start = Checkpoints(self._folder).starting_point()
             launch = self._launch_from(start)
-            crew = stack.enter_context(
-                working_crew(launch, self._request.scene_text, self._settings.ray)
+            workers = stack.enter_context(
+                worker_pool(launch, self._request.scene_text, self._settings.ray)
             )
             stack.enter_context(_with_torch())
-            self._train_and_score(crew, launch, start)
+            self._train_and_score(workers, launch, start)
         return self.result
 
     def _launch_from(self, start: Checkpoint) -> Launch:
         settings = self._settings
         lessons = Curriculum(settings.curricula, start.manifest.curriculum).parameters
-        given = {"log_folder": self._folder.path / "logs"} | self._request.scene_options(lessons)
+        seed = settings.seed
+        if start.manifest.number or settings.takes_over:
+            seed = later_seed(seed, f"after {start.manifest.number} steps")
+        given = {"log_folder": self._folder.path / "logs"}
+        given |= self._request.scene_options(lessons, seed)
         options = dict(parse_options(self._request.scene, given))
         del options["scene"]
         return Launch(
@@ -93,19 +97,21 @@ class Training:
             instances=settings.instance_count,
             # The flag is refused in a scene of one team, so a team that begins late is waited for.
             least_exchanges=EXCHANGES_FOR_A_FULL_LIST if settings.self_play else 0,
-            first_steps=start.manifest.number,
         )
 
-    def _train_and_score(self, crew: Crew, launch: Launch, start: Checkpoint) -> None:
+    def _train_and_score(self, workers: WorkerPool, launch: Launch, start: Checkpoint) -> None:
+        from mla_gym.training.progress import ProgressReporter
         from mla_gym.training.roles import Roles
         from mla_gym.training.state import RunState
 
         state = RunState(self._folder, start)
-        behaviors, package_version = crew.meet()
+        behaviors, package_version = workers.start()
         roles = Roles(self._folder, state, launch.options, unity_package(package_version))
         try:
             roles.begin(behaviors)
-            self._train(crew, state, roles)
+            self._time_limit = TimeLimit.from_now(self._settings)
+            reporter = ProgressReporter(state, self._progress, self._time_limit.deadline)
+            self._train(workers, state, roles, reporter)
         except GameQuitError:
             if launch.scene is not None or not state.with_news:
                 raise
@@ -115,24 +121,49 @@ class Training:
             with self._interrupts.held():
                 self._wind_up(launch, state)
         self._analytics.close()
-        if self._settings.eval_episodes and self._lacks_scores():
-            self._score(crew, state, roles)
+        if self._settings.eval_episodes != 0 and self._lacks_scores():
+            try:
+                self._score(workers, state, roles, reporter)
+            except Terminated:
+                raise
+            except KeyboardInterrupt:
+                logger.info("The rest of the scoring is skipped.")
 
     def _lacks_scores(self) -> bool:
         """Tell whether there are models to score. A requeued job may have been killed at that."""
         run = self.result
         return bool(run.models) and not read_final_scores(run.folder, run.steps)
 
-    def _score(self, crew: Crew, state: RunState, roles: Roles) -> None:
-        from mla_gym.training.scoring import add_scores, points_of_checkpoints
+    def _score(
+        self, workers: WorkerPool, state: RunState, roles: Roles, reporter: ProgressReporter
+    ) -> None:
+        from mla_gym.training.scoring import Scorer
 
+        run = self.result
+        logger.info("The models are saved, and are now scored. Ctrl-C skips that.")
+        trained_for = max(report.seconds_trained() for report in state.reports.values())
+        seconds = self._time_limit.seconds_to_score(trained_for)
         checkpoints = Checkpoints(self._folder)
-        if points := points_of_checkpoints(checkpoints, crew, state.self_play, self._settings):
-            state.note_points(points)
-            self.result.best_steps = state.best_steps()
-        add_scores(self.result, crew, roles, state.self_play, self._settings)
+        scorer = Scorer(
+            workers, roles, state.self_play, checkpoints, self._settings, reporter, seconds
+        )
+        final = scorer.score_models(run.models)
+        final.steps = run.steps
+        with self._interrupts.held():
+            run.scores = final.scores
+            run.deterministic_scores = final.deterministic_scores
+            run.sampled_scores = final.sampled_scores
+            run.opponents = final.opponents
+            write_final_scores(run.folder, final)
+        if points := scorer.play_tournament():
+            with self._interrupts.held():
+                state.note_points(points)
+                run.best_steps = state.best_steps()
+        reporter.finish_scoring()
 
-    def _train(self, crew: Crew, state: RunState, roles: Roles) -> None:
+    def _train(
+        self, workers: WorkerPool, state: RunState, roles: Roles, reporter: ProgressReporter
+    ) -> None:
         from mla_gym.training.loop import Loop
 
         settings = self._settings
@@ -141,14 +172,8 @@ class Training:
         self._check_that_the_demo_counts(state)
         self._folder.save()
         state.mark_resumption()
-        if settings.minutes is not None:
-            self._stop_at = time.monotonic() + 60 * settings.minutes
-
-        def save(kept_for: Collection[str]) -> None:
-            with self._interrupts.held():
-                state.save(kept_for)
-
-        self.result.time_shares = Loop(crew, state, roles, save, self._progress).run(self._stop_at)
+        loop = Loop(workers, state, roles, reporter, self._interrupts)
+        self.result.time_shares = loop.run(self._time_limit.end_of_training)
         for name, learner in state.learners.items():
             if learner.steps and not learner.has_learned:
                 logger.warning("%s has had too few steps for an update of its network.", name)

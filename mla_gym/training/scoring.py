@@ -4,97 +4,199 @@ import collections
 import itertools
 import logging
 import math
+import time
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from mla_gym.errors import warn
-from mla_gym.evaluation.scores import Scores
+from mla_gym.errors import Mention, warn
+from mla_gym.evaluation.sampling import fair_episodes
+from mla_gym.evaluation.scores import Scores, is_higher
 from mla_gym.evaluation.tournament import play_matches
 from mla_gym.policies.interface import PolicyLike
 from mla_gym.policies.onnx_policy import OnnxPolicy
 from mla_gym.policies.simple import RandomPolicy
 from mla_gym.specs import bare_name, has_teams, in_order, team_of
-from mla_gym.training.results import Run
+from mla_gym.training.progress import ProgressReporter
 from mla_gym.training.roles import Roles
 from mla_gym.training.schedule.self_play import SelfPlay
 from mla_gym.training.settings.run_settings import RunSettings
 from mla_gym.training.storage.checkpoints import Checkpoints
-from mla_gym.training.storage.final_scores import FinalScores, write_final_scores
+from mla_gym.training.storage.final_scores import FinalScores
 from mla_gym.training.storage.manifests import ranking, scores_of, winner_of
-from mla_gym.training.workers.crew import Crew
-from mla_gym.training.workers.worker import MOST_STEPS
+from mla_gym.training.workers.messages import ScoringRequest
+from mla_gym.training.workers.pool import WorkerPool
 
 logger = logging.getLogger(__name__)
 
 _MOST_ENTRANTS = 6
+_DEFAULT_EPISODES = 24
 
 
-def add_scores(
-    run: Run, crew: Crew, roles: Roles, self_play: SelfPlay, settings: RunSettings
-) -> None:
-    """Fill in a run's scores and `opponents`, and store them. Self-play meets random play."""
-    trained = [name for name in in_order(roles.learners) if bare_name(name) in run.models]
-    at_random = RandomPolicy(settings.seed)
-    for team in self_play.teams or [0]:
-        rivals = [name for name in self_play.players if team_of(name) != team]
-        playing = [name for name in trained if name not in rivals]
-        scored = [name for name in playing if name not in run.scores]
-        others = dict.fromkeys(rivals, at_random)
-        for deterministic in (True, False):
-            if deterministic or any(roles.learners[name].blueprint.samples for name in scored):
-                models = _models(run, playing, deterministic)
-                scores = _score(crew, others | models, scored, settings.eval_episodes)
-                (run.deterministic_scores if deterministic else run.sampled_scores).update(scores)
-        for name in scored:
-            is_better = run.is_better_sampled(name)
-            run.scores[name] = (run.sampled_scores if is_better else run.deterministic_scores)[name]
-            other_teams = [other for other in roles.known if team_of(other) != team_of(name)]
-            against = {roles.player_of(other) for other in other_teams if other not in trained}
-            if rivals:
-                against.add(str(at_random))
-            if against:
-                run.opponents[name] = " and ".join(sorted(against))
-    fields = FinalScores.model_fields.keys() - {"format"}
-    write_final_scores(run.folder, FinalScores(**{name: getattr(run, name) for name in fields}))
+class _OutOfTimeError(Exception):
+    """The time for scoring is up."""
 
 
-def points_of_checkpoints(
-    checkpoints: Checkpoints, crew: Crew, self_play: SelfPlay, settings: RunSettings
-) -> dict[tuple[str, int], float]:
-    """Let the likeliest checkpoints of self-play meet. Return their points by behavior and steps.
+class Scorer:
+    """Plays the matches at the end of a run, within a time.
 
-    Each entrant also meets itself, so that all have the same opponents.
+    Args:
+        workers: They have just played the run.
+        roles: Who plays each behavior.
+        self_play: The run's.
+        checkpoints: The run's.
+        settings: The run's.
+        reporter: Is told how much is done.
+        seconds: The time for all matches. Each *stage* gets an equal share of what is left of it.
+            A stage is one way of scoring one team, or the whole tournament.
     """
-    players = {name: bare_name(name) for name in in_order(self_play.players)}
-    moments = _entrants(checkpoints, list(self_play.pools))
-    if len(moments) < 2 or not has_teams(players):
-        return {}
-    logger.info("%d checkpoints now play each other. Ctrl-C skips that.", len(moments))
-    entrants = [
-        {name: checkpoints.files_of(own).model_at(steps[own]) for name, own in players.items()}
-        for steps in moments
-    ]
 
-    def play(models: dict[str, Path]) -> dict[str, Scores]:
-        policies = {name: OnnxPolicy(path, seed=settings.seed) for name, path in models.items()}
-        return _score(crew, policies, list(players), math.ceil(settings.eval_episodes / 2))
+    def __init__(
+        self,
+        workers: WorkerPool,
+        roles: Roles,
+        self_play: SelfPlay,
+        checkpoints: Checkpoints,
+        settings: RunSettings,
+        reporter: ProgressReporter,
+        seconds: float,
+    ) -> None:
+        self._workers = workers
+        self._roles = roles
+        self._self_play = self_play
+        self._checkpoints = checkpoints
+        self._seed = settings.seed
+        self._episodes = settings.eval_episodes or _DEFAULT_EPISODES
+        self._reporter = reporter
+        self._deadline = time.monotonic() + seconds
+        self._entrants = _entrants(checkpoints, self_play)
+        self._teams = self_play.teams or [0]
+        ways = 2 if any(learner.blueprint.samples for learner in roles.learners.values()) else 1
+        self._stages = ways * len(self._teams) + bool(self._entrants)
+        self._stages_done = 0.0
 
-    played = collections.defaultdict[tuple[str, int], list[Scores]](list)
-    places = range(len(entrants))
-    for result in play_matches(entrants, itertools.product(places, places), play):
-        behavior = players[result.behavior]
-        played[behavior, moments[result.entrant][behavior]].append(result.scores)
-    points = {key: Scores.join(parts).points for key, parts in played.items()}
-    return {key: value for key, value in points.items() if value is not None}
+    def score_models(self, models: Mapping[str, Path]) -> FinalScores:
+        """Score each model, sampling and not. Under self-play, each team meets random play."""
+        final = FinalScores()
+        learners = self._roles.learners
+        trained = [name for name in in_order(learners) if bare_name(name) in models]
+        at_random = RandomPolicy(self._seed)
+        for team in self._teams:
+            rivals = [name for name in self._self_play.players if team_of(name) != team]
+            playing = [name for name in trained if name not in rivals]
+            scored = [name for name in playing if name not in final.scores]
+            ways = {True: final.deterministic_scores}
+            if any(learners[name].blueprint.samples for name in scored):
+                ways[False] = final.sampled_scores
+            for deterministic, scores in ways.items():
+                policies: dict[str, PolicyLike] = dict.fromkeys(rivals, at_random)
+                for name in playing:
+                    model = models[bare_name(name)]
+                    policies[name] = OnnxPolicy(model, seed=self._seed, deterministic=deterministic)
+                scores |= self._play(ScoringRequest(policies, scored, self._episodes), stages=1)
+            for name in scored:
+                likeliest = final.deterministic_scores[name]
+                sampled = final.sampled_scores.get(name, Scores())
+                final.scores[name] = sampled if is_higher(sampled, likeliest) else likeliest
+                self._tell_of_missing_episodes(name, final.scores[name])
+                against = self._fixed_opponents_of(name, trained) | {str(at_random) for _ in rivals}
+                if against:
+                    final.opponents[name] = " and ".join(sorted(against))
+        return final
+
+    def play_tournament(self) -> dict[str, dict[int, float]]:
+        """Let the likeliest checkpoints of self-play meet, and return each one's points.
+
+        Each entrant also meets itself, so that all have the same opponents. A tournament that runs
+        out of time gives no points.
+        """
+        if not self._entrants:
+            return {}
+        logger.info("%d checkpoints now play each other.", len(self._entrants))
+        players = {name: bare_name(name) for name in in_order(self._self_play.players)}
+        model_at = {own: self._checkpoints.files_of(own).model_at for own in players.values()}
+        lineups = [
+            {name: model_at[own](steps[own]) for name, own in players.items()}
+            for steps in self._entrants
+        ]
+        pairings = list(itertools.product(range(len(lineups)), range(len(lineups))))
+
+        def play(models: dict[str, Path]) -> dict[str, Scores]:
+            policies = {name: OnnxPolicy(path, seed=self._seed) for name, path in models.items()}
+            request = ScoringRequest(policies, list(players), math.ceil(self._episodes / 2))
+            scores = self._play(request, stages=1 / len(pairings), stop_at=self._deadline)
+            if time.monotonic() >= self._deadline:
+                raise _OutOfTimeError
+            return scores
+
+        try:
+            results = play_matches(lineups, pairings, play)
+        except _OutOfTimeError:
+            logger.info("The time for scoring is up, so the checkpoints' ratings decide.")
+            return {}
+        played = collections.defaultdict[tuple[str, int], list[Scores]](list)
+        for result in results:
+            behavior = players[result.behavior]
+            played[behavior, self._entrants[result.entrant][behavior]].append(result.scores)
+        points = collections.defaultdict[str, dict[int, float]](dict)
+        for (behavior, steps), parts in played.items():
+            if (mean := Scores.join(parts).points) is not None:
+                points[behavior][steps] = mean
+        return points
+
+    def _play(
+        self, request: ScoringRequest, stages: float, stop_at: float | None = None
+    ) -> dict[str, Scores]:
+        """Play a match that makes up so many stages. If time runs out, a fair part of it counts."""
+        if stop_at is None:
+            seconds_left = self._deadline - time.monotonic()
+            stop_at = time.monotonic() + seconds_left / (self._stages - self._stages_done)
+        wanted = max(1, request.episodes * len(request.behaviors))
+        self._reporter.scored = self._stages_done / self._stages
+        for results in self._workers.score(request, self._poll):
+            by_worker = [result.samples for result in results]
+            ended = sum(len(own.episodes) for each in by_worker for own, _ in each.values())
+            self._reporter.scored = (self._stages_done + stages * ended / wanted) / self._stages
+            self._poll()
+            if all(result.is_done for result in results) or time.monotonic() >= stop_at:
+                break
+        self._stages_done += stages
+        return {
+            name: Scores.of(
+                fair_episodes([samples[name].episodes for samples in by_worker]),
+                fair_episodes([samples[name].games for samples in by_worker]),
+            )
+            for name in request.behaviors
+        }
+
+    def _poll(self) -> bool:
+        self._reporter.tell_if_due()
+        return False
+
+    def _fixed_opponents_of(self, behavior: str, trained: Collection[str]) -> set[str]:
+        others = [name for name in self._roles.known if team_of(name) != team_of(behavior)]
+        return {self._roles.player_of(name) for name in others if name not in trained}
+
+    def _tell_of_missing_episodes(self, behavior: str, scores: Scores) -> None:
+        if not scores.returns:
+            warn(
+                f"{behavior!r} has no score, since its episodes did not end in time. An episode "
+                "ends at the agent's Max Step, or when the game calls EndEpisode. If yours are "
+                "just long, give ",
+                Mention.of("eval_episodes"),
+                " for more time.",
+            )
+        elif len(scores.returns) < self._episodes:
+            count = f"{len(scores.returns)} of {self._episodes}"
+            logger.info("There was time to score %s episodes of %s.", count, behavior)
 
 
-def _entrants(checkpoints: Checkpoints, behaviors: list[str]) -> list[dict[str, int]]:
+def _entrants(checkpoints: Checkpoints, self_play: SelfPlay) -> list[dict[str, int]]:
     """Return each behavior's steps in each entrant: its newest, its winner, and its highest rated.
 
     An earlier tournament may have left a winner. A behavior with few checkpoints repeats them.
     """
     candidates = {}
-    for name in behaviors:
+    for name in self_play.pools:
         model_at = checkpoints.files_of(name).model_at
         stored = scores_of(name, checkpoints.manifests.readable()).items()
         scores = {steps: score for steps, score in stored if model_at(steps).is_file()}
@@ -103,26 +205,9 @@ def _entrants(checkpoints: Checkpoints, behaviors: list[str]) -> list[dict[str, 
         by_promise = filter(None, [max(scores), winner_of(scores), *ranking(scores)])
         candidates[name] = list(dict.fromkeys(by_promise))
     count = min(_MOST_ENTRANTS, max(map(len, candidates.values()), default=0))
+    if count < 2 or not has_teams(self_play.players):
+        return []
     return [
         {name: steps[place % len(steps)] for name, steps in candidates.items()}
         for place in range(count)
     ]
-
-
-def _score(
-    crew: Crew, policies: Mapping[str, PolicyLike], behaviors: Collection[str], episodes: int
-) -> dict[str, Scores]:
-    shares = crew.score(policies, behaviors, episodes)
-    scores = {name: Scores.join(each[name] for each in shares if each) for name in behaviors}
-    for name, own in scores.items():
-        if len(own.returns) < episodes:
-            count = f"{len(own.returns)} of {episodes}"
-            warn(f"Only {count} episodes of {name!r} ended in {MOST_STEPS} steps of play.")
-    return scores
-
-
-def _models(run: Run, behaviors: Collection[str], deterministic: bool) -> dict[str, PolicyLike]:
-    return {
-        name: OnnxPolicy(run.models[bare_name(name)], deterministic=deterministic)
-        for name in behaviors
-    }

@@ -33,6 +33,7 @@ class RunState:
         reports: The report of each.
         models: The newest model for Unity of each that has one.
         curriculum: The lessons.
+        start_of_lessons: When the present ones began, on the workers' clock.
         self_play: Whose turn it is.
     """
 
@@ -45,16 +46,12 @@ class RunState:
         self.reports: dict[str, Report] = {}
         self.models: dict[str, Path] = {}
         self.curriculum = Curriculum(self._settings.curricula, self._manifest.curriculum)
+        self.start_of_lessons = 0
         rng = generator(self._settings.seed, "self-play", str(self._manifest.number))
         self.self_play = SelfPlay(self._manifest.self_play, rng)
         self._steps_at_start: dict[str, int] = {}
         self._versions: dict[str, int] = {}  # of the weights in the last checkpoint
         self._unpublished: set[str] = set()
-
-    @property
-    def instance_count(self) -> int:
-        """How many copies of the scene play."""
-        return self._settings.instance_count
 
     @property
     def unfinished(self) -> dict[str, Learner]:
@@ -91,17 +88,23 @@ class RunState:
             self.models[name] = files.model
         return learner
 
-    def advance(self) -> bool:
-        """Begin the lessons and the turns that are due, and tell whether the scene is reset."""
+    def advance(self, now: int) -> bool:
+        """Begin the lessons and the turns that are due, and tell whether the scene is reset.
+
+        Args:
+            now: When the next round starts, on the workers' clock.
+        """
         learners = self.learners.items()
         shares = {name: each.steps / max(1, each.settings.max_steps) for name, each in learners}
         met = self.curriculum.advance(shares)
+        if met:
+            self.start_of_lessons = now
         sides_change = self.self_play.advance()
         for name in self.unfinished:
             steps = self.learners[name].steps
             if met:
                 lessons = [self.curriculum.lesson_names[parameter] for parameter in met]
-                self.reports[name].begin_lessons(steps, lessons)
+                self.reports[name].begin_lessons(steps, lessons, now)
             if sides_change and name in self.self_play.pools:
                 self.reports[name].marks.add(Mark(steps=steps, kind="sides"))
         return sides_change or any(criteria.require_reset for criteria in met.values())
@@ -143,7 +146,7 @@ class RunState:
         finally:
             _call_each(report.close for report in self.reports.values())
 
-    def note_points(self, points: Mapping[tuple[str, int], float]) -> None:
+    def note_points(self, points: Mapping[str, Mapping[int, float]]) -> None:
         """Store what checkpoints have scored against each other, by behavior and steps."""
         self._checkpoints.note_points(points, self._counts_to_keep())
 
@@ -177,8 +180,8 @@ class RunState:
             return
         self._manifest.scores[name] = CheckpointScore(
             lesson=sum(self.curriculum.positions.values()),
-            episodes=self.reports[name].recent_episodes,
-            mean_return=self.reports[name].mean_return,
+            episodes=len(self.reports[name].recent.returns),
+            mean_return=self.reports[name].recent.mean,
             elo=self.elo_of(name),
         )
         try:

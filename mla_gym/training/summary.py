@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mla_gym.errors import UsageError, warn
-from mla_gym.evaluation.scores import RECENT_EPISODES, Scores
+from mla_gym.evaluation.scores import RECENT_EPISODES, Scores, differ_clearly, is_higher
 from mla_gym.files.paths import numbered_files, user_path
 from mla_gym.files.shell import command_line
 from mla_gym.specs import ActionSpec, bare_name
-from mla_gym.training.reports.tables import read_numbers
+from mla_gym.training.reports.tables import read_numbers, seconds_trained
 from mla_gym.training.settings.run_settings import RunSettings
 from mla_gym.training.settings.scene_options import scene_options
 from mla_gym.training.storage.final_scores import FinalScores, read_final_scores
@@ -57,8 +57,8 @@ class BehaviorSummary:
         best_steps: Those of the best one, if any can be judged.
         final_scores: The episodes that its newest model played at the end, if it has.
         opponent: What that played against, if anything.
-        is_better_sampled: Whether those scores are with Unity's Deterministic Inference off. It is
-            None if the model has none, or cannot sample.
+        is_better_sampled: Whether its model scored better with Unity's Deterministic Inference off.
+            It is None unless both ways were scored, and differ clearly.
     """
 
     folder: Path
@@ -167,25 +167,23 @@ def _summarize(
         StoredCheckpoint(at, _model_at(folder, at), scores.get(at, CheckpointScore()))
         for at in filter(None, stored)
     ]
-    sittings = [read_numbers(file, "time/time_elapsed") for file in folder.glob("progress*.csv")]
     final = final or FinalScores()
     teams = [name for name in final.scores if bare_name(name) == behavior]
-    sampled = [name for name in teams if name in final.sampled_scores]
+    sampled = Scores.join(final.sampled_scores.get(name, Scores()) for name in teams)
+    likeliest = Scores.join(final.deterministic_scores.get(name, Scores()) for name in teams)
     own = settings.for_behavior(behavior, record.traits if record else None)
     return BehaviorSummary(
         folder=folder,
         settings=dict(_dotted(own.model_dump(mode="json"))),
         action_spec=record.action_spec if record else None,
         steps=max(stored, default=0),
-        seconds=sum(rows[-1][0] for rows in sittings if rows),
+        seconds=seconds_trained(folder),
         checkpoints=checkpoints,
         best_steps=best_of(scores),
         final_scores=Scores.join(final.scores[name] for name in teams) if teams else None,
         opponent=final.opponents.get(teams[0]) if teams else None,
         is_better_sampled=(
-            any(final.scores[name] != final.deterministic_scores[name] for name in sampled)
-            if sampled
-            else None
+            is_higher(sampled, likeliest) if differ_clearly(sampled, likeliest) else None
         ),
     )
 

@@ -1,135 +1,134 @@
-"""The learners' updates, which run beside the game if it can play on without them.
+"""The learners' updates, which run on a thread while the game plays on.
 
-Workers get an update's weights at a fixed point: at the latest when the steps for the next update
-have all been ordered. So they are at most one update behind, and no timing changes which weights
-they have.
+Workers get an update's weights after a number of steps that `policy_lag` fixes. When the update
+finishes does not matter, so no timing changes which weights they have.
 """
 
+import math
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Self
+from concurrent import futures
+from typing import NamedTuple, Self
 
 import torch
 
-from mla_gym.specs import bare_name
 from mla_gym.training.algorithms import Learner
 from mla_gym.training.networks.for_workers import for_workers
 from mla_gym.training.rewards.signal import Metrics
 from mla_gym.training.state import RunState
-from mla_gym.training.workers.crew import Crew
-from mla_gym.training.workers.remote_crew import wait_for
+from mla_gym.training.workers.backend import Backend
+from mla_gym.training.workers.pool import POLL_SECONDS
 from mla_gym.trajectories.records import Trajectory
 
 _FEW_WEIGHTS = 300_000  # such networks run fastest on one thread
 
 
-class Standing:
-    """What the loop may know of a learner, even while that is in an update.
+class Weights(NamedTuple):
+    """An actor as workers take it, and the version of its weights."""
 
-    Attributes:
-        last_update: Its steps when its latest update was started.
-        unused: The trajectories since then.
-        running: That update, until its weights have been adopted.
-        model: The adopted weights, as workers take them.
-        version: Theirs.
-        steps_between_hand_ins: The learner's, when it had those.
-    """
+    model: bytes
+    version: int
 
-    def __init__(self, learner: Learner) -> None:
-        self.last_update = learner.steps
-        self.unused: list[Trajectory] = []
-        self.running: Future[Metrics] | None = None
-        self.version = -1
-        self.adopt_from(learner)
 
-    def adopt_from(self, learner: Learner) -> None:
-        """Take over the present weights of a learner that is at rest."""
-        self.steps_between_hand_ins = learner.steps_between_hand_ins
-        if learner.version != self.version:
-            self.model = for_workers(learner.blueprint, learner.weights())
-            self.version = learner.version
+class _Running(NamedTuple):
+    """An update, and the learner's steps from which on the game needs its weights."""
+
+    metrics: futures.Future[Metrics]
+    sync_at: float
 
 
 class Updates:
     """Runs the updates of all learners, one after the other. None outlasts its `with` block.
 
+    Behaviors are named without their teams.
+
     Args:
         state: Has the learners, and the reports that get their metrics.
-        crew: What plays meanwhile.
-        meanwhile: Is called several times a second during a wait for an update.
+        backend: Where the game plays meanwhile.
+        poll: Is called several times a second during a wait for an update.
 
     Attributes:
         seconds: How long they have taken in all.
     """
 
-    def __init__(self, state: RunState, crew: Crew, meanwhile: Callable[[], object]) -> None:
+    def __init__(self, state: RunState, backend: Backend, poll: Callable[[], object]) -> None:
         self.seconds = 0.0
         self._state = state
-        self._meanwhile = meanwhile
-        self._thread = ThreadPoolExecutor(1) if crew.overlaps else None
-        self._helper = ThreadPoolExecutor(1, initializer=lambda: torch.set_num_threads(1))
+        self._poll = poll
+        self._overlaps = backend.overlaps
+        self._thread = futures.ThreadPoolExecutor(1)
+        self._helper = futures.ThreadPoolExecutor(1, initializer=lambda: torch.set_num_threads(1))
         self._cores = torch.get_num_threads()
-        self._spare_cores = max(1, int(self._cores * (1 - crew.busy_share)))
-        self._standings: dict[str, Standing] = {}
+        self._spare_cores = max(1, int(self._cores * (1 - backend.busy_share)))
+        self._buffers = defaultdict[str, list[Trajectory]](list)
+        self._buffered_steps = Counter[str]()
+        self._running: dict[str, _Running] = {}
+        self._weights: dict[str, Weights] = {}
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        try:
-            if not isinstance(error, KeyboardInterrupt):
-                wait_for(self._running(), lambda: None)
-        finally:
-            for learner in self._state.learners.values():
-                learner.is_cancelled = True
-            if self._thread:
-                self._thread.shutdown(cancel_futures=True)
-            self._helper.shutdown()
+    def __exit__(self, *_: object) -> None:
+        for learner in self._state.learners.values():
+            learner.is_cancelled = True
+        self._thread.shutdown(cancel_futures=True)
+        self._helper.shutdown()
 
-    def standing_of(self, name: str) -> Standing:
-        """Return that of a behavior without its team."""
-        if name not in self._standings:
-            self._standings[name] = Standing(self._state.learners[name])
-        return self._standings[name]
+    def weights_of(self, name: str) -> Weights:
+        """Return the weights that a behavior is to play with."""
+        if name not in self._weights:
+            self._take_weights(name)
+        return self._weights[name]
 
-    def add(self, name: str, trajectories: Iterable[Trajectory]) -> None:
-        """Keep those trajectories that are a behavior's for its next update."""
-        own = [each for each in trajectories if bare_name(each.behavior) == name]
-        self.standing_of(name).unused += own
+    def add(self, name: str, trajectories: list[Trajectory]) -> None:
+        """Keep trajectories for a behavior's next update."""
+        self._buffers[name] += trajectories
+        self._buffered_steps[name] += sum(map(len, trajectories))
 
-    def start(self, name: str, is_last: bool) -> None:
-        """Have a behavior learn from its unused trajectories."""
-        self.adopt([name])
+    def buffer_room(self, name: str) -> float:
+        """Return how many more steps a behavior's next update waits for."""
+        return self._state.learners[name].steps_between_updates - self._buffered_steps[name]
+
+    def steps_until_sync(self, name: str) -> float:
+        """Return how many more steps a behavior may play without its running update's weights."""
+        running = self._running.get(name)
+        return running.sync_at - self._state.learners[name].steps if running else math.inf
+
+    def start(self, name: str, is_last: bool = False) -> None:
+        """Have a behavior learn from its buffer, once its previous update is over."""
+        self.sync_weights([name])
         learner = self._state.learners[name]
-        standing = self.standing_of(name)
-        arguments = learner, standing.unused, learner.steps, is_last, self._threads(learner)
-        standing.unused = []
-        standing.last_update = learner.steps
-        if self._thread:
-            standing.running = self._thread.submit(self._update, *arguments)
-        else:
-            self._adopt(name, self._update(*arguments))
+        lag = learner.settings.policy_lag if self._overlaps else 0
+        stale_steps = math.inf if lag == 1 else lag * self._buffered_steps[name]
+        del self._buffered_steps[name]
+        trajectories = self._buffers.pop(name, [])
+        metrics = self._thread.submit(
+            self._update, learner, trajectories, learner.steps, is_last, self._threads(learner)
+        )
+        self._running[name] = _Running(metrics, learner.steps + stale_steps)
 
-    def adopt(self, names: Iterable[str]) -> None:
-        """Wait for the updates of some behaviors, and let the next orders have their weights."""
-        for name in names:
-            standing = self.standing_of(name)
-            if running := standing.running:
-                wait_for([running], self._meanwhile)
-                standing.running = None
-                self._adopt(name, running.result())
+    def sync_weights(self, names: Iterable[str]) -> None:
+        """Wait for the updates of some behaviors, and let the next rounds have their weights."""
+        for name in [name for name in names if name in self._running]:
+            self._wait_for(self._running[name])
+            self._state.reports[name].add_metrics(self._running.pop(name).metrics.result())
+            self._take_weights(name)
 
     def wait(self) -> None:
-        """Wait until all learners are at rest, and change nothing about the next orders."""
-        wait_for(self._running(), self._meanwhile)
+        """Wait until all learners are at rest, and change nothing about the next rounds."""
+        for running in self._running.values():
+            self._wait_for(running)
 
-    def _running(self) -> list[Future[Metrics]]:
-        return [each.running for each in self._standings.values() if each.running]
+    def _wait_for(self, running: _Running) -> None:
+        while futures.wait([running.metrics], POLL_SECONDS).not_done:
+            self._poll()
 
-    def _adopt(self, name: str, metrics: Metrics) -> None:
-        self._state.reports[name].add_metrics(metrics)
-        self._standings[name].adopt_from(self._state.learners[name])
+    def _take_weights(self, name: str) -> None:
+        learner = self._state.learners[name]
+        if name not in self._weights or self._weights[name].version != learner.version:
+            model = for_workers(learner.blueprint, learner.weights())
+            self._weights[name] = Weights(model, learner.version)
 
     def _threads(self, learner: Learner) -> int:
         """Return the cores that the players leave, which is all once they have little to play."""

@@ -35,14 +35,15 @@ class Collector:
 
     Attributes:
         asking: The agents that asked in the last step, by behavior.
+        time: Counts the steps of the scene. It may be set forward.
     """
 
     def __init__(self, core: EnvCore) -> None:
         self.asking: dict[str, Asking] = {}
+        self.time = 0
         self._core = core
         self._trackings: dict[str, Tracking] = {}
         self._latest: Mapping[str, Transitions] = {}
-        self._time = 0
         self._agents: dict[str, list[tuple[int, int]]] = {}
         self._episodes: dict[int, OpenEpisode] = {}  # by agent id
         self._groups = Groups()
@@ -65,7 +66,7 @@ class Collector:
     def observe(self, steps: Mapping[str, Transitions]) -> None:
         """Take in the result of a step or a reset of the core."""
         self._latest = steps
-        self._time += 1
+        self.time += 1
         self.asking = {}
         for name in steps:
             if name in self._trackings:
@@ -74,7 +75,7 @@ class Collector:
                 if self._trackings[name].teammates:
                     self._note_outcomes(name, ended)
                 for episode, truncated in ended.items():
-                    last = episode.hand_in(terminated=not truncated, truncated=truncated)
+                    last = episode.flush(terminated=not truncated, truncated=truncated)
                     self._trajectories.append(last)
                     self._results.append(episode.result())
         self._finish_observing(self.asking)
@@ -96,11 +97,20 @@ class Collector:
         padded.put(asking.rows, actions)
         return padded
 
-    def hand_in_open(self, behaviors: Collection[str]) -> None:
-        """End the open trajectories of some behaviors where they stand. Their episodes go on."""
+    def flush(self, behaviors: Collection[str], min_length: int = 1) -> None:
+        """End some behaviors' open trajectories that have so many steps. Their episodes go on."""
         for episode in self._episodes.values():
-            if episode.rewards and episode.behavior in behaviors:
-                self._trajectories.append(episode.hand_in())
+            if episode.behavior in behaviors and episode.whole_steps >= min_length:
+                self._trajectories.append(episode.flush())
+
+    def count_flushable(self, behaviors: Collection[str], min_length: int) -> int:
+        """Return how many steps `flush` would give."""
+        lengths = (len(e.rewards) for e in self._episodes.values() if e.behavior in behaviors)
+        return sum(length for length in lengths if length >= min_length)
+
+    def open_starts(self, behavior: str) -> list[int]:
+        """Return the `time` at which each of a behavior's open episodes began."""
+        return [each.start for each in self._episodes.values() if each.behavior == behavior]
 
     def cut_off(self) -> None:
         """Truncate every open trajectory, ahead of a reset."""
@@ -142,7 +152,7 @@ class Collector:
                 final = [values[place : place + 1] for values in step.final_observations]
                 sensors = [values[0] for values in _stacked(final, [episode])]
                 all_allowed = np.ones_like(episode.observations[-1].mask)
-                observation = Observation(sensors, all_allowed, episode.memory, self._time)
+                observation = Observation(sensors, all_allowed, episode.memory, self.time)
                 episode.observations.append(observation)
                 endings[episode] = bool(step.truncated[row])
         return endings
@@ -159,7 +169,7 @@ class Collector:
         sensors = _stacked(sensors, episodes)
         by_agent = zip(*sensors, strict=True) if sensors else [()] * len(rows)
         for episode, own_sensors, mask in zip(episodes, by_agent, masks, strict=True):
-            episode.observations.append(Observation(own_sensors, mask, episode.memory, self._time))
+            episode.observations.append(Observation(own_sensors, mask, episode.memory, self.time))
         memories = np.array([episode.memory for episode in episodes])
         self.asking[behavior] = Asking(rows, episodes, sensors, masks, memories)
 
@@ -178,7 +188,9 @@ class Collector:
                 outcomes += 1
             else:
                 spec = self._core.shown_specs[behavior]
-                episode = OpenEpisode(behavior, agent_id, spec, self._trackings[behavior])
+                episode = OpenEpisode(
+                    behavior, agent_id, spec, self._trackings[behavior], self.time
+                )
                 self._episodes[agent_id] = episode
             episodes.append(episode)
         self._step_counts[behavior] += outcomes
@@ -203,7 +215,7 @@ class Collector:
                 self._groups.note_observations(episodes)
             for episode in episodes:
                 if len(episode.rewards) >= tracking.horizon:
-                    self._trajectories.append(episode.hand_in())
+                    self._trajectories.append(episode.flush())
 
     def _join_groups(self, behavior: str) -> None:
         asking = self.asking[behavior]
@@ -221,7 +233,7 @@ class Collector:
         del self._episodes[episode.agent_id]
         self._groups.leave(episode)
         if episode.rewards:
-            self._trajectories.append(episode.hand_in(truncated=True))
+            self._trajectories.append(episode.flush(truncated=True))
 
     def _agents_of(self, behavior: str) -> list[tuple[int, int]]:
         if len(self._agents.get(behavior, ())) != len(self._latest[behavior].active):

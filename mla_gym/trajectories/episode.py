@@ -32,6 +32,7 @@ class OpenEpisode:
     """The steps of an episode that have not been handed in as a trajectory yet.
 
     Attributes:
+        start: The time of its first observation.
         observations: Those of the open trajectory. The last awaits an action or its outcome.
         choices: A row of `Choices` for each of them that has been answered.
         rewards: Own and group reward for each answer whose outcome is known.
@@ -41,11 +42,12 @@ class OpenEpisode:
     """
 
     def __init__(
-        self, behavior: str, agent_id: int, spec: BehaviorSpec, tracking: Tracking
+        self, behavior: str, agent_id: int, spec: BehaviorSpec, tracking: Tracking, start: int
     ) -> None:
         self.behavior = behavior
         self.agent_id = agent_id
         self.tracking = tracking
+        self.start = start
         self.observations: list[Observation] = []
         self.choices: list[tuple[Any, ...]] = []
         self.rewards: list[tuple[float, float]] = []
@@ -59,11 +61,19 @@ class OpenEpisode:
         self._own_return = 0.0
         self._group_return = 0.0
 
-    def hand_in(self, *, terminated: bool = False, truncated: bool = False) -> Trajectory:
+    @property
+    def whole_steps(self) -> int:
+        """How many steps have their outcome. Ctrl-C may have struck while the last was noted."""
+        counts = [len(self.rewards), len(self.observations) - 1]
+        if self.tracking.teammates:
+            counts += [len(self.teammate_rewards), len(self.teammate_observations) - 1]
+        return min(counts)
+
+    def flush(self, *, terminated: bool = False, truncated: bool = False) -> Trajectory:
         """Return the steps whose outcomes are known, and go on from where they led."""
-        count = len(self.rewards)
-        sensors, masks, memories, _ = zip(*self.observations, strict=True)
-        own_rewards, group_rewards = zip(*self.rewards, strict=True)
+        count = self.whole_steps
+        sensors, masks, memories, _ = zip(*self.observations[: count + 1], strict=True)
+        own_rewards, group_rewards = zip(*self.rewards[:count], strict=True)
         trajectory = Trajectory(
             behavior=self.behavior,
             agent_id=self.agent_id,
@@ -90,6 +100,8 @@ class OpenEpisode:
         """Sum up the episode, once its last trajectory has been handed in."""
         return EpisodeResult(
             behavior=self.behavior,
+            agent_id=self.agent_id,
+            start=self.start,
             length=self._length,
             own_return=self._own_return,
             group_return=self._group_return,
@@ -98,9 +110,9 @@ class OpenEpisode:
 
     def _take_teammates(self, count: int) -> Teammates:
         teammates = Teammates(
-            self.teammate_observations[:],
+            self.teammate_observations[: count + 1],
             self.teammate_actions[:count],
-            np.array(self.teammate_rewards),
+            np.array(self.teammate_rewards[:count]),
         )
         for steps in (self.teammate_observations, self.teammate_actions, self.teammate_rewards):
             del steps[:count]

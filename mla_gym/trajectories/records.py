@@ -124,6 +124,8 @@ class EpisodeResult(NamedTuple):
 
     Attributes:
         behavior: The agent's behavior, with its team.
+        agent_id: The number by which policies know the agent.
+        start: The time of its first observation, in steps of the scene.
         length: The number of its decisions.
         own_return: The sum of the agent's own rewards.
         group_return: The sum of its group's.
@@ -131,7 +133,14 @@ class EpisodeResult(NamedTuple):
     """
 
     behavior: str
+    agent_id: int
+    start: int
     length: int
     own_return: float
     group_return: float
     in_group: bool
+
+    @property
+    def total(self) -> float:
+        """The return that is reported: the agent's own and its group's."""
+        return self.own_return + self.group_return

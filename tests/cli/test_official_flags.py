@@ -50,7 +50,7 @@ def test_each_flag_has_its_meaning(request_of):
         "--no-graphics-monitor --deterministic --env-args -map 2 --resume --help"
     )
     request = request_of(*flags.split())
-    options = request.scene_options({})
+    options = request.scene_options({}, request.settings.seed)
     assert list(options["engine"].values()) == [320, 200, 2, 5, 60, 0]
     assert options["additional_args"] == ["-map", "2", "--resume", "--help"]
     assert options["seed"] is None and options["max_restarts"] == sys.maxsize
@@ -69,7 +69,10 @@ def test_a_flag_without_effect_is_taken_with_a_warning_and_stays_out_of_the_help
 @pytest.mark.parametrize("flags", [[], ["--run-id=x"], ["--width=320"]])
 def test_a_command_without_a_build_is_for_the_editor(request_of, flags):
     request = request_of(*flags)
-    assert request.scene is None and request.scene_options({})["engine"]["height"] == 84
+    assert (
+        request.scene is None
+        and request.scene_options({}, request.settings.seed)["engine"]["height"] == 84
+    )
 
 
 def test_a_flag_wins_over_the_files_deterministic(request_of):
@@ -93,7 +96,10 @@ def test_a_resumed_runs_flags_stay_until_they_are_turned_off(request_of, train):
 
     def states(*flags):
         request = request_of("--resume", "run", *flags)
-        options, own = request.scene_options({}), request.settings.for_behavior("Left")
+        options, own = (
+            request.scene_options({}, request.settings.seed),
+            request.settings.for_behavior("Left"),
+        )
         names = ("no_graphics", "no_graphics_monitor", "seed", "additional_args")
         assert options["engine"]["width"] == 9
         return [*map(options.get, names), own.self_play, own.network_settings.deterministic]

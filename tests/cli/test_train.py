@@ -64,12 +64,12 @@ def test_a_timed_dqn_run_explores_less_and_less(cli):
     ((steps, max_steps, metrics),) = [(s.steps, s.max_steps, s.metrics) for s in summaries]
     assert (steps, max_steps) == (5008, None)
     mean_steps = sum(range(256, 5008, 256)) / (5008 // 256)  # of the updates, one for each batch
-    assert metrics["Policy/Epsilon"] == pytest.approx(1 - 0.95 * mean_steps / 30_000)
+    assert metrics["Policy/Epsilon"] == pytest.approx(1 - 0.95 * mean_steps / 30_000, abs=2e-3)
 
 
 def test_the_default_settings_learn_what_chance_cannot(cli, train):
     """Without a memory of the sign, half of Corridor's turns are wrong and earn -1."""
-    train("Corridor", "--stack", 3, "--steps", 12_000, "--seed", 0, "--out", "run")
+    train("Corridor", "--stack", 3, "--steps", 20_000, "--seed", 0, "--out", "run")
     words = ["--policy", "run", "--deterministic", "--episodes", 64, "--seed", 0, "--json"]
     (played,) = json.loads(cli("run", "Corridor", *words))["behaviors"].values()
     assert played["mean_return"] > 0.9

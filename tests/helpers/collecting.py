@@ -24,7 +24,7 @@ def answer(collector):
     return answers
 
 
-def collect(make_player, trackings, steps, instances=1, reset_at=None, hand_in_at=()):
+def collect(make_player, trackings, steps, instances=1, reset_at=None, flush_at=()):
     with playing(make_player):
         options = parse_options(None, {"seed": 0, "agents_per_instance": 1})
         core = EnvCore(options, Selection(autoreset=True, instances=instances))
@@ -33,11 +33,11 @@ def collect(make_player, trackings, steps, instances=1, reset_at=None, hand_in_a
     with contextlib.closing(core):
         collector.observe(core.reset())
         for step in range(steps):
-            if step in hand_in_at:
-                collector.hand_in_open(trackings)
+            if step in flush_at:
+                collector.flush(trackings)
             if step == reset_at:
                 collector.cut_off()
                 collector.observe(core.reset())
             collector.observe(core.step(answer(collector)))
-        collector.hand_in_open(trackings)
+        collector.flush(trackings)
     return collector

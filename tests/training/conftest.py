@@ -1,8 +1,8 @@
 import pytest
 
 from mla_gym import training
+from mla_gym.training import loop
 from mla_gym.training.loop import Loop
-from mla_gym.training.rounds import Planner
 
 
 @pytest.fixture(autouse=True)
@@ -26,16 +26,16 @@ def state_at_start(monkeypatch):
 
 @pytest.fixture
 def watching(monkeypatch):
-    """Takes a function, which then gets the loop's state and orders ahead of each round."""
+    """Takes a function, which then gets the loop's state and request ahead of each round."""
 
     def watch(function):
-        plan = Planner.plan
+        next_request = loop.next_request
 
-        def note(planner, before):
-            planned = plan(planner, before)
-            function(planner._state, planned.orders)
-            return planned
+        def note(state, *others):
+            request = next_request(state, *others)
+            function(state, request)
+            return request
 
-        monkeypatch.setattr(Planner, "plan", note)
+        monkeypatch.setattr(loop, "next_request", note)
 
     return watch

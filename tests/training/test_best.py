@@ -5,11 +5,14 @@ import shutil
 from pathlib import Path
 
 import games
+import numpy as np
 import pytest
 from games import quick
 
 from mla_gym import MLAGymWarning, UsageError, training
+from mla_gym.training.reports.recent_returns import RecentReturns
 from mla_gym.training.storage.manifests import CheckpointScore, best_of
+from mla_gym.trajectories.records import EpisodeResult
 
 RUN = Path("run")
 SELF_PLAY = {"save_steps": 160, "team_change": 320, "swap_steps": 200}
@@ -51,7 +54,51 @@ def test_only_the_furthest_lesson_counts_and_only_its_own_episodes():
     config = quick(steps=800, checkpoint_interval=160, keep_checkpoints=1, summary_freq=16)
     run = train(Peak, config | {"environment_parameters": {"level": {"curriculum": lessons}}})
     assert run.best_steps == {"Aim": 480}
-    assert checkpoints()[480] == CheckpointScore(lesson=1, episodes=64, mean_return=-11)
+    score = checkpoints()[480]  # of whose 64 episodes 16 had begun ahead of the lesson
+    assert (score.lesson, score.episodes, score.mean_return) == (1, 48, -11)
+
+
+class Race(games.Steady):
+    """A quarter of the episodes are won at once. The rest are lost, but only after 40 steps."""
+
+    count = 64
+    max_step = 40
+
+    def build(self):
+        super().build()
+        self.wins = np.zeros(self.count, bool)
+
+    def on_episode_begin(self, agents, rows):
+        self.wins[rows] = self.rng.random(len(rows)) < 0.25
+
+    def on_action(self, agents, rows, actions):
+        agents.add_reward(rows[self.wins[rows]], 1)
+        agents.end_episode(rows[self.wins[rows]])
+
+
+def test_no_score_rests_on_quick_wins_after_a_start_a_new_lesson_or_a_resumption():
+    criteria = {"behavior": "Steady", "measure": "progress", "threshold": 0.45}
+    lessons = [
+        {"name": "a", "value": 0, "completion_criteria": criteria},
+        {"name": "b", "value": 1},
+    ]
+    config = quick(steps=16_000, checkpoint_interval=1000, keep_checkpoints=-1)
+    config |= {"environment_parameters": {"level": {"curriculum": lessons}}}
+    config["default_settings"]["hyperparameters"] |= {"batch_size": 256, "num_epoch": 1}
+    train(Race, config, instances=2)
+    training.train(Race, resume=RUN, steps=23_000, eval_episodes=0)
+    scores = [score for score in checkpoints("Steady").values() if score.episodes]
+    assert {score.lesson for score in scores} == {0, 1} and len(scores) >= 6
+    assert [score.mean_return for score in scores] == pytest.approx([0.25] * len(scores), abs=0.15)
+
+
+def test_one_endless_episode_does_not_hold_back_the_others_for_ever():
+    recent = RecentReturns()
+    means = []
+    for start in range(1, 300):
+        recent.add([EpisodeResult("A", 1, start, 1, 5, 0, False)], open_starts=[0, start + 1])
+        means.append(recent.mean)
+    assert means[150] is None and means[-1] == 5
 
 
 def test_a_few_lucky_episodes_beat_no_full_window_and_a_tie_goes_to_the_newer():
@@ -117,7 +164,6 @@ def test_inspect_shows_the_settings_the_checkpoints_and_the_final_scores(cli):
     assert [each["mean_return"] for each in report["checkpoints"]] == [-1, 0, -1]
     assert report["best_steps"] == 320 and report["settings"]["hyperparameters.batch_size"] == 64
     assert report["final_scores"]["returns"] == run.scores["Aim?team=0"].returns
-    assert report["is_better_sampled"] == run.is_better_sampled("Aim?team=0")
     assert "holds runs" in cli("inspect", ".", code=1)
     lines = [line.split() for line in cli("inspect", RUN).splitlines()]
     assert ["320", "0.00", "100", "best"] in lines and ["hyperparameters.batch_size", "64"] in lines

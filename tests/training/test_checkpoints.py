@@ -51,7 +51,7 @@ def test_a_resumed_run_is_as_it_was_when_it_stopped(watching, state_at_start, al
     config = quick(algorithm, 9999, own, {"normalize": True}, self_play=SELF_PLAY, summary_freq=8)
     config |= lessons_of("Right", threshold=-9, min_lesson_length=200)
     states = []
-    watching(lambda state, orders: states.append(state))
+    watching(lambda state, request: states.append(state))
     train(games.Duel, config, progress=stop_at("Right", 280))
     arrays, (curriculum, self_play), _ = stopped = all_of(states[-1])
     assert arrays["Right"]["optimizer.actor.head.bias.step"] > 0 and self_play["team"] == 1
@@ -95,12 +95,14 @@ def test_even_checkpoints_are_spread_over_the_run():
 
 def test_a_checkpoint_by_the_clock_takes_the_place_of_the_one_before(monkeypatch):
     monkeypatch.setattr("mla_gym.training.loop._SECONDS_BETWEEN_CHECKPOINTS", -1)
+    monkeypatch.setattr(games.Aim, "reward", lambda *_: 1)  # so that the newest is the best
     seen = {}
     config = quick(steps=640, checkpoint_interval=320, summary_freq=160, keep_checkpoints=-1)
     train(
         games.Aim, config, progress=lambda now: now.is_summary and seen.update({now.steps: kept()})
     )
-    assert seen[160] == files_at(160) and seen[480] == files_at(320, 480)
+    # A summary comes ahead of its checkpoint, so it sees that of the round before.
+    assert seen[320] == files_at(256) and seen[640] == files_at(320, 512)
     assert kept() == files_at(320, 640)
 
 

@@ -10,6 +10,7 @@ import threading
 import time
 from pathlib import Path
 
+import games
 import pytest
 from builds import HELPERS
 from games import quick
@@ -17,8 +18,11 @@ from processes import free_port
 
 import mla_gym
 from mla_gym import MLAGymWarning, UsageError, training
+from mla_gym.training.interrupts import Terminated
 from mla_gym.training.reports import plots
 from mla_gym.training.state import RunState
+from mla_gym.training.storage.arrays import read_arrays
+from mla_gym.training.updates import Updates
 
 AIM = f"{HELPERS / 'games.py'}:Aim"
 RUN = Path("run")
@@ -64,6 +68,51 @@ def test_a_stopped_command_leaves_a_model_and_resumes(served, interruptible, way
     assert resume(steps=steps + 1).steps == {"Corridor": steps + 16}
 
 
+def gradient_steps():
+    newest = read_arrays(RUN / f"checkpoints/{checkpoints()[-1]}.safetensors")
+    return newest.get("optimizer.actor.head.bias.step", 0)
+
+
+@pytest.mark.parametrize("scene", [games.Steady, f"{HELPERS / 'games.py'}:Steady"])
+@pytest.mark.parametrize("cause", [KeyboardInterrupt(), Terminated(15), KeyError()], ids=repr)
+def test_the_steps_before_an_interrupt_or_an_error_are_learned_from(scene, cause):
+    def fail():
+        raise cause
+
+    # All of these 64 steps lie in open trajectories.
+    config = quick(steps=9999, summary_freq=64, hyperparameters={"num_epoch": 3})
+    with pytest.raises(type(cause)):
+        train(config, scene, instances=2, progress=at(64, fail))
+    assert checkpoints() == [64] and gradient_steps() == 3
+
+
+def test_a_second_ctrl_c_skips_the_last_update(monkeypatch):
+    def press():
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Updates, "start", lambda *_, **__: press())
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        train(quick(summary_freq=128), progress=at(128, press))
+    signal.signal(signal.SIGINT, before)
+    assert checkpoints() == [128] and gradient_steps() == 0
+
+
+def test_a_resumed_run_with_a_seed_meets_new_levels_and_always_the_same_ones():
+    class Noting(games.Steady):
+        def on_episode_begin(self, agents, rows):
+            levels.append(self.rng.random())
+
+    sittings = []
+    for out in ("a", "b"):
+        for steps in (100, 200):
+            levels = []
+            options = {"out": out, "if_taken": "continue", "eval_episodes": 0}
+            training.train(Noting, steps=steps, seed=1, **options)
+            sittings.append(set(levels))
+    assert sittings[:2] == sittings[2:] and not sittings[0] & sittings[1]
+
+
 def test_a_second_ctrl_c_does_not_abort_the_saving(monkeypatch):
     def press(*_):
         signal.raise_signal(signal.SIGINT)
@@ -82,7 +131,8 @@ def test_stopping_play_in_the_editor_ends_the_run_well(faulty):
     port = free_port()
     with subprocess.Popen([faulty("quits_late"), "--mlagents-port", str(port), "-logFile", "log"]):
         run = train(scene=None, base_port=port)
-    assert run.models["Faulty"].is_file() and 0 < run.steps["Faulty"] < 640
+    assert run.models["Faulty"].is_file() and 0 < run.steps["Faulty"] < 256
+    assert gradient_steps() > 0
 
 
 def test_the_models_are_exported_before_the_charts_are_drawn(monkeypatch):
@@ -200,7 +250,7 @@ def test_a_wrong_value_in_a_stored_file_gets_a_message(file, old, new, words):
 
 
 def test_a_run_that_diverges_stops_and_keeps_its_last_good_model(watching):
-    def spoil(state, orders):
+    def spoil(state, request):
         if state.learners["Aim"].steps >= 320:
             state.learners["Aim"].critic.heads["extrinsic"].bias.data[:] = float("nan")
 

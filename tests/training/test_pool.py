@@ -1,5 +1,7 @@
 """Workers in other processes: they overlap with learning, keep to the seed, and are replaced."""
 
+import contextlib
+import os
 import subprocess
 import sys
 import threading
@@ -26,10 +28,11 @@ from mla_gym.training import loop
 from mla_gym.training.algorithms import Learner
 from mla_gym.training.networks.critics import ValueCritic
 from mla_gym.training.updates import Updates
-from mla_gym.training.workers import processes
-from mla_gym.training.workers.remote_crew import RemoteCrew
+from mla_gym.training.workers import pool, processes
+from mla_gym.training.workers.pool import WorkerPool
 
 AIM = f"{HELPERS / 'games.py'}:Aim"
+posix = pytest.mark.skipif(os.name == "nt", reason="Windows has no such signal")
 
 
 def train(scene, config, **options):
@@ -54,32 +57,30 @@ def updates(monkeypatch):
     return found
 
 
-def test_steps_are_exact_and_at_most_one_update_old(updates):
+def test_steps_are_exact_and_are_played_with_the_weights_of_the_update_before(updates):
     scene = f"{HELPERS / 'probes.py'}:Desync"
-    run = train(scene, quick(steps=2000, time_horizon=5), instances=3, eval_episodes=7)
+    run = train(
+        scene, quick(steps=2000, time_horizon=5, policy_lag=1), instances=3, eval_episodes=7
+    )
     trajectories = [each for _, own in updates for each in own]
     assert probes.audit_trajectories(trajectories).transitions > 1900
     assert sum(map(len, trajectories)) == run.steps["Desync"] < 2030
     assert len({each.agent_id for each in trajectories}) == 3 * 4
-    ages = [
-        {now - age for each in own for age in each.choices.versions[1:]} for now, own in updates
-    ]
-    assert ages == [{0}] + [{1}] * 7  # a trajectory's first action may have waited for its outcome
+    ages = [{now - age for each in own for age in each.choices.versions} for now, own in updates]
+    # A trajectory that was too short to be cut has begun with still older weights.
+    assert ages[:2] == [{0}, {1}] and set().union(*ages[2:]) == {1, 2}
     assert len(run.scores["Desync?team=0"].returns) == 7
     assert not offspring()
 
 
-@pytest.mark.parametrize(("network", "share"), [({}, 0.25), ({"memory": {}}, 1)])
-def test_one_instance_plays_few_steps_on_old_weights_if_the_update_is_quick(
-    served, updates, network, share
-):
-    config = quick(
-        steps=12288, hyperparameters={"buffer_size": 4096, "batch_size": 4096}, network=network
-    )
+@pytest.mark.parametrize("share", [0, 0.25, 1])
+def test_policy_lag_is_the_share_of_steps_that_older_weights_play(served, updates, share):
+    sizes = {"buffer_size": 4096, "batch_size": 4096}
+    config = quick(steps=12288, hyperparameters=sizes, time_horizon=1, policy_lag=share)
     training.train(served("Corridor"), config, seed=0, eval_episodes=0)
     version, trajectories = updates[-1]
     versions = np.concatenate([each.choices.versions for each in trajectories])
-    assert np.mean(versions < version) == pytest.approx(share, abs=0.13)
+    assert np.mean(versions < version) == pytest.approx(share, abs=0.01)
 
 
 def test_neither_timing_nor_the_number_of_processes_changes_the_model(monkeypatch):
@@ -110,7 +111,7 @@ def test_the_game_plays_on_during_an_update_beside_the_users_own_channels(served
 
     monkeypatch.setattr(Learner, "update", wait_for_steps)
     channels = [EnvironmentParametersChannel()]
-    train(served("Corridor"), quick(steps=768), side_channels=channels)
+    train(served("Corridor"), quick(steps=768, time_horizon=1), side_channels=channels)
     assert gains == [True, True, False]
 
 
@@ -123,9 +124,9 @@ def test_returns_from_an_earlier_lesson_do_not_end_the_next(watching):
         "level": {"curriculum": [lesson(1), lesson(2), lesson(3), {"name": "b", "value": 4}]}
     }
     levels = []
-    watching(lambda state, orders: levels.append(orders.parameters["level"]))
+    watching(lambda state, request: levels.append(request.parameters["level"]))
     train(AIM, quick(steps=1600) | {"environment_parameters": curriculum}, instances=2)
-    assert levels[:6] == [1, 2, 2, 3, 3, 4]
+    assert levels[:7] == [1, 1, 2, 2, 3, 3, 4]  # each lesson's second round is requested early
 
 
 def test_a_worker_that_dies_is_replaced_and_takes_its_player_along(served):
@@ -154,6 +155,61 @@ def test_a_lost_worker_ends_a_run_without_restarts_and_keeps_its_work():
     with pytest.raises(mla_gym.PlayerExitedError, match="Its process"):
         train(AIM, config, instances=2, max_restarts=0, progress=kill, out="run")
     mla_gym.OnnxPolicy("run/Aim.onnx")
+
+
+@pytest.mark.parametrize("how", ["sleeps", pytest.param("is frozen", marks=posix)])
+def test_a_worker_that_hangs_is_replaced(monkeypatch, how):
+    hang = "time.sleep(999)" if how == "sleeps" else "os.kill(os.getpid(), signal.SIGSTOP)"
+    Path("hanging.py").write_text(
+        "import os, pathlib, signal, time\n"
+        "from games import Aim\n"
+        "class Hanging(Aim):\n"
+        "    def update(self):\n"
+        "        if self.tick == 20 and not os.path.exists('hung'):\n"
+        "            pathlib.Path('hung').touch()\n"
+        f"            {hang}\n"
+    )
+    monkeypatch.setattr(pool, "_MORE_SECONDS_OF_SILENCE", 2)
+    config = quick(steps=2000, network={"hidden_units": 256})  # whose weights fill a pipe
+    with pytest.warns(MLAGymWarning, match="Replacing a worker.*has made no step"):
+        run = train("hanging.py:Hanging", config, instances=2, timeout_wait=0.1)
+    assert run.steps["Aim"] >= 2000 and not offspring()
+
+
+def test_a_slow_round_is_no_hang(monkeypatch):
+    Path("slow.py").write_text(
+        "import time\n"
+        "from games import Aim\n"
+        "class Slow(Aim):\n"
+        "    def update(self):\n"
+        "        time.sleep(0.25)\n"
+    )
+    monkeypatch.setattr(pool, "_MORE_SECONDS_OF_SILENCE", 2)
+    config = quick(steps=512, hyperparameters={"buffer_size": 512})
+    assert train("slow.py:Slow", config, instances=2, timeout_wait=0.1).steps == {"Aim": 512}
+
+
+@pytest.mark.parametrize("restarts", [1, 2])
+def test_a_replacement_that_fails_to_launch_is_one_more_restart(restarts):
+    Path("frail.py").write_text(
+        "import os, pathlib\n"
+        "import mla_gym\n"
+        "from games import Aim\n"
+        "class Frail(Aim):\n"
+        "    def build(self):\n"
+        "        super().build()\n"
+        "        if os.path.exists('died') and not os.path.exists(f'failed {os.getppid()}'):\n"
+        "            pathlib.Path(f'failed {os.getppid()}').touch()\n"
+        "            raise mla_gym.LaunchError('The port is taken.')\n"
+        "    def update(self):\n"
+        "        if self.tick == 20 and not os.path.exists('died'):\n"
+        "            pathlib.Path('died').touch()\n"
+        "            os._exit(1)\n"
+    )
+    ends = pytest.raises(mla_gym.PlayerExitedError, match="port is taken")
+    with pytest.warns(MLAGymWarning) as caught, ends if restarts == 1 else contextlib.nullcontext():
+        train("frail.py:Frail", quick(steps=2000), instances=2, max_restarts=restarts)
+    assert f"{restarts} of at most {restarts}" in str(caught[-1].message)
 
 
 def test_a_scenes_error_and_its_prints_reach_the_user(capfd):
@@ -185,8 +241,9 @@ def test_a_script_needs_no_guard_and_a_killed_one_leaves_no_player(served):
     assert_gone(started, seconds=5)
 
 
-def test_ctrl_c_cancels_an_update_that_runs_beside_the_game():
-    config = quick(steps=10**6)
+def test_ctrl_c_does_not_wait_long_for_an_update(monkeypatch):
+    monkeypatch.setattr(loop, "_SECONDS_TO_FINISH", 0.5)
+    config = quick(steps=10**6, policy_lag=1)
     config["default_settings"]["hyperparameters"]["num_epoch"] = 10**7
 
     def interrupt(now):
@@ -215,7 +272,8 @@ def test_the_final_scores_count_episodes_that_wait_for_their_first_action():
             super().on_action(agents, rows, actions)
 
     def begin_counting(now):
-        Counted.ticks = 0
+        if now.is_summary:
+            Counted.ticks = 0
 
     run = train(
         Counted, quick(steps=16, summary_freq=16), eval_episodes=16, progress=begin_counting
@@ -242,14 +300,14 @@ def test_an_error_that_cannot_be_pickled_still_reaches_the_user():
 
 
 def test_a_worker_that_dies_in_the_final_scores_is_made_up_for(monkeypatch):
-    score = RemoteCrew.score
+    score = WorkerPool.score
 
     def kill_first(crew, *what):
-        monkeypatch.setattr(RemoteCrew, "score", score)
+        monkeypatch.setattr(WorkerPool, "score", score)
         hosts()[0].kill()
         return score(crew, *what)
 
-    monkeypatch.setattr(RemoteCrew, "score", kill_first)
+    monkeypatch.setattr(WorkerPool, "score", kill_first)
     with pytest.warns(MLAGymWarning, match="Replacing a worker"):
         run = train(AIM, quick(steps=256), instances=2, eval_episodes=6)
     assert len(run.deterministic_scores["Aim?team=0"].returns) == 6

@@ -111,7 +111,7 @@ def test_what_the_last_report_needs_is_loaded_during_the_run():
         "def wait_for_imports(progress):\n"
         "    if progress.is_summary:\n"
         "        for thread in threading.enumerate()[1:]:\n"
-        "            thread.daemon or thread.join()\n"
+        "            thread.daemon or 'Executor' in thread.name or thread.join()\n"
         "        print(*sys.modules)\n"
         f"training.train('Corridor', {quick(summary_freq=512)}, steps=512, eval_episodes=0,\n"
         "    progress=wait_for_imports)\n"

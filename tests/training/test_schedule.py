@@ -101,9 +101,9 @@ def test_self_play_waits_for_a_team_that_begins_late():
 def test_opponents_come_from_the_window(watching):
     ages = set()
 
-    def note(state, orders):
+    def note(state, request):
         names = list(state.self_play.pools["TicTacToe"].ratings.snapshots)
-        (file,) = orders.opponents.values()
+        (file,) = request.opponents.values()
         ages.add(len(names) - names.index(file.name))
 
     watching(note)

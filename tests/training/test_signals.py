@@ -147,7 +147,7 @@ def test_all_work_together_on_every_sensor_and_resume_whole(watching, state_at_s
         summary_freq=128,
     )
     states, tags = [], set()
-    watching(lambda state, orders: states.append(state))
+    watching(lambda state, request: states.append(state))
     options = {"out": "run", "eval_episodes": 0, "progress": lambda now: tags.update(now.metrics)}
     training.train(games.Everything, config, **options)
     estimates = {"ppo": ["Value Estimate"], "sac": ["Value"]}.get(trainer_type)

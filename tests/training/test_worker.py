@@ -56,10 +56,33 @@ def test_a_crash_costs_the_steps_without_an_outcome_and_adds_none(handed_in, fau
     assert run.steps == {"Faulty": 12} and {len(each) for each in trajectories} == {3}
 
 
-def test_open_trajectories_count_towards_an_update(handed_in):
-    config = quick(steps=1024, time_horizon=10**9)
-    _, trajectories = handed_in("BalanceBall", config, num_areas=64)
-    assert {int(each.choices.versions[0]) for each in trajectories} == {0, 1, 2, 3}
+class Endless(games.Steady):
+    max_step = 0
+
+
+@pytest.mark.parametrize(
+    ("agents", "section", "length"),
+    [
+        (2, {"time_horizon": 1000}, 128),  # which fill the buffer of 256
+        (64, {"time_horizon": 1000}, 64),
+        (64, {"time_horizon": 20}, 20),
+        (64, {"time_horizon": 20, "network": {"memory": {"sequence_length": 32}}}, 32),
+        (64, {"trainer_type": "sac", "network": {"memory": {"sequence_length": 32}}}, 32),
+    ],
+)
+def test_more_agents_cut_no_trajectory_short(handed_in, monkeypatch, agents, section, length):
+    monkeypatch.setattr(Endless, "count", agents)
+    brief = {"steps_per_update": 999} if "trainer_type" in section else {"num_epoch": 1}
+    config = quick(steps=2 * agents * length, hyperparameters=brief, **section)
+    _, trajectories = handed_in(Endless, config)
+    assert {len(each) for each in trajectories} == {length}
+    assert len({int(each.choices.versions[0]) for each in trajectories}) == 2
+
+
+def test_several_buffers_of_steps_that_come_at_once_make_as_many_updates():
+    learner = learner_of(hyperparameters={"buffer_size": 8, "batch_size": 8, "num_epoch": 1})
+    feed(learner, [trajectory(np.arange(5), np.ones(4), agent_id=agent) for agent in range(7)])
+    assert learner.version == learner.state()["optimizer.actor.log_std.step"] == 3
 
 
 class TwoVectors(games.Forbidden):

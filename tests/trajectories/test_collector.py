@@ -39,7 +39,7 @@ def test_every_step_is_exact_on_random_scenes(
         steps=60,
         instances=instances,
         reset_at=reset_at,
-        hand_in_at=(7, 41),
+        flush_at=(7, 41),
     )
 
     following = {record.previous: serial for serial, record in enumerate(log)}
@@ -139,4 +139,4 @@ def test_an_episodes_result_covers_all_its_trajectories():
     paid = member(1, reward=1, group_reward=2)
     player = ScriptedPlayer([member(1)], *[[paid]] * 4, [member(1, reward=-3, done=True), paid])
     collector = collect(lambda: player, {"Test?team=0": Tracking(horizon=2, memory_size=1)}, 5)
-    assert collector.take_results() == [("Test?team=0", 5, 1, 8, True)]
+    assert collector.take_results() == [("Test?team=0", 0, 1, 5, 1, 8, True)]

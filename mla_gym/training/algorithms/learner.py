@@ -118,25 +118,20 @@ class Learner(abc.ABC):
     def steps_between_updates(self) -> float:
         """How many new steps it wants for an update."""
 
+    @property
+    @abc.abstractmethod
+    def min_trajectory_length(self) -> int:
+        """The fewest steps at which a trajectory may be cut, so that an update gets them sooner."""
+
     @functools.cached_property
     def weight_count(self) -> int:
         """How many weights all of its networks have."""
         return sum(each.numel() for each in self.networks.parameters())
 
     @property
-    def has_quick_updates(self) -> bool:
-        """Whether an update takes much less time than one instance needs to play its steps."""
-        return False
-
-    @property
     def can_use_a_helper(self) -> bool:
         """Whether a second thread would shorten its updates, by running the critic."""
         return False
-
-    @property
-    def steps_between_hand_ins(self) -> float:
-        """How many steps may pass until an update gets the open trajectories too."""
-        return 0
 
     def update(
         self, trajectories: Sequence[Trajectory], steps: int, is_last: bool = False

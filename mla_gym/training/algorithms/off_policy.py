@@ -18,7 +18,8 @@ from mla_gym.training.settings.behavior import OffPolicySettings
 from mla_gym.trajectories.records import Trajectory
 
 _MOST_REPLAY_BYTES = 2**32
-_OPEN_SHARE = 1 / 8  # of the replay buffer's size, which may lie in open trajectories
+# A target looks one step ahead, so a cut loses no credit. It only costs one more row of the buffer.
+_MIN_TRAJECTORY_LENGTH = 8
 
 
 class ReplayBatch(NamedTuple):
@@ -51,8 +52,8 @@ class OffPolicyLearner(Learner):
         return max(self._given.batch_size, self._given.steps_per_update)
 
     @property
-    def steps_between_hand_ins(self) -> float:
-        return _OPEN_SHARE * self.replay.rows_used if self.replay else 0
+    def min_trajectory_length(self) -> int:
+        return max(self.blueprint.sequence_length, _MIN_TRAJECTORY_LENGTH)
 
     @property
     def saves_replay(self) -> bool:

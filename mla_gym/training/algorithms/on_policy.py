@@ -2,6 +2,7 @@
 
 import abc
 import math
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ from mla_gym.training.settings.behavior import OnPolicySettings
 from mla_gym.trajectories.records import Trajectory
 
 _LARGEST_GRADIENT = 0.5
+_LEAST_REACH = 64  # the steps over which a reward is credited, however many agents there are
 _LOG_OF_MOST_IMPORTANCE = math.log(2)
 
 
@@ -75,6 +77,11 @@ class OnPolicyLearner(Learner):
     def steps_between_updates(self) -> float:
         return self._given.buffer_size
 
+    @property
+    def min_trajectory_length(self) -> int:
+        reach = min(self.settings.time_horizon, _LEAST_REACH)
+        return max(reach, self.blueprint.sequence_length)
+
     def state(self) -> dict[str, Array]:
         state = super().state()
         for signal, returns in self._returns.items():
@@ -114,10 +121,22 @@ class OnPolicyLearner(Learner):
         return misfits
 
     def _learn(self, trajectories: Sequence[Trajectory], steps: int, is_last: bool) -> Metrics:
+        """Make an update for each `buffer_size` steps. Many agents may bring several at once."""
         given = self._given
-        least = min(given.batch_size, given.buffer_size) if is_last else 1
-        if sum(map(len, trajectories)) < least:
+        count = sum(map(len, trajectories))
+        if count < (min(given.batch_size, given.buffer_size) if is_last else 1):
             return {}
+        shares = _split_by_agent(trajectories, count // given.buffer_size, self._rng)
+        schedule = np.linspace(self._steps_at_update, steps, len(shares) + 1).astype(int).tolist()
+        history = []
+        for share, steps_after in zip(shares, schedule[1:], strict=True):
+            history.append(self._learn_from(share))
+            self._steps_at_update = steps_after
+        tags = dict.fromkeys(tag for metrics in history for tag in metrics)
+        return {tag: statistics.fmean(m[tag] for m in history if tag in m) for tag in tags}
+
+    def _learn_from(self, trajectories: Sequence[Trajectory]) -> Metrics:
+        given = self._given
         is_stale = any(each.choices.versions[0] != self.version for each in trajectories)
         experience = self._take_experience(trajectories)
         rollout = Rollout(
@@ -140,7 +159,6 @@ class OnPolicyLearner(Learner):
         metrics |= self._signals.sum_up(trajectories, pay) | self._train_signals(experience)
         if self._cloning:
             metrics |= mean_metrics([self._cloning.update(self._steps_at_update)])
-        self._steps_at_update = steps
         self.version += 1
 
         for kind, each in estimates.items():
@@ -225,3 +243,17 @@ class OnPolicyLearner(Learner):
             optimizer.step(_LARGEST_GRADIENT)
         else:
             optimizer.descend(loss.of_actor + loss.of_critic, _LARGEST_GRADIENT)
+
+
+def _split_by_agent(
+    trajectories: Sequence[Trajectory], count: int, rng: np.random.Generator
+) -> list[Sequence[Trajectory]]:
+    """Deal the agents out at random, each with all its trajectories in their order."""
+    if count < 2:
+        return [trajectories]
+    agents = list(dict.fromkeys(trajectory.agent_id for trajectory in trajectories))
+    places = dict(zip(agents, (rng.permutation(len(agents)) % count).tolist(), strict=True))
+    shares: list[list[Trajectory]] = [[] for _ in range(min(count, len(agents)))]
+    for trajectory in trajectories:
+        shares[places[trajectory.agent_id]].append(trajectory)
+    return list(shares)

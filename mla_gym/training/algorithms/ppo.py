@@ -34,11 +34,6 @@ class PPO(OnPolicyLearner):
         return Loss(policy_loss - beta * entropy, critic_loss, policy_loss, entropy, errors)
 
     @property
-    def has_quick_updates(self) -> bool:
-        has_more_to_learn = self.blueprint.memory_size or self._signals.learned or self._cloning
-        return self._has_small_layers and not has_more_to_learn
-
-    @property
     def can_use_a_helper(self) -> bool:
         return self.device.type == "cpu" and not (self._has_small_layers or self._shares_encoder)
 

@@ -1,21 +1,20 @@
 """What a behavior's training writes as it goes: two tables, TensorBoard's events and a chart."""
 
-import collections
 import math
 import statistics
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mla_gym.evaluation.scores import RECENT_EPISODES
 from mla_gym.files.writing import claim_file, store
 from mla_gym.protocol.stats import Stats, StatsAggregationMethod, StatTotals
 from mla_gym.training.reports import plots
 from mla_gym.training.reports.board import Board
 from mla_gym.training.reports.marks import Mark, Marks
 from mla_gym.training.reports.preloading import preload
-from mla_gym.training.reports.tables import Table
+from mla_gym.training.reports.recent_returns import RecentReturns
+from mla_gym.training.reports.tables import Table, seconds_trained
 from mla_gym.training.settings.behavior import BehaviorSettings
 from mla_gym.trajectories.records import EpisodeResult
 
@@ -44,6 +43,7 @@ class Report:
         last_summary: The step of the last summary.
         last_stats: The game's stats in that summary.
         marks: What its charts mark.
+        recent: The returns of its latest episodes in the present lessons.
     """
 
     def __init__(self, folder: Path, board: Path, settings: BehaviorSettings, steps: int) -> None:
@@ -51,42 +51,31 @@ class Report:
         self.last_summary = steps
         self.last_stats: dict[str, float] = {}
         self.marks = Marks(folder, steps)
+        self.recent = RecentReturns()
         self._folder = folder
         self._board = Board(board, settings, steps)
         self._extrinsic = settings.reward_signals.extrinsic
         self._episodes = Table(folder / "episodes.csv", _EPISODE_COLUMNS)
         self._episodes.keep_if(lambda row: _is_whole(row) and int(row["steps"]) <= steps)
         self._summaries: Table | None = None
-        self._recent = collections.deque[float](maxlen=RECENT_EPISODES)
         self._began = (time.monotonic(), steps)
         self._begin_summary()
 
-    @property
-    def mean_return(self) -> float | None:
-        """That of the latest episodes in the present lessons."""
-        return statistics.fmean(self._recent) if self._recent else None
-
-    @property
-    def recent_episodes(self) -> int:
-        """How many that is the mean of."""
-        return len(self._recent)
-
-    def add_episodes(self, episodes: Iterable[tuple[int, EpisodeResult]], are_recent: bool) -> None:
-        """Take in episodes, each after the step at which it ended.
-
-        Those of a lesson that has ended meanwhile are not recent.
-        """
-        for steps, episode in episodes:
-            total = episode.own_return + episode.group_return
+    def add_episodes(
+        self, ended: Sequence[tuple[int, EpisodeResult]], open_starts: Iterable[int]
+    ) -> None:
+        """Take in a round's episodes with the steps at their ends, and the open ones' starts."""
+        for steps, episode in ended:
             self._ended.append(episode)
-            self._episodes.add([{"steps": steps, "return": total, "length": episode.length}])
-            if are_recent:
-                self._recent.append(total)
+            self._episodes.add(
+                [{"steps": steps, "return": episode.total, "length": episode.length}]
+            )
+        self.recent.add((episode for _, episode in ended), open_starts)
 
-    def begin_lessons(self, steps: int, names: Iterable[str]) -> None:
-        """Mark some new lessons, and forget the recent returns, which say nothing of them."""
+    def begin_lessons(self, steps: int, names: Iterable[str], start: int) -> None:
+        """Mark some new lessons. An episode from before their `start` says nothing of them."""
         self.marks.add(Mark(steps=steps, kind="lesson", name=", ".join(names)))
-        self._recent.clear()
+        self.recent = RecentReturns(since=start)
 
     def add_stats(self, stats: Stats) -> None:
         """Take in what the game has recorded."""
@@ -128,6 +117,10 @@ class Report:
         self.last_summary = steps
         self._begin_summary()
         return scalars
+
+    def seconds_trained(self) -> float:
+        """Return how long the behavior has trained until its last summary, over all resumptions."""
+        return seconds_trained(self._folder)
 
     def flush(self) -> None:
         """Write out the episodes and the marks so far."""

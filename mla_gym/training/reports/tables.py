@@ -70,6 +70,12 @@ def read_numbers(path: Path, *columns: str) -> list[tuple[float, ...]]:
     return rows
 
 
+def seconds_trained(folder: Path) -> float:
+    """Return the time in a behavior's `progress.csv`, and in those of its resumptions."""
+    sittings = [read_numbers(file, "time/time_elapsed") for file in folder.glob("progress*.csv")]
+    return sum(rows[-1][0] for rows in sittings if rows)
+
+
 def _as_csv(columns: Sequence[str], rows: Iterable[Row], with_header: bool) -> bytes:
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, extrasaction="ignore")

@@ -1,6 +1,6 @@
 """How one behavior learns: its section of a trainer file."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -26,6 +26,7 @@ class OnPolicySettings(Section):
     """The `hyperparameters` of ppo and poca. `RunSettings` fills in the schedules left out."""
 
     home = "in the hyperparameters of ppo or poca"
+    policy_lag: ClassVar[float] = 0.25
 
     batch_size: int = Field(default=1024, ge=2)
     buffer_size: int = Field(default=10240, ge=2)
@@ -44,6 +45,7 @@ class OffPolicySettings(Section):
     """The `hyperparameters` of sac and dqn."""
 
     home = "in the hyperparameters of sac"
+    policy_lag: ClassVar[float] = 1
 
     batch_size: PositiveInt = 128
     buffer_size: PositiveInt = 50000
@@ -105,6 +107,7 @@ class BehaviorSettings(Section):
     reward_signals: RewardSignals = RewardSignals()
     max_steps: NonNegativeInt = 500_000
     time_horizon: PositiveInt = 64
+    policy_lag: Fraction = Field(default=None, validate_default=True)
     summary_freq: PositiveInt = 50_000
     checkpoint_interval: PositiveInt = 500_000
     keep_checkpoints: int = 5
@@ -119,6 +122,13 @@ class BehaviorSettings(Section):
     @classmethod
     def _of_the_trainer_type(cls, given: Any, info: ValidationInfo) -> Any:
         return hyperparameters_of(info.data.get("trainer_type")).model_validate(given)
+
+    @field_validator("policy_lag", mode="before")
+    @classmethod
+    def _by_default_that_of_the_algorithm(cls, given: Any, info: ValidationInfo) -> Any:
+        return (
+            hyperparameters_of(info.data.get("trainer_type")).policy_lag if given is None else given
+        )
 
     @model_validator(mode="after")
     def _check_sequences(self) -> Self:

@@ -84,7 +84,7 @@ class RunSettings(BaseModel):
     initialize_from: str | None = None
     takes_over: bool = False
     checkpoint_every: PositiveInt | None = None
-    eval_episodes: NonNegativeInt = 24
+    eval_episodes: NonNegativeInt | None = None
     max_restarts: NonNegativeInt | None = None
     device: str | None = None
     ray: str | None = Field(default=None, min_length=1, exclude=True)

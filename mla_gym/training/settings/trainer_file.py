@@ -20,7 +20,7 @@ from mla_gym.training.settings.section import Section
 from mla_gym.training.settings.yaml_file import read_yaml
 
 _IGNORED = {
-    "*.threaded": "A build always plays on while the network learns.",
+    "*.threaded": "policy_lag says how long the game plays on during an update.",
     "*.conditioning_type": "mlagents-learn ignores it too. Write goal_conditioning_type.",
     "*.framework": "There is only PyTorch.",
     "*.extrinsic.network_settings*": "The game's own reward needs no network.",

@@ -86,11 +86,13 @@ class Checkpoints:
             self.files_of(name).remove_replays_before(steps)
         self._remove_surplus(keep)
 
-    def note_points(self, points: Mapping[tuple[str, int], float], keep: Mapping[str, int]) -> None:
+    def note_points(
+        self, points: Mapping[str, Mapping[int, float]], keep: Mapping[str, int]
+    ) -> None:
         """Store a tournament's results, by behavior and steps, in place of any earlier ones."""
         for manifest in self.manifests.readable():
             for name, score in manifest.scores.items():
-                score.points = points.get((name, manifest.steps[name]))
+                score.points = points.get(name, {}).get(manifest.steps[name])
             self.manifests.write(manifest)
         self._remove_surplus(keep)
 

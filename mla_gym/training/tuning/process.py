@@ -14,7 +14,7 @@ from typing import Any
 from mla_gym.errors import MLAGymWarning
 from mla_gym.training.api import train
 from mla_gym.training.results import Progress
-from mla_gym.training.workers.hosts import portable_error
+from mla_gym.training.workers.backend import portable_error
 from mla_gym.training.workers.pipes import send, start_child, take_standard_streams
 from mla_gym.unity.containment import Container
 from mla_gym.unity.process import describe_exit

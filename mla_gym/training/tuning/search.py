@@ -141,7 +141,7 @@ class Search:
         logger.info("The leaders now play each other.")
         last = CurriculumState(lessons=dict.fromkeys(self._request.settings.curricula, sys.maxsize))
         lessons = Curriculum(self._request.settings.curricula, last).parameters
-        options = self._request.scene_options(lessons)
+        options = self._request.scene_options(lessons, self._request.settings.seed)
         del options["behavior"]
         points: dict[str, float] = {}
         for runs in zip(*(leader.runs for leader in finished), strict=True):

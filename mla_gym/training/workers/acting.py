@@ -10,38 +10,38 @@ from mla_gym.policies.devices import CPU_PROVIDER
 from mla_gym.policies.telemetry import silence_onnxruntime
 from mla_gym.steps import Array, all_finite
 from mla_gym.training.networks.sampling import draw_continuous, draw_discrete
-from mla_gym.training.workers.orders import ActorOrders
+from mla_gym.training.workers.messages import ActorRequest
 from mla_gym.trajectories.collector import Asking
 from mla_gym.trajectories.episode import Tracking
 from mla_gym.trajectories.records import Choices
 
 
 class ActorCopy:
-    """Plays one behavior with the weights of the latest orders.
+    """Plays one behavior with the weights of the latest request.
 
     Attributes:
         tracking: What its learner needs of each step.
     """
 
-    def __init__(self, orders: ActorOrders, rng: np.random.Generator) -> None:
-        self._blueprint = blueprint = orders.blueprint
+    def __init__(self, request: ActorRequest, rng: np.random.Generator) -> None:
+        self._blueprint = blueprint = request.blueprint
         self._rng = rng
         self._version = -1
         self._exploration_rate = 0.0
         self._sensor_names = [f"sensor_{place}" for place in range(len(blueprint.sensors))]
         self.tracking = Tracking(
-            horizon=orders.horizon,
+            horizon=request.horizon,
             stack_sizes=blueprint.stack_sizes,
             memory_size=blueprint.memory_size,
             teammates=blueprint.algorithm == "poca",
         )
 
-    def obey(self, orders: ActorOrders) -> None:
+    def set_weights(self, request: ActorRequest) -> None:
         """Take over the weights and the exploration rate."""
-        self._exploration_rate = orders.exploration_rate
-        if orders.version != self._version:
-            self._version = orders.version
-            self._session = _session_of(orders.model)
+        self._exploration_rate = request.exploration_rate
+        if request.version != self._version:
+            self._version = request.version
+            self._session = _session_of(request.model)
 
     def choose(self, asking: Asking) -> tuple[Choices, Array]:
         """Return the answers for some agents, and their next memories."""

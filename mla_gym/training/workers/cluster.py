@@ -11,6 +11,7 @@ import logging
 import os
 import pickle
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from concurrent import futures
 from pathlib import Path
@@ -20,8 +21,8 @@ import ray
 
 from mla_gym.errors import LaunchError
 from mla_gym.files.writing import claim_file
-from mla_gym.training.workers.hosts import Replies, Site, Task
-from mla_gym.training.workers.orders import Launch
+from mla_gym.training.workers.backend import SECONDS_BETWEEN_HEARTBEATS, Backend, Replies, Task
+from mla_gym.training.workers.messages import Launch
 from mla_gym.training.workers.parcels import Parcel
 from mla_gym.training.workers.processes import core_count
 from mla_gym.training.workers.worker import Worker
@@ -41,7 +42,7 @@ class _PackedTask(NamedTuple):
     parcels: Mapping[str, Parcel]
 
 
-class Cluster(Site):
+class Cluster(Backend):
     """Spreads actors over the nodes. Each holds a core if one is free, and else shares one.
 
     Args:
@@ -113,7 +114,8 @@ class Cluster(Site):
         return handle
 
     def _place(self, instances: range, cores: int) -> Any:
-        placed = ray.remote(_Node).options(num_cpus=cores, scheduling_strategy="SPREAD")
+        actor = ray.remote(concurrency_groups={"heartbeat": 1})(_Node)  # type: ignore[call-overload]
+        placed = actor.options(num_cpus=cores, scheduling_strategy="SPREAD")
         return placed.remote(instances, __version__, self._home)
 
 
@@ -124,9 +126,21 @@ class _Actor:
         self._handle = handle
         self._log_named = functools.cache(lambda name: claim_file(logs / Path(name).name))
         self._closing: futures.Future[bytes] | None = None
+        self._heartbeat = 0
+        self._asked: futures.Future[int] | None = None  # for a newer heartbeat
+        self._next_question = 0.0
 
     def submit(self, packed_task: Any) -> Sequence[futures.Future[bytes]]:
         return [self._await(self._handle.reply.remote(packed_task))]
+
+    def heartbeats(self) -> list[int]:
+        if self._asked and self._asked.done():
+            self._heartbeat = self._heartbeat if self._asked.exception() else self._asked.result()
+            self._asked = None
+        elif not self._asked and time.monotonic() >= self._next_question:
+            self._next_question = time.monotonic() + SECONDS_BETWEEN_HEARTBEATS
+            self._asked = self._handle.heartbeat.remote().future()
+        return [self._heartbeat]
 
     def dismiss(self) -> None:
         self._closing = self._await(self._handle.close.remote())
@@ -172,6 +186,11 @@ class _Node:
 
     def answer(self) -> None:
         """Do nothing, which shows that the actor has been placed."""
+
+    @ray.method(concurrency_group="heartbeat")
+    def heartbeat(self) -> int:
+        """Return the worker's, even in the middle of a round."""
+        return self._worker.heartbeat
 
     def reply(self, task: _PackedTask) -> tuple[bytes, dict[str, bytes]]:
         """Return the pickled `Reply`, and what has been added to each log."""

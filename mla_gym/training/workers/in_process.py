@@ -1,80 +1,60 @@
-"""All workers of a run as one, and the simplest such crew."""
+"""The backend for what cannot leave the trainer's process: the Editor, and a program's objects."""
 
-import abc
-from collections.abc import Callable, Collection, Mapping
+import collections
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Self
 
-from mla_gym.evaluation.scores import Scores
-from mla_gym.policies.interface import PolicyLike
-from mla_gym.training.workers.orders import Harvest, Introduction, Launch, Orders
+from mla_gym.training.workers.backend import Backend, Reply, Task
 from mla_gym.training.workers.processes import core_count
 from mla_gym.training.workers.worker import Worker
 
 
-class Crew(abc.ABC):
-    """Plays rounds in the order in which they were ordered, wherever its workers are.
-
-    Attributes:
-        overlaps: Whether it can play while the learners update.
-        plays_alone: Whether it begins a round when that is ordered, and not when it is harvested.
-        busy_share: The share of this machine's cores that it keeps busy.
-    """
-
-    overlaps: bool
-    plays_alone: bool
-    busy_share: float
-
-    @abc.abstractmethod
-    def meet(self) -> Introduction:
-        """Wait until the game has started, and tell what it holds."""
-
-    @abc.abstractmethod
-    def order(self, orders: Orders) -> None:
-        """Have a round played, without waiting for it."""
-
-    @abc.abstractmethod
-    def harvest(self, must_stop: Callable[[], bool]) -> Harvest:
-        """Wait for the oldest round that is under way, and keep calling `must_stop` meanwhile."""
-
-    @abc.abstractmethod
-    def score(
-        self, policies: Mapping[str, PolicyLike], behaviors: Collection[str], episodes: int
-    ) -> list[dict[str, Scores]]:
-        """Return what `Worker.score` gives for each worker."""
-
-    @abc.abstractmethod
-    def close(self) -> None:
-        """End all instances."""
-
-
-class LocalCrew(Crew):
-    """One worker with all instances, on the caller's thread, where the user's objects are.
+class InProcess(Backend):
+    """Its own host, with one worker that steps all instances together on the trainer's thread.
 
     Args:
-        launch: How to start the game.
+        instances: How many copies of the scene there are.
         is_unity: Whether that is a build or the Editor. Any other needs the interpreter to play.
     """
 
-    plays_alone = False
+    is_remote = False
 
-    def __init__(self, launch: Launch, is_unity: bool) -> None:
+    def __init__(self, instances: int, is_unity: bool) -> None:
+        self.shares = [range(instances)]
         self.overlaps = is_unity
         self.busy_share = 1 / core_count() if is_unity else 0
-        self._launch = launch
-        self._worker = Worker(range(launch.instances))
+        self._worker = Worker(range(instances))
+        self._tasks = collections.deque[tuple[Task, Future[Reply]]]()
 
-    def meet(self) -> Introduction:
-        return self._worker.launch(self._launch)
+    def start(self, shares: Sequence[range]) -> dict[range, Self]:
+        return dict.fromkeys(shares, self)
 
-    def order(self, orders: Orders) -> None:
-        self._orders = orders
+    def pack(self, task: Task) -> Task:
+        return task
 
-    def harvest(self, must_stop: Callable[[], bool]) -> Harvest:
-        return self._worker.collect(self._orders, must_stop)
+    def unpack(self, packed_replies: Sequence[Reply]) -> list[Reply]:
+        return list(packed_replies)
 
-    def score(
-        self, policies: Mapping[str, PolicyLike], behaviors: Collection[str], episodes: int
-    ) -> list[dict[str, Scores]]:
-        return [self._worker.score(policies, behaviors, episodes)]
+    def work(self, should_stop: Callable[[], bool]) -> None:
+        self._worker.should_stop = should_stop
+        while self._tasks:
+            task, reply = self._tasks.popleft()
+            try:
+                reply.set_result(Reply(task(self._worker), None, []))
+            except BaseException as error:
+                reply.set_result(Reply(None, error, []))
 
-    def close(self) -> None:
+    def submit(self, packed_task: Task) -> list[Future[Reply]]:
+        reply = Future[Reply]()
+        self._tasks.append((packed_task, reply))
+        return [reply]
+
+    def heartbeats(self) -> list[int]:
+        return [self._worker.heartbeat]
+
+    def dismiss(self) -> None:
+        self._worker.close()
+
+    def close(self, seconds: float) -> None:
         self._worker.close()

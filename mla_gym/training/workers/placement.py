@@ -10,17 +10,18 @@ from mla_gym.errors import Mention, UsageError
 from mla_gym.files.paths import user_path
 from mla_gym.policies.references import load_policy
 from mla_gym.scenes.catalog import BUILT_IN
-from mla_gym.training.workers.crew import Crew, LocalCrew
-from mla_gym.training.workers.orders import Launch
+from mla_gym.training.workers.backend import Backend
+from mla_gym.training.workers.in_process import InProcess
+from mla_gym.training.workers.messages import Launch
+from mla_gym.training.workers.pool import WorkerPool
 from mla_gym.training.workers.processes import Processes
 from mla_gym.training.workers.ray_session import ray_session
-from mla_gym.training.workers.remote_crew import RemoteCrew
 from mla_gym.unity.executable import find_executable
 
 
 @contextlib.contextmanager
-def working_crew(launch: Launch, scene_text: str | None, ray: str | None) -> Iterator[Crew]:
-    """Yield the crew that suits a run, and close it afterwards.
+def worker_pool(launch: Launch, scene_text: str | None, ray: str | None) -> Iterator[WorkerPool]:
+    """Yield a pool on the backend that suits a run, and close it afterwards.
 
     Args:
         launch: How to start the game.
@@ -37,19 +38,19 @@ def working_crew(launch: Launch, scene_text: str | None, ray: str | None) -> Ite
         )
     portable = dataclasses.replace(launch, scene=scene_text)
     with contextlib.ExitStack() as stack:
-        crew: Crew
+        backend: Backend
         if ray:
-            portable = _with_files_found(portable, is_build=not is_python)
+            launch = _with_files_found(portable, is_build=not is_python)
             stack.enter_context(ray_session(ray))
             from mla_gym.training.workers.cluster import Cluster  # only now, since it loads Ray
 
-            crew = RemoteCrew(portable, Cluster(portable, is_local=ray == "local"))
+            backend = Cluster(launch, is_local=ray == "local")
         elif can_leave and (launch.instances > 1 or not is_python):
-            crew = RemoteCrew(portable, Processes(launch.instances))
+            launch = portable
+            backend = Processes(launch.instances)
         else:
-            crew = LocalCrew(launch, is_unity=not is_python)
-        stack.callback(crew.close)
-        yield crew
+            backend = InProcess(launch.instances, is_unity=not is_python)
+        yield stack.enter_context(contextlib.closing(WorkerPool(launch, backend)))
 
 
 def _with_files_found(launch: Launch, is_build: bool) -> Launch:

@@ -1,4 +1,4 @@
-"""A crew with a worker for each instance, in other processes or on other machines.
+"""All workers of a run as one.
 
 No worker waits for another. Their replies are taken in the order of their instances, so neither
 their timing nor their places change the result.
@@ -7,27 +7,34 @@ their timing nor their places change the result.
 import collections
 import dataclasses
 import functools
-import logging
-import pickle
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent import futures
 from typing import Any, NamedTuple
 
-from mla_gym.errors import LaunchError, PlayerExitedError, warn
-from mla_gym.evaluation.scores import Scores
-from mla_gym.policies.interface import PolicyLike
-from mla_gym.session import SEED_STRIDE
-from mla_gym.training.workers.crew import Crew
-from mla_gym.training.workers.hosts import Host, Reply, Site, Task
-from mla_gym.training.workers.orders import Harvest, Introduction, Launch, Orders
+from mla_gym.errors import LaunchError, PlayerError, PlayerExitedError, warn
+from mla_gym.training.workers.backend import Backend, Host, Task
+from mla_gym.training.workers.messages import (
+    Introduction,
+    Launch,
+    RolloutRequest,
+    RolloutResult,
+    ScoringRequest,
+    ScoringResult,
+    later_seed,
+)
 from mla_gym.training.workers.worker import Worker
 
-logger = logging.getLogger(__name__)
+Poll = Callable[[], bool]
+"""Is called several times a second during a wait, and tells whether the game should stop."""
 
-_POLL_SECONDS = 0.05  # how soon Ctrl-C is noticed on Windows
+POLL_SECONDS = 0.05  # how soon Ctrl-C is noticed on Windows
 _SECONDS_TO_LEAVE = 2  # besides those in which a build may save
+# A sound worker may wait for its game three times in a row: for a step, a relaunch and a reset.
+_TIMEOUTS_OF_SILENCE = 3
+_MORE_SECONDS_OF_SILENCE = 5
+_SECONDS_TO_START = 600  # in which a node may have to fetch the build
 
 
 class _Call(NamedTuple):
@@ -35,73 +42,82 @@ class _Call(NamedTuple):
 
     instances: range
     host: Host
-    replies: Sequence[futures.Future[bytes]]
+    replies: Sequence[futures.Future[Any]]
 
 
-class RemoteCrew(Crew):
-    """Starts its hosts at once, and replaces any that dies.
+class WorkerPool:
+    """Starts its hosts at once, and replaces any that dies or hangs.
 
     Args:
-        launch: How to start the game. It must be fit to pickle.
-        site: Where the hosts run.
+        launch: How to start the game.
+        backend: Where the workers run.
     """
 
-    overlaps = True
-    plays_alone = True
-
-    def __init__(self, launch: Launch, site: Site) -> None:
-        self.busy_share = site.busy_share
+    def __init__(self, launch: Launch, backend: Backend) -> None:
+        self.backend = backend
         self._launch = launch
-        self._site = site
+        timeout = launch.options["timeout_wait"]
+        self._patience = _TIMEOUTS_OF_SILENCE * timeout + _MORE_SECONDS_OF_SILENCE
         self._hosts: dict[range, Host] = {}
-        self._launches: list[_Call] = []  # that have not been heard of yet
-        self._rounds = collections.deque[list[_Call]]()
-        self._orders: Orders | None = None  # the latest, unless a host has been replaced since
+        self._rounds = collections.deque[tuple[RolloutRequest, list[_Call]]]()
+        self._last_request: RolloutRequest | None = None  # unless a host has been replaced since
         self._parameters: Mapping[str, Any] = {}
-        self._losses = collections.Counter[range]()  # since each host's last harvest
+        self._losses = collections.Counter[range]()  # since each host's last round
         self._replacements = 0
         try:
-            self._start(site.shares, launch)
+            self._first_launches = self._start_hosts(backend.shares, launch)
         except BaseException:
             self.close()
             raise
 
-    def meet(self) -> Introduction:
-        introductions = self._take_launches(lambda: False)
-        behaviors = {name: each for own, _ in introductions for name, each in own.items()}
+    @property
+    def pending(self) -> int:
+        """How many rounds have been submitted, and not yet taken."""
+        return len(self._rounds)
+
+    @property
+    def has_room(self) -> bool:
+        """Whether to submit another round. With one in reserve, remote workers never stand idle."""
+        return self.pending < (2 if self.backend.is_remote else 1)
+
+    def start(self) -> Introduction:
+        """Wait until the game has started, and tell what it holds."""
+        introductions = self._await_launches(self._first_launches, lambda: False)
+        behaviors = {name: seen for own, _ in introductions for name, seen in own.items()}
         return introductions[0]._replace(behaviors=behaviors)
 
-    def order(self, orders: Orders) -> None:
-        news = orders.after(self._orders) if self._orders else orders
-        self._orders = orders
-        self._parameters = orders.parameters
-        task = functools.partial(Worker.collect, orders=news.share(self._launch.instances))
-        self._rounds.append(self._call(task, self._hosts))
+    def submit(self, request: RolloutRequest) -> None:
+        """Have a round played, without waiting for it."""
+        news = request.after(self._last_request) if self._last_request else request
+        workers = self._launch.instances if self.backend.is_remote else 1
+        task = functools.partial(Worker.collect, request=news.share(workers))
+        self._rounds.append((request, self._call(task, self._hosts)))
+        self._last_request = request
+        self._parameters = request.parameters
 
-    def harvest(self, must_stop: Callable[[], bool]) -> Harvest:
-        calls = self._rounds.popleft()
-        self._take_launches(must_stop)
-        harvest = Harvest.join(self._take(calls, must_stop))
-        for call in filter(_was_answered, calls):
+    def next_result(self, poll: Poll) -> tuple[RolloutRequest, RolloutResult]:
+        """Wait for the oldest round. A worker that was lost in it has no part in the result."""
+        request, calls = self._rounds[0]
+        answered = self._answered(calls, poll)
+        self._rounds.popleft()
+        for call in answered:
             del self._losses[call.instances]
-        return harvest
+        return request, RolloutResult.join(self._values_of(answered))
 
-    def score(
-        self, policies: Mapping[str, PolicyLike], behaviors: Collection[str], episodes: int
-    ) -> list[dict[str, Scores]]:
-        task = functools.partial(
-            Worker.score, policies=policies, behaviors=behaviors, episodes=episodes
-        )
-        scores = []
-        unscored = list(self._hosts)
-        while unscored:
-            self._take_launches(lambda: False)
-            calls = self._call(task, unscored)
-            scores += self._take(calls, lambda: False)
-            unscored = [call.instances for call in calls if not _was_answered(call)]
-        return scores
+    def score(self, request: ScoringRequest, poll: Poll) -> Iterator[list[ScoringResult]]:
+        """Let other policies play, and keep yielding what each worker has counted so far."""
+        scoring: set[Host] = set()
+        while True:
+            new = [instances for instances, host in self._hosts.items() if host not in scoring]
+            going_on = [instances for instances in self._hosts if instances not in new]
+            scoring.update(self._hosts.values())
+            calls = self._call(functools.partial(Worker.score, request=request), new)
+            calls += self._call(Worker.score, going_on)
+            if (answered := self._answered(calls, poll)) == calls:
+                yield self._values_of(answered)
 
     def close(self) -> None:
+        """End all instances."""
         is_interrupted = isinstance(sys.exception(), KeyboardInterrupt)
         seconds_to_save = 0 if is_interrupted else self._launch.options["timeout_wait"]
         deadline = time.monotonic() + _SECONDS_TO_LEAVE + seconds_to_save
@@ -115,68 +131,87 @@ class RemoteCrew(Crew):
                 host.close(0)
             raise
 
-    def _start(self, shares: Sequence[range], launch: Launch) -> None:
-        self._hosts.update(self._site.start(shares))
-        self._launches += self._call(functools.partial(Worker.launch, launch=launch), shares)
+    def _start_hosts(self, shares: Sequence[range], launch: Launch) -> list[_Call]:
+        self._hosts.update(self.backend.start(shares))
+        return self._call(functools.partial(Worker.launch, launch=launch), shares)
+
+    def _await_launches(self, calls: Sequence[_Call], poll: Poll) -> list[Introduction]:
+        for call in calls:
+            if loss := self._wait_for(call, _SECONDS_TO_START + self._patience, poll):
+                raise LaunchError(loss)
+        return self._values_of(calls)
 
     def _call(self, task: Task, shares: Iterable[range]) -> list[_Call]:
-        packed = self._site.pack(task)
-        return [_Call(each, self._hosts[each], self._hosts[each].submit(packed)) for each in shares]
+        hosts = {instances: self._hosts[instances] for instances in shares}
+        packed = self.backend.pack(task) if hosts else None
+        return [_Call(instances, host, host.submit(packed)) for instances, host in hosts.items()]
 
-    def _take_launches(self, meanwhile: Callable[[], object]) -> list[Introduction]:
-        launches, self._launches = self._launches, []
-        return self._take(launches, meanwhile)
-
-    def _take(self, calls: Sequence[_Call], meanwhile: Callable[[], object]) -> list[Any]:
-        """Return what the workers give, by instance. Those of a lost host give nothing."""
-        wait_for([reply for call in calls for reply in call.replies], meanwhile)
-        replies: dict[int, futures.Future[bytes]] = {}
+    def _answered(self, calls: Sequence[_Call], poll: Poll) -> list[_Call]:
+        """Wait for calls, and return those that were answered. The other hosts are replaced."""
+        answered = []
         for call in calls:
-            if _was_answered(call):
-                replies |= dict(zip(call.instances, call.replies, strict=True))
-            elif call.host is self._hosts[call.instances]:
-                self._replace(call)
-        pickles = [replies[instance].result() for instance in sorted(replies)]
-        logger.debug("The workers have sent %d bytes.", sum(map(len, pickles)))
-        return list(map(_value_of, pickles))
+            if call.host is not self._hosts[call.instances]:
+                continue  # it was lost in an earlier round
+            if loss := self._wait_for(call, self._patience, poll):
+                self._replace(call.instances, loss, poll)
+            else:
+                answered.append(call)
+        return answered
 
-    def _replace(self, call: _Call) -> None:
-        """Start a host in the place of a lost one, or raise if that has been tried enough."""
-        cause = next(filter(None, (reply.exception() for reply in call.replies)))
-        loss = f"The worker for the instances {list(call.instances)} is lost. {cause}"
-        if not (self._orders or self._replacements):
-            raise LaunchError(loss)
-        self._losses[call.instances] += 1
-        options = dict(self._launch.options)
-        if self._losses[call.instances] > options["max_restarts"]:
-            raise PlayerExitedError(loss)
-        count = (
-            f"{self._losses[call.instances]} of at most {options['max_restarts']} times in a row"
-        )
-        warn(f"Replacing a worker, {count}. {loss}")
-        call.host.close(0)
+    def _wait_for(self, call: _Call, patience: float, poll: Poll) -> str | None:
+        """Wait for a call's replies, or else say how its host was lost."""
+        self.backend.work(poll)
+        lost = f"The worker for the instances {list(call.instances)} is lost."
+        heartbeats = None
+        silent_polls = 0  # which, unlike the clock, stand still while this machine sleeps
+        while futures.wait(call.replies, POLL_SECONDS).not_done:
+            poll()
+            beats = zip(call.host.heartbeats(), call.replies, strict=True)
+            awaited = [beat for beat, reply in beats if not reply.done()]
+            silent_polls = silent_polls + 1 if awaited == heartbeats else 0
+            heartbeats = awaited
+            if silent_polls * POLL_SECONDS > patience:
+                return f"{lost} It has made no step for {patience:.0f} s."
+        errors = [error for reply in call.replies if (error := reply.exception())]
+        return f"{lost} {errors[0]}" if errors else None
+
+    def _values_of(self, calls: Sequence[_Call]) -> list[Any]:
+        """Return what the workers have given, in the order of their instances."""
+        by_instance = {
+            instance: reply.result()
+            for call in calls
+            for instance, reply in zip(call.instances, call.replies, strict=False)
+        }
+        values = []
+        for reply in self.backend.unpack([by_instance[each] for each in sorted(by_instance)]):
+            for record in reply.records:
+                record()
+            if reply.error:
+                raise reply.error
+            values.append(reply.value)
+        return values
+
+    def _replace(self, instances: range, loss: str, poll: Poll) -> None:
+        """Start a host in the place of a lost one. Each launch that fails is one more restart."""
+        limit = self._launch.options["max_restarts"]
+        self._last_request = None
+        while True:
+            self._hosts[instances].close(0)
+            self._losses[instances] += 1
+            if self._losses[instances] > limit:
+                raise PlayerExitedError(loss)
+            count = f"{self._losses[instances]} of at most {limit} times in a row"
+            warn(f"Replacing a worker, {count}. {loss}")
+            try:
+                self._await_launches(self._start_hosts([instances], self._relaunch()), poll)
+                return
+            except (LaunchError, PlayerError) as error:
+                loss = str(error)
+
+    def _relaunch(self) -> Launch:
+        """Return the launch of a replacement: in the present lessons, and with a new seed."""
         self._replacements += 1
-        self._orders = None
+        options = dict(self._launch.options)
         options["parameters"] = {**options["parameters"], **self._parameters}
-        if options["seed"] is not None:  # with which it would play its first episodes again
-            options["seed"] += SEED_STRIDE * self._replacements
-        self._start([call.instances], dataclasses.replace(self._launch, options=options))
-
-
-def wait_for(awaited: Collection[futures.Future[Any]], meanwhile: Callable[[], object]) -> None:
-    """Wait until all futures are done, and call a function several times a second until then."""
-    while futures.wait(awaited, _POLL_SECONDS).not_done:
-        meanwhile()
-
-
-def _was_answered(call: _Call) -> bool:
-    return not any(reply.exception() for reply in call.replies)
-
-
-def _value_of(pickled: bytes) -> Any:
-    reply: Reply = pickle.loads(pickled)
-    for remark in reply.remarks:
-        remark()
-    if reply.error:
-        raise reply.error
-    return reply.value
+        options["seed"] = later_seed(options["seed"], f"replacement {self._replacements}")
+        return dataclasses.replace(self._launch, options=options)

@@ -8,11 +8,12 @@ import os
 import pickle
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO
 
-from mla_gym.training.workers.hosts import Replies, Site, Task
+from mla_gym.training.workers.backend import SECONDS_BETWEEN_HEARTBEATS, Backend, Replies, Task
 from mla_gym.training.workers.pipes import send, start_child, take_standard_streams
 from mla_gym.training.workers.worker import Worker
 from mla_gym.unity.containment import Container
@@ -27,7 +28,7 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
-class Processes(Site):
+class Processes(Backend):
     """Deals instances out to processes, and leaves at least half of the cores to the learners."""
 
     def __init__(self, instances: int) -> None:
@@ -51,24 +52,29 @@ class _Process:
         assert self._process.stdin and self._process.stdout
         self._tasks = self._process.stdin
         self._awaited = [collections.deque[Future[bytes]]() for _ in instances]
+        self._heartbeats = [0] * len(instances)
         self._loss: Exception | None = None
         self._lock = threading.Lock()
+        self._writer = ThreadPoolExecutor(1)  # since a write to a frozen process may never end
         self._reader = threading.Thread(target=self._read, args=[self._process.stdout], daemon=True)
         self._reader.start()
-        self._send(instances)
+        self._writer.submit(send, self._tasks, instances)
 
     def submit(self, packed_task: bytes) -> Sequence[Future[bytes]]:
         futures = [Future[bytes]() for _ in self._awaited]
         with self._lock:
             for awaited, future in zip(self._awaited, futures, strict=True):
                 awaited.append(future)
-        self._send(packed_task)
+        self._writer.submit(send, self._tasks, packed_task)  # if it fails, the reader notices
         self._fail_if_lost()
         return futures
 
+    def heartbeats(self) -> list[int]:
+        return self._heartbeats
+
     def dismiss(self) -> None:
-        with contextlib.suppress(OSError):
-            self._tasks.close()
+        with contextlib.suppress(RuntimeError):  # it has been closed already
+            self._writer.submit(self._tasks.close)
 
     def close(self, seconds: float) -> None:
         try:
@@ -77,16 +83,16 @@ class _Process:
         finally:
             self._container.kill()
         self._reader.join()
-
-    def _send(self, message: object) -> None:
-        with contextlib.suppress(OSError):  # the reader notices that the process has gone
-            send(self._tasks, message)
+        self._writer.shutdown()
 
     def _read(self, replies: IO[bytes]) -> None:
         with replies, contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
             while True:
-                place, reply = pickle.load(replies)
-                self._awaited[place].popleft().set_result(reply)
+                match pickle.load(replies):
+                    case (int(place), bytes(reply)):
+                        self._awaited[place].popleft().set_result(reply)
+                    case heartbeats:
+                        self._heartbeats = heartbeats
         self._loss = ChildProcessError(f"Its process {describe_exit(self._process.wait())}.")
         self._fail_if_lost()
 
@@ -114,6 +120,14 @@ def serve() -> None:
         with writing:
             send(pipe, (place, reply))
 
+    def send_heartbeats() -> None:
+        with contextlib.suppress(OSError):  # the trainer has gone
+            while True:
+                time.sleep(SECONDS_BETWEEN_HEARTBEATS)
+                with writing:
+                    send(pipe, [worker.heartbeat for worker in workers])
+
+    threading.Thread(target=send_heartbeats, daemon=True).start()
     with contextlib.suppress(EOFError, pickle.UnpicklingError):
         while True:
             packed_task = pickle.load(tasks)

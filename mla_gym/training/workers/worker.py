@@ -3,7 +3,8 @@
 import dataclasses
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,6 @@ from mla_gym.envs.core.selection import Selection
 from mla_gym.envs.core.transitions import Transitions
 from mla_gym.evaluation.games import Games
 from mla_gym.evaluation.scoreboard import Scoreboard
-from mla_gym.evaluation.scores import Scores
 from mla_gym.options import parse_options
 from mla_gym.policies.interface import PolicyLike
 from mla_gym.policies.references import load_policy
@@ -22,39 +22,57 @@ from mla_gym.scenes.references import scene_from
 from mla_gym.specs import bare_name, in_order
 from mla_gym.steps import Actions
 from mla_gym.training.workers.acting import ActorCopy
-from mla_gym.training.workers.orders import (
+from mla_gym.training.workers.messages import (
     LONGEST_ROUND,
-    Harvest,
+    ActorRequest,
     Introduction,
     Launch,
-    Orders,
+    RolloutRequest,
+    RolloutResult,
     SceneBehavior,
+    ScoringRequest,
+    ScoringResult,
+    start_of_round,
 )
 from mla_gym.trajectories.collector import Collector
 
-MOST_STEPS = 10_000
-_AGENT_IDS_AN_INSTANCE = 2**32
+MOST_SCORED_STEPS = 10_000
+"""Those of the scene, after which the episodes that have ended have to do."""
 
+_SECONDS_OF_SCORING = 0.25  # between two results
+_AGENT_IDS_AN_INSTANCE = 2**32
 _loading = threading.Lock()  # of a scene's file, which runs as the only script of the process
 
 
 class Worker:
-    """Plays rounds by orders. It learns nothing, and needs no torch.
+    """Plays rounds as they are requested. It learns nothing, and needs no torch.
 
     Args:
         instances: The numbers of its instances among those of the run. They step together.
+
+    Attributes:
+        should_stop: Is asked before each step of a round whether the whole run is to end.
     """
 
     def __init__(self, instances: range) -> None:
+        self.should_stop: Callable[[], bool] = lambda: False
         self._instances = instances
+        self._first_id = instances.start * _AGENT_IDS_AN_INSTANCE  # which no other worker has
         self._actors: dict[str, ActorCopy] = {}
         self._snapshots: dict[str, tuple[Path, PolicyLike]] = {}
         self._learning: dict[str, str] = {}  # the name without a team, by the name with it
         self._games: dict[str, Games] = {}  # of the behaviors that learn against opponents
         self._known: set[str] = set()
         self._latest: Mapping[str, Transitions] = {}
-        self._harvest = Harvest()
+        self._result = RolloutResult()
+        self._flushed = Counter[str]()  # the steps in the trajectories of that result
+        self._scene_steps = 0
         self._is_launched = False
+
+    @property
+    def heartbeat(self) -> int:
+        """A number that grows unless the worker hangs or is idle. Any thread may read it."""
+        return self._scene_steps + self._core.restarts if self._is_launched else 0
 
     def launch(self, launch: Launch) -> Introduction:
         """Start the instances, and tell what they hold."""
@@ -73,96 +91,128 @@ class Worker:
         self._is_launched = True
         self._instance_count = launch.instances
         self._parameters = dict(options["parameters"])
-        self._rng = generator(options["seed"], f"worker {first}", str(launch.first_steps))
+        self._rng = generator(options["seed"], f"worker {first}")
         self._collector = Collector(self._core)
         behaviors = self._describe_new_behaviors()
         self._observe(self._core.reset())
         return Introduction(behaviors, self._core.instances[0].session.package_version)
 
-    def collect(self, orders: Orders, must_stop: Callable[[], bool] = lambda: False) -> Harvest:
-        """Play until an actor has made its steps, a new behavior appears, or the round is long.
-
-        Args:
-            orders: Who plays what, and for how long.
-            must_stop: Is asked before each step of the scene whether the whole run is to end.
-        """
+    def collect(self, request: RolloutRequest) -> RolloutResult:
+        """Play until an actor has made its steps, a new behavior appears, or the round is long."""
         began = time.perf_counter()
-        harvest = self._harvest = Harvest()
+        actors = self._remaining(request) if request.is_early else request.actors
+        result = self._result = RolloutResult()
+        self._flushed = Counter()
         try:
-            self._obey(orders)
-            self._play(orders, must_stop)
+            self._prepare(request)
+            self._play(actors)
         except BaseException as error:
-            harvest.error = error
+            result.error = error
         self._gather_trajectories()
-        harvest.stats = self._core.take_stats()
+        for behavior, name in self._learning.items():
+            result.open_starts.setdefault(name, []).extend(self._collector.open_starts(behavior))
+        result.stats = self._core.take_stats()
         if self._sees_new_behaviors():
-            harvest.new_behaviors = self._describe_new_behaviors()
-        harvest.seconds = time.perf_counter() - began
-        return harvest
+            result.new_behaviors = self._describe_new_behaviors()
+        result.seconds = time.perf_counter() - began
+        return result
 
-    def score(
-        self, policies: Mapping[str, PolicyLike], behaviors: Collection[str], episodes: int
-    ) -> dict[str, Scores]:
-        """Let other policies play, and score this worker's share of some behaviors' episodes."""
-        share = sum(len(range(each, episodes, self._instance_count)) for each in self._instances)
-        policies = {**self._core.options["policies"], **policies}
-        self._core.assignments.set_policies(policies, self._core.specs)
-        board = Scoreboard(self._core, share)
-        for behavior in behaviors:
-            board.add_behavior(behavior, self._latest.get(behavior))
-        for _ in range(MOST_STEPS):
-            if board.is_complete:
-                break
-            self._latest = self._core.step(self._core.consult_policies())
+    def score(self, request: ScoringRequest | None = None) -> ScoringResult:
+        """Play for a moment with a new request's policies, or else go on with the last one's.
+
+        The scene is not reset, since Unity would then play a tick of each first episode with no
+        policy. So the episodes that are under way are played out first.
+        """
+        if request:
+            self._begin_scoring(request)
+        board = self._scoreboard
+        pause_at = time.monotonic() + _SECONDS_OF_SCORING
+        while not self._has_scored() and time.monotonic() < pause_at:
+            self._latest = self._step(self._core.consult_policies())
             board.observe(self._latest)
-        samples = {behavior: board.samples_of(behavior) for behavior in behaviors}
-        return {
-            name: Scores.of(own.episodes, games.episodes) for name, (own, games) in samples.items()
-        }
+        samples = {behavior: board.samples_of(behavior) for behavior in board.samplers}
+        return ScoringResult(samples, self._has_scored())
 
     def close(self) -> None:
         """End the instances. Another thread may call this, even in the middle of a round."""
         if self._is_launched:
             self._core.close()
 
-    def _obey(self, orders: Orders) -> None:
-        """Prepare a round. Episodes are cut off first, while it is still known whose they are."""
-        self._known = set(orders.known)
-        if orders.resets:
+    def _remaining(self, request: RolloutRequest) -> dict[str, ActorRequest]:
+        """Return what is left of a request that was made without the last round's result."""
+        return {
+            name: dataclasses.replace(
+                actor,
+                steps=actor.steps - self._result.steps[name],
+                buffer_room=actor.buffer_room - self._flushed[name],
+            )
+            for name, actor in request.actors.items()
+        }
+
+    def _prepare(self, request: RolloutRequest) -> None:
+        """Begin a round. Episodes are cut off first, while it is still known whose they are."""
+        self._known = set(request.known)
+        if request.resets:
             self._collector.cut_off()
-            self._games = {}
             self._gather_trajectories()
-        self._assign_players(orders)
-        if any(self._parameters.get(name) != value for name, value in orders.parameters.items()):
-            self._parameters |= orders.parameters
-            self._core.set_parameters(orders.parameters)
-        if orders.resets:
+            self._games = {}
+        self._assign_players(request)
+        self._collector.time = start_of_round(request.number)
+        if any(self._parameters.get(name) != value for name, value in request.parameters.items()):
+            self._parameters |= request.parameters
+            self._core.set_parameters(request.parameters)
+        if request.resets:
             self._observe(self._core.reset())
 
-    def _play(self, orders: Orders, must_stop: Callable[[], bool]) -> None:
-        harvest = self._harvest
-        actors = orders.actors.items()
-        while harvest.length < LONGEST_ROUND and not (self._sees_new_behaviors() or must_stop()):
-            if any(harvest.steps[name] >= each.steps for name, each in actors):
+    def _play(self, actors: Mapping[str, ActorRequest]) -> None:
+        for _ in range(LONGEST_ROUND):
+            is_over = any(
+                self._result.steps[name] >= actor.steps or self._fills_the_buffer(name, actor)
+                for name, actor in actors.items()
+            )
+            if is_over or self._sees_new_behaviors() or self.should_stop():
                 break
-            self._observe(self._core.step(self._act()))
-            harvest.length += 1
-        due = {name for name, each in actors if harvest.steps[name] >= each.steps_until_hand_in}
-        self._collector.hand_in_open([each for each in self._learning if bare_name(each) in due])
+            self._observe(self._step(self._act()))
+        for name, actor in actors.items():
+            if self._fills_the_buffer(name, actor):
+                self._collector.flush(self._teams_of(name), actor.min_length)
 
-    def _assign_players(self, orders: Orders) -> None:
+    def _fills_the_buffer(self, name: str, actor: ActorRequest) -> bool:
+        """Tell whether a flush would give a learner the steps for its next update."""
+        flushable = self._collector.count_flushable(self._teams_of(name), actor.min_length)
+        return self._flushed[name] + flushable >= actor.buffer_room
+
+    def _teams_of(self, name: str) -> list[str]:
+        return [behavior for behavior, own in self._learning.items() if own == name]
+
+    def _step(self, actions: Mapping[str, Actions]) -> Mapping[str, Transitions]:
+        self._scene_steps += 1
+        return self._core.step(actions)
+
+    def _begin_scoring(self, request: ScoringRequest) -> None:
+        policies = {**self._core.options["policies"], **request.policies}
+        self._core.assignments.set_policies(policies, self._core.specs)
+        places = [range(each, request.episodes, self._instance_count) for each in self._instances]
+        self._scoreboard = Scoreboard(self._core, sum(map(len, places)))
+        self._last_scored_step = self._scene_steps + MOST_SCORED_STEPS
+        for behavior in request.behaviors:
+            self._scoreboard.add_behavior(behavior, self._latest.get(behavior))
+
+    def _has_scored(self) -> bool:
+        return self._scoreboard.is_complete or self._scene_steps >= self._last_scored_step
+
+    def _assign_players(self, request: RolloutRequest) -> None:
         """Let the actors play the behaviors that learn, and the opponents that have no snapshot."""
-        self._learning = {behavior: bare_name(behavior) for behavior in orders.learning}
-        for name, own in orders.actors.items():
+        self._learning = {behavior: bare_name(behavior) for behavior in request.learning}
+        for name, actor in request.actors.items():
             if name not in self._actors:
-                self._actors[name] = ActorCopy(own, self._rng)
-            self._actors[name].obey(own)
-        for behavior in self._learning if orders.opponents else ():
+                self._actors[name] = ActorCopy(actor, self._rng)
+            self._actors[name].set_weights(actor)
+        for behavior in self._learning if request.opponents else ():
             self._games.setdefault(behavior, Games())
-        self._load_snapshots({name: file for name, file in orders.opponents.items() if file})
-        played = [
-            each for each in (*orders.learning, *orders.opponents) if each not in self._snapshots
-        ]
+        self._load_snapshots({name: file for name, file in request.opponents.items() if file})
+        everyone = (*request.learning, *request.opponents)
+        played = [behavior for behavior in everyone if behavior not in self._snapshots]
         self._collector.follow({each: self._actors[bare_name(each)].tracking for each in played})
 
     def _load_snapshots(self, files: Mapping[str, Path]) -> None:
@@ -188,7 +238,7 @@ class Worker:
         others = {}
         for behavior, step in self._latest.items():
             if count := int(np.count_nonzero(step.active)):
-                self._harvest.decisions[behavior] += count
+                self._result.decisions[behavior] += count
                 if behavior not in actions:
                     others[behavior] = step.active
         return actions | self._core.consult_policies(others) if others else actions
@@ -196,28 +246,27 @@ class Worker:
     def _observe(self, transitions: Mapping[str, Transitions]) -> None:
         self._latest = transitions
         self._collector.observe(transitions)
-        harvest = self._harvest
+        result = self._result
         for behavior, count in self._collector.take_step_counts().items():
             if behavior in self._learning:
-                harvest.steps[self._learning[behavior]] += count
+                result.steps[self._learning[behavior]] += count
         for episode in self._collector.take_results():
-            if episode.behavior in self._learning:
-                harvest.episodes.append((harvest.steps[self._learning[episode.behavior]], episode))
+            if name := self._learning.get(episode.behavior):
+                episode = episode._replace(agent_id=self._first_id + episode.agent_id)
+                result.episodes.append((result.steps[name], episode))
         for behavior, games in self._games.items():
             if behavior in transitions:
                 outcomes = games.observe(transitions[behavior], self._core.agents_of(behavior))
-                harvest.outcomes += [
-                    (behavior, score) for score in outcomes.values() if score is not None
-                ]
+                result.outcomes += [(behavior, s) for s in outcomes.values() if s is not None]
+        self._gather_trajectories()
 
     def _gather_trajectories(self) -> None:
-        """Add trajectories to the harvest, under agent ids that no other worker has."""
-        first_id = self._instances.start * _AGENT_IDS_AN_INSTANCE
-        self._harvest.trajectories += [
-            dataclasses.replace(each, agent_id=first_id + each.agent_id)
-            for each in self._collector.take_trajectories()
-            if each.behavior in self._learning
-        ]
+        for trajectory in self._collector.take_trajectories():
+            if name := self._learning.get(trajectory.behavior):
+                agent_id = self._first_id + trajectory.agent_id
+                own = self._result.trajectories.setdefault(name, [])
+                own.append(dataclasses.replace(trajectory, agent_id=agent_id))
+                self._flushed[name] += len(trajectory)
 
     def _sees_new_behaviors(self) -> bool:
         return not all(self._known.issuperset(each.tables) for each in self._core.instances)
@@ -228,5 +277,6 @@ class Worker:
         for name in in_order(specs.keys() - self._known):
             tables = [table for table in self._core.tables if table.behavior == name]
             has_groups = any(table.latest().group_ids.any() for table in tables)
-            behaviors[name] = SceneBehavior(specs[name], bool(tables), has_groups)
+            agents = max((table.shown for table in tables), default=0)
+            behaviors[name] = SceneBehavior(specs[name], bool(tables), has_groups, agents)
         return behaviors

@@ -1,0 +1,70 @@
+"""Telling the caller how far a run has got, and hearing whether it is to stop."""
+
+import math
+import time
+from collections.abc import Callable
+
+from mla_gym.training.results import SECONDS_BETWEEN_PROGRESS, Progress, StopRequest, seconds_until
+from mla_gym.training.state import RunState
+
+
+class ProgressReporter:
+    """Gives a `Progress` of each behavior to the caller's function.
+
+    Args:
+        state: The run's.
+        callback: That function.
+        deadline: The time of `time.monotonic` at which the run's time limit ends, or infinity.
+
+    Attributes:
+        scored: The share of the final scoring that is done, once that has begun.
+    """
+
+    def __init__(
+        self, state: RunState, callback: Callable[[Progress], object], deadline: float
+    ) -> None:
+        self.scored: float | None = None
+        self._state = state
+        self._callback = callback
+        self._deadline = deadline
+        self._stop_request = StopRequest()
+        self._next_time = 0.0
+
+    @property
+    def is_asked_to_stop(self) -> bool:
+        """Whether the caller has called `Progress.stop`."""
+        return self._stop_request.is_made
+
+    def tell_if_due(self) -> None:
+        """Tell of all behaviors and write out their tables, unless that has just been done."""
+        if (now := time.monotonic()) >= self._next_time:
+            self._next_time = now + SECONDS_BETWEEN_PROGRESS
+            for name, report in self._state.reports.items():
+                report.flush()
+                self.tell(name)
+
+    def finish_scoring(self) -> None:
+        """Tell that the final scoring is done."""
+        self.scored = 1
+        for name in self._state.reports:
+            self.tell(name)
+
+    def tell(self, name: str, metrics: dict[str, float] | None = None) -> None:
+        """Tell of one behavior. `metrics` are those of a summary."""
+        learner = self._state.learners[name]
+        report = self._state.reports[name]
+        progress = Progress(
+            behavior=name,
+            steps=learner.steps,
+            max_steps=None if learner.last_step == math.inf else int(learner.last_step),
+            mean_return=report.recent.mean,
+            is_summary=metrics is not None,
+            metrics=metrics or {},
+            stats=report.last_stats if metrics else {},
+            lessons=self._state.curriculum.positions,
+            elo=self._state.elo_of(name),
+            seconds_left=seconds_until(self._deadline),
+            scored=self.scored,
+            stop_request=self._stop_request,
+        )
+        self._callback(progress)
