@@ -50,10 +50,9 @@ def read_steps(path: str, behavior: str, blueprint: Blueprint, settings: RunSett
         trajectories = [_as_trajectory(each, demo, blueprint) for each in episodes]
     except ActionError as error:
         raise DemoError(f"'{path}' holds an action that cannot be learned. {error}") from None
-    experience = Experience.of(trajectories, blueprint.spec.action_spec)
-    if not all(map(all_finite, experience.sensors)):
+    if not all(all_finite(values) for each in trajectories for values in each.sensors):
         raise DemoError(f"'{path}' holds NaN or infinity. Mend the sensor, and record again.")
-    return experience
+    return Experience.of(trajectories, blueprint.spec.action_spec)
 
 
 def _without_empty(spec: BehaviorSpec) -> BehaviorSpec:

@@ -1,6 +1,7 @@
 """Who plays each behavior of a scene: a learner, or a fixed policy."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from mla_gym.errors import Mention, UsageError, suggestion, warn
 from mla_gym.protocol.trainer_codec import parse_version
 from mla_gym.specs import BehaviorSpec, bare_name, unmatched_keys
 from mla_gym.training.algorithms import Learner
+from mla_gym.training.memory import check_memory
 from mla_gym.training.recordings import pupil_of
 from mla_gym.training.reports.announcing import announce
 from mla_gym.training.state import RunState
@@ -42,6 +44,7 @@ class Roles:
         self._state = state
         self._options = options
         self._package = package
+        self._agents = Counter[str]()  # of each learner, in all instances
 
     def begin(self, behaviors: Mapping[str, SceneBehavior]) -> None:
         """Take in the behaviors that a scene starts with, and those that a resumed run has met."""
@@ -66,6 +69,7 @@ class Roles:
         for name in records:
             if is_wanted(name, self._options["behavior"], self._options["policies"]):
                 self._learner_of(name)
+        check_memory(self._state.unfinished, self._agents)
         self._check_opponents(list(behaviors))
         self._check_teams()
 
@@ -76,6 +80,7 @@ class Roles:
             if _can_learn(seen):
                 self._record(behavior, seen, is_alone=False)
         self._assign(behaviors)
+        check_memory(self._state.unfinished, self._agents)
         self._folder.save()
 
     def player_of(self, behavior: str) -> str:
@@ -108,6 +113,7 @@ class Roles:
                 continue
             name = bare_name(behavior)
             learner = self.learners[behavior] = self._learner_of(name)
+            self._agents[name] += seen.agents * self._settings.instance_count
             if seen.has_groups and learner.settings.trainer_type != "poca":
                 logger.info(
                     "%s plays in groups. Only with poca does an agent share in what its teammates "

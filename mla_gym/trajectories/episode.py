@@ -8,6 +8,7 @@ import numpy as np
 
 from mla_gym.specs import BehaviorSpec
 from mla_gym.steps import Array
+from mla_gym.trajectories.pictures import column_of
 from mla_gym.trajectories.records import Choices, EpisodeResult, Observation, Teammates, Trajectory
 
 
@@ -74,6 +75,8 @@ class OpenEpisode:
         count = self.whole_steps
         sensors, masks, memories, _ = zip(*self.observations[: count + 1], strict=True)
         own_rewards, group_rewards = zip(*self.rewards[:count], strict=True)
+        # Teammates refer to the same pictures, so a copy would double their memory.
+        as_column = column_of if self.tracking.teammates else np.array
         trajectory = Trajectory(
             behavior=self.behavior,
             agent_id=self.agent_id,
@@ -84,7 +87,7 @@ class OpenEpisode:
             terminated=terminated,
             truncated=truncated,
             spec=self._spec,
-            sensors=tuple(map(np.array, zip(*sensors, strict=True))),
+            sensors=tuple(map(as_column, zip(*sensors, strict=True))),
             choices=Choices(*map(np.array, zip(*self.choices[:count], strict=True))),
             memories=np.array(memories),
             teammates=self._take_teammates(count) if self.tracking.teammates else None,

@@ -9,6 +9,7 @@ import numpy as np
 from mla_gym import spaces
 from mla_gym.specs import BehaviorSpec
 from mla_gym.steps import Actions, Array
+from mla_gym.trajectories.pictures import dense
 
 
 class Choices(NamedTuple):
@@ -104,7 +105,7 @@ class Trajectory:
     @property
     def observations(self) -> Any:
         """A batch of the observation space: an array, or a dict of arrays."""
-        return spaces.pack_observation(self.spec, self.sensors)
+        return spaces.pack_observation(self.spec, list(map(dense, self.sensors)))
 
     @property
     def actions(self) -> Any:

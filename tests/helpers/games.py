@@ -203,7 +203,9 @@ class Steady(Scene):
         return [VectorSensor(2, lambda rows: self.rng.random((len(rows), 2)))]
 
     def build(self):
-        self.add_agents("Steady", self.count, self.sensors(), ActionSpec(1), max_step=self.max_step)
+        self.agents = self.add_agents(
+            "Steady", self.count, self.sensors(), ActionSpec(1), max_step=self.max_step
+        )
 
     def on_action(self, agents, rows, actions):
         agents.add_reward(rows, 1)

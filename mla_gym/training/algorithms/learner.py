@@ -35,6 +35,7 @@ from mla_gym.training.settings.behavior import BehaviorSettings, Schedule
 from mla_gym.trajectories.records import Trajectory
 
 _Batch = TypeVar("_Batch")
+_BYTES_A_VALUE_IN_A_BATCH = 8
 
 
 class Learner(abc.ABC):
@@ -133,6 +134,10 @@ class Learner(abc.ABC):
         """Whether a second thread would shorten its updates, by running the critic."""
         return False
 
+    @abc.abstractmethod
+    def bytes_needed(self, agents: int) -> float:
+        """Estimate the main memory that its steps will take, with so many agents in all."""
+
     def update(
         self, trajectories: Sequence[Trajectory], steps: int, is_last: bool = False
     ) -> Metrics:
@@ -197,6 +202,12 @@ class Learner(abc.ABC):
     @abc.abstractmethod
     def _learn(self, trajectories: Sequence[Trajectory], steps: int, is_last: bool) -> Metrics:
         """Do as `update`."""
+
+    def _bytes_of_a_batch(self) -> float:
+        """Estimate what a gradient step takes: its observations as floats, and their features."""
+        size = min(self.settings.hyperparameters.batch_size, self.last_step)
+        values = sum(math.prod(sensor.shape) for sensor in self.blueprint.sensors)
+        return size * values * _BYTES_A_VALUE_IN_A_BATCH if self.device.type == "cpu" else 0
 
     def _optimizers_by_part(self) -> dict[str, list[Adam]]:
         """Return the optimizers by their part of the state. Two of them may train the actor."""

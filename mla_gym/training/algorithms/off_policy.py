@@ -15,9 +15,11 @@ from mla_gym.training.networks.experience import Experience
 from mla_gym.training.networks.inputs import Inputs
 from mla_gym.training.rewards.signal import Figures, Metrics, detached, mean_metrics
 from mla_gym.training.settings.behavior import OffPolicySettings
+from mla_gym.trajectories.pictures import dense
 from mla_gym.trajectories.records import Trajectory
 
 _MOST_REPLAY_BYTES = 2**32
+_COPIES_WHILE_SAVING = 4
 # A target looks one step ahead, so a cut loses no credit. It only costs one more row of the buffer.
 _MIN_TRAJECTORY_LENGTH = 8
 
@@ -60,13 +62,21 @@ class OffPolicyLearner(Learner):
         """Whether its checkpoints include the replay buffer."""
         return self._given.save_replay_buffer
 
+    def bytes_needed(self, agents: int) -> float:
+        rows = min(self._given.buffer_size, self.last_step)
+        replay = min(rows * sum(self.blueprint.bytes_of_a_step), _MOST_REPLAY_BYTES)
+        copies = _COPIES_WHILE_SAVING if self.saves_replay else 1
+        return copies * replay + 2 * self._bytes_of_a_batch()  # with the next observations
+
     def restore(self, state: Mapping[str, Array], steps: int) -> None:
         super().restore(state, steps)
         self._steps_trained_for = self._steps_signals_trained_for = steps
 
     def store(self, experience: Experience) -> None:
         """Add experience to the replay buffer, which has no use for its log-probabilities."""
-        experience = dataclasses.replace(experience, log_probs=experience.log_probs[:, :0])
+        sensors = list(map(dense, experience.sensors))
+        log_probs = experience.log_probs[:, :0]
+        experience = dataclasses.replace(experience, sensors=sensors, log_probs=log_probs)
         self.replay = self.replay or ReplayBuffer(experience, self._capacity_for(experience))
         self.replay.add(experience)
 

@@ -82,6 +82,14 @@ class OnPolicyLearner(Learner):
         reach = min(self.settings.time_horizon, _LEAST_REACH)
         return max(reach, self.blueprint.sequence_length)
 
+    def bytes_needed(self, agents: int) -> float:
+        # All agents' trajectories may become long enough at once.
+        steps = min(self._given.buffer_size + agents * self.min_trajectory_length, self.last_step)
+        pictures, numbers = self.blueprint.bytes_of_a_step
+        played = (1 + self.settings.policy_lag) * (pictures + numbers)
+        copied = 2 * numbers  # into the update's table, and from there for the normaliser
+        return steps * (played + copied) + self._bytes_of_a_batch()
+
     def state(self) -> dict[str, Array]:
         state = super().state()
         for signal, returns in self._returns.items():

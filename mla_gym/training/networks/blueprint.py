@@ -1,6 +1,7 @@
 """All that decides the shape of a behavior's networks, so that a worker can build its own copy."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -69,6 +70,14 @@ class Blueprint:
     def memory_size(self) -> int:
         """How many floats an agent remembers."""
         return self.network.memory.memory_size if self.network.memory else 0
+
+    @property
+    def bytes_of_a_step(self) -> tuple[int, int]:
+        """The bytes of a stored step's pictures, and those of all its other numbers."""
+        pictures = sum(math.prod(each.shape) for each in self.sensors if each.dtype == "uint8")
+        floats = sum(math.prod(each.shape) for each in self.sensors) - pictures
+        floats += self.memory_size + 3 * self.action_size + 8  # with draws, log_probs and rewards
+        return pictures, 4 * floats
 
     @property
     def sequence_length(self) -> int:

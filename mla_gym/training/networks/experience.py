@@ -13,6 +13,7 @@ from mla_gym.specs import ActionSpec
 from mla_gym.steps import Array
 from mla_gym.training.networks.inputs import Inputs, picks_of, to_device
 from mla_gym.training.networks.teammates import TeammateTable
+from mla_gym.trajectories.pictures import column_of, dense, is_picture
 from mla_gym.trajectories.records import Trajectory
 
 ROWS_AT_ONCE = 1024
@@ -28,7 +29,7 @@ class Experience:
     The row of a trajectory's last observation holds no step, and has zeros in the step's columns.
 
     Attributes:
-        sensors: One array for each sensor.
+        sensors: One column for each sensor. One of pictures refers to the trajectories' own.
         masks: True for each allowed choice.
         memories: The actor's memory.
         draws: The continuous values that were drawn.
@@ -76,14 +77,13 @@ class Experience:
             column[last_rows - 1] = flags
             return column
 
-        seen = [(*each.sensors, each.masks, each.memories) for each in trajectories]
-        *sensors, masks, memories = map(np.concatenate, zip(*seen, strict=True))
+        by_sensor = zip(*(each.sensors for each in trajectories), strict=True)
         choices = [each.choices for each in trajectories]
         draws = by_step([each.draws for each in choices], np.float32)
         return cls(
-            sensors=sensors,
-            masks=masks,
-            memories=memories,
+            sensors=list(map(_joined, by_sensor)),
+            masks=np.concatenate([each.masks for each in trajectories]),
+            memories=np.concatenate([each.memories for each in trajectories]),
             draws=draws.clip(-_LARGEST_DRAW, _LARGEST_DRAW),
             picks=picks_of(actions, by_step([each.discrete for each in choices], int)),
             log_probs=by_step([each.log_probs for each in choices], np.float32),
@@ -113,9 +113,9 @@ class Experience:
         if device.type != "cuda":
             return self
         free_bytes, _ = torch.cuda.mem_get_info(device)
-        if sum(values.nbytes for values in self.sensors) > free_bytes / 2:
+        if sum(len(values) * values[0].nbytes for values in self.sensors) > free_bytes / 2:
             return self
-        resident = [to_device(values, device) for values in self.sensors]
+        resident = [copy_to(values, device) for values in self.sensors]
         return dataclasses.replace(self, resident=resident)
 
     def inputs_at(self, rows: Array, device: torch.device) -> Inputs:
@@ -145,9 +145,26 @@ class Experience:
 
     def _sensors_at(self, rows: Array) -> Sequence[Array | Tensor]:
         if not self.resident:
-            return [values[rows] for values in self.sensors]
+            return [dense(values[rows]) for values in self.sensors]
         places = to_device(rows, self.resident[0].device)
         return [values[places] for values in self.resident]
+
+
+def copy_to(column: Array, device: torch.device) -> Tensor:
+    """Return a column on a device. It goes in parts, so that main memory needs no copy of it."""
+    first = torch.as_tensor(column[0])
+    copy = torch.empty((len(column), *first.shape), dtype=first.dtype, device=device)
+    for start in range(0, len(column), ROWS_AT_ONCE):
+        rows = slice(start, start + ROWS_AT_ONCE)
+        copy[rows] = torch.as_tensor(dense(column[rows]))
+    return copy
+
+
+def _joined(parts: Sequence[Array]) -> Array:
+    """Join one sensor's observations in several trajectories."""
+    if is_picture(parts[0][0]):
+        return column_of(row for part in parts for row in part)
+    return np.concatenate(parts)
 
 
 def _rewards_of(trajectory: Trajectory) -> Array:

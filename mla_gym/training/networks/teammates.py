@@ -8,6 +8,7 @@ import torch
 from mla_gym.specs import ActionSpec
 from mla_gym.steps import Array
 from mla_gym.training.networks.inputs import Inputs, Teams, action_vectors, picks_of, to_device
+from mla_gym.trajectories.pictures import column_of, dense
 from mla_gym.trajectories.records import Observation, Trajectory
 
 
@@ -61,7 +62,7 @@ class TeammateTable:
         places = np.column_stack([np.arange(len(rows)), len(rows) + places])
         is_present = np.column_stack([~is_dead, is_teammate])
         return Teams(
-            Inputs.of(device, sensors, memories=memories),
+            Inputs.of(device, list(map(dense, sensors)), memories=memories),
             *(to_device(each, device) for each in (actions, places, is_present)),
         )
 
@@ -71,4 +72,4 @@ def _columns_of(observations: Sequence[Observation], like: Trajectory) -> list[A
     if not observations:
         return [values[:0] for values in (*like.sensors, like.memories)]
     rows = [(*each.sensors, each.memory) for each in observations]
-    return list(map(np.array, zip(*rows, strict=True)))
+    return list(map(column_of, zip(*rows, strict=True)))
