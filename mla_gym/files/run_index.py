@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from mla_gym.errors import UsageError
 from mla_gym.files.validation import Model, read_json
 
-FORMAT = 3
+FORMAT = 4
 
 
 class ModelEntry(BaseModel):

@@ -109,8 +109,7 @@ def _model_of(
     from mla_gym.training.networks.weights import load_weights, part_of
 
     record = folder.run.behaviors[behavior]
-    settings = folder.run.settings.for_behavior(behavior, record.traits)
-    actor = Actor(record.blueprint(settings, state))
+    actor = Actor(record.blueprint(record.settings, state))
     try:
         load_weights(actor, part_of(state, "actor"))
     except RuntimeError as error:

@@ -72,14 +72,14 @@ class Inference:
         policies = {}
         for name, model in self.result.models.items():
             if name not in settings.opponents:
-                deterministic = settings.for_behavior(name).network_settings.deterministic
+                deterministic = self._request.settings_of(name).network_settings.deterministic
                 policies[name] = OnnxPolicy(model, seed=settings.seed, deterministic=deterministic)
         return policies
 
     def _count(self, trajectory: Trajectory) -> None:
         name = bare_name(trajectory.behavior)
         if name not in self._last_steps:
-            self._last_steps[name] = self._settings.last_step(self._settings.for_behavior(name))
+            self._last_steps[name] = self._settings.last_step(self._request.settings_of(name))
         self.result.steps[name] = self.result.steps.get(name, 0) + len(trajectory)
         total, length = self._open_episodes.pop(trajectory.agent_id, (0, 0))
         total += float(trajectory.rewards.sum())

@@ -77,7 +77,8 @@ def _make(
     state: dict[str, Array],
     steps: int,
 ) -> Learner:
-    own = settings.for_behavior(behavior, record.traits)
+    record.resolve(settings, behavior)
+    own = record.settings
     blueprint = record.blueprint(own, state)
     sensors_in_unity(blueprint)  # what Unity cannot reproduce is refused now, not hours later
     device = _device(settings.torch_device, blueprint, own.hyperparameters.batch_size)

@@ -16,6 +16,7 @@ from mla_gym.protocol.parameters import Parameter
 from mla_gym.scenes.references import EDITOR, portable, scene_from
 from mla_gym.specs import bare_name
 from mla_gym.training.folders import FolderArguments, Folders, PathLike
+from mla_gym.training.settings.behavior import BehaviorSettings
 from mla_gym.training.settings.overrides import with_absolute_paths, without_covered
 from mla_gym.training.settings.run_settings import RunSettings
 from mla_gym.training.settings.scene_options import scene_options
@@ -112,6 +113,12 @@ class Request:
         options["policies"] = loaded | options["policies"]
         return options
 
+    def settings_of(self, behavior: str) -> BehaviorSettings:
+        """Return the settings of a behavior, which a resumed run may have stored."""
+        if self._resumed and (record := self._resumed.run.behaviors.get(behavior)):
+            return record.settings_under(self.settings, behavior)
+        return self.settings.for_behavior(behavior)
+
     def _given_by(
         self, flags: Mapping[str, Any], scene: SceneLike, config: Config | None
     ) -> dict[str, Any]:
@@ -198,8 +205,11 @@ def _check_unchanged(
         if before.options.get(name, default) != after.options.get(name, default):
             differing.append(name)
     for behavior in records or [bare_name(before.behavior or "")]:
-        traits = records[behavior].traits if records else None
-        old, new = (settings.for_behavior(behavior, traits) for settings in (before, after))
+        if records:
+            old = records[behavior].settings
+            new = records[behavior].settings_under(after, behavior)
+        else:
+            old, new = (settings.for_behavior(behavior) for settings in (before, after))
         asks_for_another = after.algorithm not in (None, before.algorithm, new.trainer_type)
         if old.trainer_type != new.trainer_type or asks_for_another:
             differing.append("algorithm")

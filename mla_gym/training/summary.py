@@ -171,7 +171,7 @@ def _summarize(
     teams = [name for name in final.scores if bare_name(name) == behavior]
     sampled = Scores.join(final.sampled_scores.get(name, Scores()) for name in teams)
     likeliest = Scores.join(final.deterministic_scores.get(name, Scores()) for name in teams)
-    own = settings.for_behavior(behavior, record.traits if record else None)
+    own = record.settings if record else settings.for_behavior(behavior)
     return BehaviorSummary(
         folder=folder,
         settings=dict(_dotted(own.model_dump(mode="json"))),

@@ -235,7 +235,7 @@ def test_a_failed_start_leaves_no_folder_and_removes_none_of_the_users(faulty):
     ("file", "old", "new", "words"),
     [
         ("run.json", '"stack": 1', '"stack": "two"', r"settings\.stack: .*'two'"),
-        ("run.json", '"format": 3', '"format": 4', "Upgrade mla_gym"),
+        ("run.json", '"format": 4', '"format": 5', "Upgrade mla_gym"),
         ("run.json", '"model": "Left', '"model": "../Left', r"behaviors\.Left\.model"),
         ("run.json", "{", "", "run.json' is damaged"),
         ("run.json", '"folder": "behaviors/Left', '"folder": "behaviors/..', r"Left\.folder"),

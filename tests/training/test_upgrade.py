@@ -109,11 +109,11 @@ def test_a_replayed_step_of_format_2_has_the_reward_that_the_game_pays_for_it(st
 
 @pytest.mark.filterwarnings(NEW_CRITIC)
 @pytest.mark.parametrize("name", SCENES)
-def test_format_2_goes_on_as_format_3_and_keeps_its_originals(cli, name):
+def test_format_2_goes_on_as_format_4_and_keeps_its_originals(cli, name):
     shutil.copytree(STORED / name, RUN)
     for steps in (400, 480):
         training.train(SCENES[name], resume=RUN, steps=steps, eval_episodes=0)
-    assert json.loads((RUN / "run.json").read_bytes())["format"] == 3
+    assert json.loads((RUN / "run.json").read_bytes())["format"] == 4
     assert (RUN / "run.format-2.json").read_bytes() == (STORED / name / "run.json").read_bytes()
     for original in (STORED / name).rglob("*.[zp][ik][pl]"):
         assert (RUN / original.relative_to(STORED / name)).read_bytes() == original.read_bytes()

@@ -194,17 +194,7 @@ class RunSettings(BaseModel):
             )
         else:
             stated = self._section_of(behavior, algorithm)
-        self_play = stated.get("self_play") or defaults.SELF_PLAY
-        flags: dict[str, Any] = {
-            "trainer_type": self.algorithm,
-            "max_steps": self.steps,
-            "checkpoint_interval": self.checkpoint_every,
-            "even_checkpoints": False if self.checkpoint_every else None,
-            "self_play": self_play if self.self_play else None,
-        }
-        if self.deterministic is not None:
-            flags["network_settings"] = {"deterministic": self.deterministic}
-        given = {name: value for name, value in flags.items() if value is not None}
+        given = self._flags(stated.get("self_play") or defaults.SELF_PLAY)
         section = merged(laid_over(merged(stated, given), changes), traits.inherited)
         if traits.plays_as_a_team and section.get("trainer_type", "ppo") == "ppo":
             section["trainer_type"] = "poca"
@@ -219,6 +209,18 @@ class RunSettings(BaseModel):
         leader = None if sets_a_schedule else self.trainer_file.default_settings
         return _with_schedules(settings, leader or settings)
 
+    def stated_for(self, behavior: str, traits: Traits) -> dict[str, Any]:
+        """Return what the file and the flags say of a behavior, with no default filled in."""
+        stated = merged(self._file_section(behavior), self._flags(self_play={}))
+        stated = merged(stated, changes_for(behavior, self.overrides))
+        if self.demo and traits.follows_demo:
+            demo = {"demo_path": self.demo}
+            uses_gail = "gail" in (stated.get("reward_signals") or {})
+            stated = merged(stated, {"reward_signals": {"gail": demo}} if uses_gail else {})
+            stated = merged(stated, {"behavioral_cloning": demo})
+        plain: dict[str, Any] = to_jsonable_python(stated, fallback=float)
+        return plain
+
     def last_step(self, settings: BehaviorSettings) -> float:
         """Return where a behavior stops learning, which may be infinity."""
         return math.inf if self.is_endless else settings.max_steps
@@ -226,15 +228,29 @@ class RunSettings(BaseModel):
     def _overrides(self, setting: str) -> bool:
         return any(parse_key(key).path == (setting,) for key in self.overrides)
 
+    def _flags(self, self_play: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the flags that were given, as a behavior's section would have them."""
+        flags: dict[str, Any] = {
+            "trainer_type": self.algorithm,
+            "max_steps": self.steps,
+            "checkpoint_interval": self.checkpoint_every,
+            "even_checkpoints": False if self.checkpoint_every else None,
+            "self_play": self_play if self.self_play else None,
+        }
+        if self.deterministic is not None:
+            flags["network_settings"] = {"deterministic": self.deterministic}
+        return {name: value for name, value in flags.items() if value is not None}
+
+    def _file_section(self, behavior: str) -> dict[str, Any]:
+        file = self.trainer_file
+        return dict(merged(file.behaviors.get(behavior, file.default_settings) or {}, {}))
+
     def _section_of(self, behavior: str, algorithm: str | None) -> dict[str, Any]:
         """Return what the file states, without hyperparameters of another kind than the flag's."""
-        file = self.trainer_file
-        stated: dict[str, Any] = merged(
-            file.behaviors.get(behavior, file.default_settings) or {}, {}
-        )
+        stated = self._file_section(behavior)
         kind = hyperparameters_of(stated.get("trainer_type"))
-        if algorithm and hyperparameters_of(algorithm) is not kind:
-            stated.pop("hyperparameters", None)
+        is_of_another_kind = algorithm and hyperparameters_of(algorithm) is not kind
+        if is_of_another_kind and stated.pop("hyperparameters", None):
             warn(
                 Mention.of("algorithm", algorithm),
                 f" replaces the hyperparameters of {behavior!r}.",

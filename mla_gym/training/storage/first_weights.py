@@ -94,7 +94,7 @@ def _of_mlagents_learn(
     except NoCounterpartError as error:
         raise _clone_instead(file, str(error), model_beside(file), settings) from None
     _inherit(checkpoint, settings, behavior, record)
-    own = settings.for_behavior(behavior, record.traits)
+    own = record.settings_under(settings, behavior)
     refusal = f"{behavior!r} cannot start from '{file}'."
     if (own.trainer_type == "sac") != (checkpoint.trainer_type == "sac"):
         raise UsageError(f"{refusal} Give it the trainer_type {checkpoint.trainer_type}.")

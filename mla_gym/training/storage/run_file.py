@@ -1,8 +1,8 @@
 """A run folder's `run.json`: what the run was asked for, and which behaviors it has trained.
 
 Format 1 has only the settings, and always one behavior. Format 2 adds the trainer file, a record of
-each behavior, and the lessons reached. Format 3 differs in its checkpoints. This module reads all
-three, and writes the last.
+each behavior, and the lessons reached. Format 3 differs in its checkpoints. Format 4 adds each
+behavior's resolved settings. This module reads all four, and writes the last.
 """
 
 import copy
@@ -11,7 +11,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, BaseModel, Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    field_serializer,
+    field_validator,
+)
 
 from mla_gym.envs.core.sensors import positions_of
 from mla_gym.files.run_index import FORMAT, ModelEntry, read_run_as
@@ -20,7 +28,10 @@ from mla_gym.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from mla_gym.steps import Array
 from mla_gym.training.networks.blueprint import Blueprint
 from mla_gym.training.settings.behavior import BehaviorSettings
+from mla_gym.training.settings.resolving import revised
 from mla_gym.training.settings.run_settings import RunSettings, Traits
+
+_EPISODES_OF_FORMAT_3 = 24  # which it stored as `eval_episodes` if none were given
 
 
 class BehaviorRecord(ModelEntry):
@@ -35,6 +46,8 @@ class BehaviorRecord(ModelEntry):
         follows_demo: Whether the recording that a flag names is for it.
         inherited: The settings that came with a checkpoint of `mlagents-learn`.
         is_of_format_1: Whether the run began in that format, whose networks it keeps.
+        resolved: All its settings, once it has had a learner.
+        stated: What the trainer file and the flags had said of those.
     """
 
     folder: Annotated[str, Field(pattern=r"^(behaviors/[^/\\:]*[^/\\:. ])?$")]
@@ -49,6 +62,19 @@ class BehaviorRecord(ModelEntry):
     follows_demo: bool = False
     inherited: dict[str, Any] = {}
     is_of_format_1: bool = False
+    resolved: BehaviorSettings | None = None
+    stated: dict[str, Any] = {}
+
+    @field_serializer("resolved")
+    def _without_what_is_off(self, resolved: BehaviorSettings | None) -> Any:
+        """Leave out each None, since a signal that is only named is read as turned on."""
+        return resolved and resolved.model_dump(mode="json", exclude_none=True)
+
+    @property
+    def settings(self) -> BehaviorSettings:
+        """How it learns."""
+        assert self.resolved, "a record is resolved when it is read, or when it gets a learner"
+        return self.resolved
 
     @property
     def spec(self) -> BehaviorSpec:
@@ -70,6 +96,17 @@ class BehaviorRecord(ModelEntry):
             follows_demo=self.follows_demo,
             inherited=self.inherited,
         )
+
+    def settings_under(self, run: RunSettings, name: str) -> BehaviorSettings:
+        """Return how it would learn with some file and flags, which change only what they name."""
+        if self.resolved is None:
+            return run.for_behavior(name, self.traits)
+        return revised(self.resolved, self.stated, run, name, self.traits)
+
+    def resolve(self, run: RunSettings, name: str) -> None:
+        """Store `settings_under` as its settings."""
+        self.resolved = self.settings_under(run, name)
+        self.stated = run.stated_for(name, self.traits)
 
     def blueprint(self, settings: BehaviorSettings, state: Mapping[str, Array]) -> Blueprint:
         """Return the plan of its networks, to fit a learner's stored `state` if there is one."""
@@ -120,7 +157,13 @@ def _without_skipped(config: dict[str, Any]) -> dict[str, Any]:
 
 def read_run(folder: Path) -> RunFile:
     """Read the file in a run folder."""
-    return read_run_as(RunFile, folder)
+    run = read_run_as(RunFile, folder)
+    if run.format < 4 and run.settings.eval_episodes == _EPISODES_OF_FORMAT_3:
+        run.settings = run.settings.model_copy(update={"eval_episodes": None})
+    for name, record in run.behaviors.items():
+        if record.resolved is None:
+            record.resolve(run.settings, name)
+    return run
 
 
 def write_run(folder: Path, run: RunFile) -> None:

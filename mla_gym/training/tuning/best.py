@@ -4,11 +4,12 @@ import io
 import logging
 import shutil
 from pathlib import Path
+from typing import Any
 
 from ruamel.yaml import YAML
 
 from mla_gym.files.writing import name_aside, set_aside, store
-from mla_gym.training.storage.run_file import read_run
+from mla_gym.training.storage.run_file import BehaviorRecord, read_run
 
 logger = logging.getLogger(__name__)
 
@@ -20,10 +21,7 @@ def write_trainer_file(run: Path, file: Path) -> None:
     content = {
         key: value for key, value in (settings.config or {}).items() if key != "default_settings"
     }
-    content["behaviors"] = {
-        name: settings.for_behavior(name, record.traits).model_dump(mode="json", exclude_unset=True)
-        for name, record in stored.behaviors.items()
-    }
+    content["behaviors"] = {name: _section_of(each) for name, each in stored.behaviors.items()}
     content["env_settings"] = content.get("env_settings", {}) | {"env_path": settings.scene}
     text = io.BytesIO()
     YAML(pure=True).dump(content, text)
@@ -42,6 +40,16 @@ def copy_run(run: Path, copy: Path) -> None:
     unfinished = copy.with_name(f".{copy.name}.part")
     shutil.rmtree(unfinished, ignore_errors=True)  # which a kill may have left
     shutil.copytree(run, unfinished).rename(copy)
+
+
+def _section_of(record: BehaviorRecord) -> dict[str, Any]:
+    """Return the settings in which a behavior differs from a trainer file's defaults."""
+    settings = record.settings
+    # mlagents-learn needs `trainer_type`, and does not know `policy_lag`.
+    unusual = settings.model_dump(mode="json", exclude_defaults=True, exclude={"policy_lag"})
+    if "policy_lag" in record.stated:
+        unusual["policy_lag"] = settings.policy_lag
+    return {"trainer_type": settings.trainer_type} | unusual
 
 
 def _contents(run: Path) -> list[bytes]:
