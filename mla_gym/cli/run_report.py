@@ -59,7 +59,7 @@ def _of_behavior(behavior: BehaviorSummary) -> dict[str, Any]:
         "steps": behavior.steps,
         "seconds": behavior.seconds,
         "checkpoints": [
-            {"steps": steps, "model": str(model), **score.model_dump()}
+            {"steps": steps, "model": str(model), **score.model_dump(exclude={"returns"})}
             for steps, model, score in behavior.checkpoints
         ],
         "best_steps": behavior.best_steps,

@@ -6,10 +6,11 @@ The trainer reads and writes the whole file, in `training/storage/run_file.py`.
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from mla_gym.errors import UsageError
-from mla_gym.files.validation import Model, read_json
+from mla_gym.files.paths import numbered_files
+from mla_gym.files.validation import Model, read_json, read_side_file
 
 FORMAT = 4
 
@@ -19,15 +20,41 @@ class ModelEntry(BaseModel):
 
     Attributes:
         model: The name of its model for Unity, in the run folder itself.
+        folder: Where its other files are, within the run folder.
+        delivered_steps: Those of the checkpoint that this model is from. Format 3 does not tell.
     """
 
     model: Annotated[str, Field(pattern=r"^[^/\\:]+\.onnx$")]
+    folder: Annotated[str, Field(pattern=r"^(behaviors/[^/\\:]*[^/\\:. ])?$")]
+    delivered_steps: NonNegativeInt | None = None
 
 
 class RunIndex(BaseModel):
     """The behaviors of a run, by their names without a team. Format 1 lists none."""
 
     behaviors: dict[str, ModelEntry] = {}
+
+
+class _ManifestIndex(BaseModel):
+    steps: dict[str, NonNegativeInt]
+
+
+def newest_models(folder: Path) -> dict[str, Path]:
+    """Return where each behavior's newest model is.
+
+    That is at the top of the run folder, unless a kill or a program that held that file open has
+    kept the newest checkpoint from being delivered.
+    """
+    entries = read_run_as(RunIndex, folder).behaviors
+    models = {name: folder / entry.model for name, entry in entries.items()}
+    for number in numbered_files(folder / "checkpoints", ".json")[-1:]:
+        manifest = read_side_file(_ManifestIndex, folder / f"checkpoints/{number}.json")
+        for name, entry in entries.items():
+            steps = manifest.steps.get(name) if manifest else None
+            own = folder / entry.folder / f"checkpoints/{steps}.onnx"
+            if entry.delivered_steps not in (None, steps) and own.is_file():
+                models[name] = own
+    return models
 
 
 class _Header(BaseModel):

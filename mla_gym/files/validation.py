@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from mla_gym.errors import UsageError
+from mla_gym.errors import UsageError, warn
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -34,3 +34,14 @@ def read_json(kind: type[Model], file: Path) -> Model:
     except ValueError as error:
         cause = f" {error}"
     raise UsageError(f"'{file}' is damaged. Undo any edits to it.{cause}")
+
+
+def read_side_file(kind: type[Model], file: Path) -> Model | None:
+    """Read a file that one can do without. If it is damaged, warn and return None."""
+    if not file.exists():
+        return None
+    try:
+        return read_json(kind, file)
+    except (OSError, UsageError):
+        warn(f"'{file}' is damaged, so it is passed over.")
+        return None

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import TypeVar
 from mla_gym.errors import UsageError, warn
 
 T = TypeVar("T")
+_UNFINISHED = re.compile(r"\.\d+\..+\.(csv|json|onnx|png|safetensors)")
 
 
 def claim(path: Path, create: Callable[[Path], T], *, is_folder: bool = False) -> tuple[Path, T]:
@@ -64,21 +66,38 @@ def store(path: Path, data: bytes) -> bool:
     Windows lets nobody replace an open file, though some programs let others write into it.
     """
     try:
-        with replacing(path) as temporary:
-            temporary.write_bytes(data)
+        if not _write(path, data):
+            warn(f"'{path}' is open in another program, and was overwritten under it.")
     except PermissionError:
-        try:
-            path.write_bytes(data)
-        except OSError:
-            warn(f"'{path}' is open in another program, so it is out of date. Close it there.")
-            return False
-        warn(f"'{path}' is open in another program, and was overwritten under it.")
+        warn(f"'{path}' is open in another program, so it is out of date. Close it there.")
+        return False
     return True
 
 
-def set_aside(path: Path) -> None:
-    """Rename a file, so that it is neither read again nor lost."""
-    path.replace(claim_file(path.with_name(f"{path.name}.set-aside")))
+def store_new(path: Path, data: bytes) -> None:
+    """Write a file that nothing can do without, or else raise."""
+    _write(path, data)
+
+
+def _write(path: Path, data: bytes) -> bool:
+    """Write a file, and tell whether it was replaced in one go."""
+    try:
+        with replacing(path) as temporary:
+            temporary.write_bytes(data)
+    except PermissionError:
+        path.write_bytes(data)
+        return False
+    return True
+
+
+def is_unfinished(file: Path) -> bool:
+    """Tell whether a file is one that `replacing` was writing when its process was killed."""
+    return bool(_UNFINISHED.fullmatch(file.name))
+
+
+def set_aside(path: Path) -> Path:
+    """Rename a file, so that it is neither read again nor lost, and return its new path."""
+    return path.replace(claim_file(path.with_name(f"{path.name}.set-aside")))
 
 
 def name_aside(folder: Path) -> Path:

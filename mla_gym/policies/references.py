@@ -56,11 +56,9 @@ def models_of_run(folder: Path) -> dict[str, Path]:
     """Return the model of each behavior that a run has trained. Any other path has none."""
     if not (folder / "run.json").is_file():
         return {}
-    from mla_gym.files.run_index import RunIndex, read_run_as  # loads pydantic
+    from mla_gym.files.run_index import newest_models  # loads pydantic
 
-    records = read_run_as(RunIndex, folder).behaviors
-    models = {name: folder / record.model for name, record in records.items()}
-    return {name: path for name, path in models.items() if path.is_file()}
+    return {name: path for name, path in newest_models(folder).items() if path.is_file()}
 
 
 def model_file(path: Path, behavior: str | None = None) -> Path:

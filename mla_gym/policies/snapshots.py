@@ -9,7 +9,8 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, FiniteFloat
 
-from mla_gym.files.validation import read_json
+from mla_gym.errors import warn
+from mla_gym.files.validation import read_json, read_side_file
 from mla_gym.files.writing import claim_file, set_aside, store
 
 FIRST_RATING = 1200.0
@@ -36,17 +37,25 @@ class SnapshotPool:
     Args:
         folder: Where they are.
         first_rating: The learner's, in a new folder.
-        ratings: Takes the place of the folder's `ratings.json`.
+        latest: A checkpoint's `latest_ratings`, which win over those in `ratings.json`.
     """
 
     def __init__(
-        self, folder: Path, first_rating: float = FIRST_RATING, ratings: Ratings | None = None
+        self, folder: Path, first_rating: float = FIRST_RATING, latest: Ratings | None = None
     ) -> None:
         self.folder = folder
         self._file = folder / "ratings.json"
-        if ratings is None and self._file.exists():
-            ratings = read_json(Ratings, self._file)
-        self.ratings = ratings or Ratings(elo=first_rating)
+        if latest:
+            earlier = read_side_file(Ratings, self._file) or Ratings()
+            self.ratings = Ratings(
+                elo=latest.elo,
+                history=latest.history or earlier.history,
+                snapshots=earlier.snapshots | latest.snapshots,
+            )
+        elif self._file.exists():
+            self.ratings = read_json(Ratings, self._file)
+        else:
+            self.ratings = Ratings(elo=first_rating)
         listed = self.ratings.snapshots.items()
         self.ratings.snapshots = {name: elo for name, elo in listed if (folder / name).is_file()}
 
@@ -61,10 +70,12 @@ class SnapshotPool:
 
         The latest model is no snapshot. It is the learner with its present weights.
         """
-        names = list(self.ratings.snapshots)[-window:]
-        if rng.random() < latest_share or not names:
+        if rng.random() < latest_share:
             return None
-        return names[rng.integers(len(names))]
+        while names := list(self.ratings.snapshots)[-window:]:
+            if self.is_usable(name := names[rng.integers(len(names))]):
+                return name
+        return None
 
     def rate(self, score: float, rivals: "SnapshotPool", opponent: str | None) -> None:
         """Count a game of the learner against what was drawn from `rivals`, which may be this pool.
@@ -80,6 +91,11 @@ class SnapshotPool:
         else:
             theirs.snapshots[opponent] -= change
 
+    def latest_ratings(self, window: int) -> Ratings:
+        """Return the ratings that can still change. Their size does not grow with the run."""
+        snapshots = list(self.ratings.snapshots.items())[-window:]
+        return Ratings(elo=self.ratings.elo, snapshots=dict(snapshots))
+
     def note(self, steps: int) -> None:
         """Add the present rating to the history."""
         self.ratings.history.append((steps, self.ratings.elo))
@@ -89,11 +105,19 @@ class SnapshotPool:
         store(self._file, self.ratings.model_dump_json().encode())
 
     def rewind(self, steps: int) -> None:
-        """Set aside the snapshots that are from after so many steps, or that have no rating."""
+        """Set aside the snapshots that are from after so many steps."""
         self.ratings.history = [each for each in self.ratings.history if each[0] <= steps]
         for file in list(self.folder.glob("*.onnx")):
             number = file.stem.partition("-")[0]
-            is_rated = file.name in self.ratings.snapshots
-            if number.isdecimal() and (int(number) > steps or not is_rated):
+            if number.isdecimal() and int(number) > steps:
                 self.ratings.snapshots.pop(file.name, None)
                 set_aside(file)
+
+    def is_usable(self, name: str) -> bool:
+        """Tell whether a snapshot can be played. A damaged one leaves the pool, with a warning."""
+        from mla_gym.policies.onnx.model_file import is_whole_model  # loads onnx
+
+        if name in self.ratings.snapshots and not is_whole_model(self.folder / name):
+            warn(f"The snapshot '{self.folder / name}' is damaged, so it is passed over.")
+            del self.ratings.snapshots[name]
+        return name in self.ratings.snapshots

@@ -14,7 +14,7 @@ EDITOR = "editor"
 
 def scene_from(text: str) -> Any:
     """Turn a SCENE argument into a value for `scene=`."""
-    if text.lower() == EDITOR and not Path(text).is_file():
+    if _names_the_editor(text):
         return None
     source, _, name = text.rpartition(":")
     if source.endswith(".py"):
@@ -32,3 +32,12 @@ def scene_from(text: str) -> Any:
 def portable(text: str) -> str:
     """Return a SCENE argument in a form that means the same from any working folder."""
     return text if text in BUILT_IN or text.lower() == EDITOR else str(user_path(text))
+
+
+def names_a_program(text: str) -> bool:
+    """Tell whether a SCENE argument is a build or a file, and so runs code that is not ours."""
+    return not (_names_the_editor(text) or text in BUILT_IN)
+
+
+def _names_the_editor(text: str) -> bool:
+    return text.lower() == EDITOR and not Path(text).is_file()

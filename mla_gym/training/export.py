@@ -34,8 +34,10 @@ def export_run(
         behavior: The only one to export.
         package: The game's ML-Agents package, if it is not the one that was trained on.
         samples: Whether a model can sample its actions. By default it does as in training.
-        out: A folder for the models. With a `step`, each is named `<behavior>-<steps>.onnx`, and
-            overwrites no other. Left out, each takes the place of its checkpoint's own model.
+        out: A folder for the models. With a `step`, each is named `<behavior>-<steps>.onnx`. A name
+            that another model has gets a number. Left out, the newest model takes the place of the
+            run's own, and one of a `step` goes into the run's `exports` if it differs from that
+            checkpoint's.
     """
     try:
         from mla_gym.export.model import write_model
@@ -53,13 +55,17 @@ def export_run(
     models = []
     for name, (steps, state) in _chosen(folder, checkpoints, behavior, step).items():
         files = checkpoints.files_of(name)
-        model = _model_of(folder, name, state, package, samples)
-        if step is None:
-            path = user_path(out) / files.model.name if out else files.model
-        elif out:
-            path = _free_place(model, user_path(out) / f"{files.model.stem}-{steps}.onnx")
+        model = files.export(state, package, samples)
+        numbered = f"{files.model.stem}-{steps}.onnx"
+        if out:
+            path = _free_place(model, user_path(out) / (numbered if step else files.model.name))
+        elif step is None:
+            path = files.model
+        elif _holds(files.model_at(steps), model):
+            models.append(files.model_at(steps))
+            continue
         else:
-            path = files.model_at(steps)
+            path = _free_place(model, folder.path / "exports" / numbered)
         models.append(write_model(model, path))
     return models
 
@@ -97,34 +103,15 @@ def _chosen(
     return {name: (at, checkpoints.files_of(name).read_state(at)) for name, at in wanted.items()}
 
 
-def _model_of(
-    folder: RunFolder,
-    behavior: str,
-    state: dict[str, Array],
-    package: str | None,
-    samples: bool | None,
-) -> "onnx.ModelProto":
-    from mla_gym.training.networks.actor import Actor
-    from mla_gym.training.networks.for_unity import for_unity
-    from mla_gym.training.networks.weights import load_weights, part_of
-
-    record = folder.run.behaviors[behavior]
-    actor = Actor(record.blueprint(record.settings, state))
-    try:
-        load_weights(actor, part_of(state, "actor"))
-    except RuntimeError as error:
-        raise UsageError(
-            f"The checkpoint of {behavior!r} does not fit what run.json says of it. Undo any edits "
-            f"to that file. {str(error)[:300]}"
-        ) from None
-    return for_unity(actor, package or record.package, samples)
-
-
 def _free_place(model: "onnx.ModelProto", wanted: Path) -> Path:
     """Return a path that is numbered if another model has it, such as that of another run."""
 
     def check(path: Path) -> None:
-        if path.exists() and path.read_bytes() != model.SerializeToString():
+        if path.exists() and not _holds(path, model):
             raise FileExistsError
 
     return claim(wanted, check)[0]
+
+
+def _holds(path: Path, model: "onnx.ModelProto") -> bool:
+    return path.is_file() and path.read_bytes() == model.SerializeToString()

@@ -56,6 +56,7 @@ class Roles:
             raise UsageError(f"{free} lack sensors or actions, so nothing can learn.")
         names = sorted(set(map(bare_name, first)))
         records = self._folder.run.behaviors
+        self._check_same_game(names)
         self._settings.check_names(sorted({*names, *records}))
         is_alone = not records and len({*names, *self._settings.trainer_file.behaviors}) == 1
         for behavior, seen in first.items():
@@ -137,6 +138,15 @@ class Roles:
         logger.info("Training %s with %s, in %s", name, kind, self._folder.path)
         announce(learner, self._settings, len(self._options["parameters"]))
         return learner
+
+    def _check_same_game(self, names: list[str]) -> None:
+        """Refuse to resume on a scene that has none of the run's behaviors."""
+        records = self._folder.run.behaviors
+        if records and not set(names) & {*records, *self._folder.behaviors_foreseen}:
+            raise UsageError(
+                f"This run trains {list(records)}, and the scene has {names}. Resume it on its own "
+                "game, or start a new run."
+            )
 
     def _check_opponents(self, names: list[str]) -> None:
         """Refuse an opponent for a misspelt behavior. A name unlike any may still appear late."""

@@ -14,6 +14,7 @@ from mla_gym.envs.core.selection import EXCHANGES_FOR_A_FULL_LIST
 from mla_gym.errors import GameQuitError, Mention, MissingExtraError, UsageError, warn
 from mla_gym.options import parse_options
 from mla_gym.protocol.trainer_codec import unity_package
+from mla_gym.scenes.fingerprint import fingerprint
 from mla_gym.specs import bare_name
 from mla_gym.training.interrupts import Interrupts, Terminated
 from mla_gym.training.request import Request
@@ -106,6 +107,7 @@ class Training:
 
         state = RunState(self._folder, start)
         behaviors, package_version = workers.start()
+        self._folder.run.game = fingerprint(self._request.scene_text)
         roles = Roles(self._folder, state, launch.options, unity_package(package_version))
         try:
             roles.begin(behaviors)

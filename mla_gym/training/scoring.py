@@ -13,6 +13,7 @@ from mla_gym.evaluation.sampling import fair_episodes
 from mla_gym.evaluation.scores import Scores, is_higher
 from mla_gym.evaluation.tournament import play_matches
 from mla_gym.policies.interface import PolicyLike
+from mla_gym.policies.onnx.model_file import is_whole_model
 from mla_gym.policies.onnx_policy import OnnxPolicy
 from mla_gym.policies.simple import RandomPolicy
 from mla_gym.specs import bare_name, has_teams, in_order, team_of
@@ -199,7 +200,7 @@ def _entrants(checkpoints: Checkpoints, self_play: SelfPlay) -> list[dict[str, i
     for name in self_play.pools:
         model_at = checkpoints.files_of(name).model_at
         stored = scores_of(name, checkpoints.manifests.readable()).items()
-        scores = {steps: score for steps, score in stored if model_at(steps).is_file()}
+        scores = {steps: score for steps, score in stored if is_whole_model(model_at(steps))}
         if not scores:
             return []
         by_promise = filter(None, [max(scores), winner_of(scores), *ranking(scores)])

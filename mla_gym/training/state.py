@@ -5,8 +5,8 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
-from mla_gym.errors import ExportError, warn
-from mla_gym.files.writing import store
+from mla_gym.errors import ExportError
+from mla_gym.files.writing import is_unfinished, remove_file
 from mla_gym.policies.simple import generator
 from mla_gym.training.algorithms import Learner
 from mla_gym.training.algorithms.off_policy import OffPolicyLearner
@@ -16,6 +16,7 @@ from mla_gym.training.reports.marks import Mark
 from mla_gym.training.reports.report import Report
 from mla_gym.training.schedule.curriculum import Curriculum
 from mla_gym.training.schedule.self_play import SelfPlay
+from mla_gym.training.settings.scene_options import digest_of_conditions
 from mla_gym.training.storage.checkpoints import Checkpoint, Checkpoints
 from mla_gym.training.storage.manifests import CheckpointScore, best_of, scores_of
 from mla_gym.training.storage.run_folder import RunFolder
@@ -51,7 +52,7 @@ class RunState:
         self.self_play = SelfPlay(self._manifest.self_play, rng)
         self._steps_at_start: dict[str, int] = {}
         self._versions: dict[str, int] = {}  # of the weights in the last checkpoint
-        self._unpublished: set[str] = set()
+        self._saved_number = self._manifest.number
 
     @property
     def unfinished(self) -> dict[str, Learner]:
@@ -65,11 +66,15 @@ class RunState:
         return [name for name, each in learners if each.steps > self._steps_at_start[name]]
 
     def begin(self) -> None:
-        """Set aside what a killed run wrote after its checkpoint, once the first records stand."""
+        """Bring the folder of a killed run in line with its checkpoint, once the records stand."""
         if not self._stored_states:  # format 1 has had no record to find its checkpoints by
             manifest, self._stored_states = self._checkpoints.newest()
             self._manifest.steps = manifest.steps
+            self._saved_number = manifest.number
         self._checkpoints.set_aside_after(self._manifest)
+        for file in filter(is_unfinished, self._folder.path.rglob(".*")):
+            remove_file(file)
+        self.models = self._checkpoints.deliver(self._manifest)
 
     def add_learner(self, name: str) -> Learner:
         """Make the learner and the report of a behavior of which the run has a record."""
@@ -84,8 +89,6 @@ class RunState:
         self.reports[name] = Report(files.folder, board, learner.settings, learner.steps)
         self.learners[name] = learner
         self._steps_at_start[name] = learner.steps
-        if files.model.exists():
-            self.models[name] = files.model
         return learner
 
     def advance(self, now: int) -> bool:
@@ -132,12 +135,11 @@ class RunState:
             kept_for: The behaviors among whose `keep_checkpoints` it counts.
         """
         changed = [each for each in self.learners.values() if self._has_changed(each)]
-        if not changed:  # it is the last checkpoint again, which may count for more behaviors now
-            kept_for = {*kept_for, *self._manifest.kept_for}
         try:
             _call_each(functools.partial(self._write_files, learner) for learner in changed)
         finally:
-            self._commit(kept_for)
+            if self._manifest.number > self._saved_number:
+                self._commit(kept_for)
 
     def close(self) -> None:
         """Write the last summaries and the charts, after `save`."""
@@ -148,7 +150,8 @@ class RunState:
 
     def note_points(self, points: Mapping[str, Mapping[int, float]]) -> None:
         """Store what checkpoints have scored against each other, by behavior and steps."""
-        self._checkpoints.note_points(points, self._counts_to_keep())
+        self._checkpoints.manifests.write_points(points)
+        self._checkpoints.remove_surplus(self._counts_to_keep())
 
     def best_steps(self) -> dict[str, int]:
         """Return where each behavior's best checkpoint is, if it has one that can be judged."""
@@ -165,45 +168,46 @@ class RunState:
         return not learner.has_diverged and saved != (learner.steps, learner.version)
 
     def _write_files(self, learner: Learner) -> None:
+        """Write a learner's part of a checkpoint, and only then enter it in the next manifest."""
         name = learner.behavior
         files = self._checkpoints.files_of(name)
+        if learner.steps == self._manifest.steps.get(name):
+            learner.steps += 1  # a last update has followed the checkpoint, which must not change
         self.reports[name].flush()
         files.write_state(learner.steps, learner.state())
         if isinstance(learner, OffPolicyLearner) and learner.saves_replay:
             columns = learner.replay.contents().columns() if learner.replay else {}
             files.write_replay(learner.steps, columns)
+        if learner.steps:
+            with contextlib.suppress(ExportError):  # delivering the model tells of it
+                package = self._folder.run.behaviors[name].package
+                files.write_model(learner.steps, for_unity(learner.actor, package))
+            self._manifest.scores[name] = self._score_of(name)
         if pool := self.self_play.pools.get(name):
             pool.note(learner.steps)
         self._manifest.steps[name] = learner.steps
         self._versions[name] = learner.version
-        if not learner.steps:
-            return
-        self._manifest.scores[name] = CheckpointScore(
+
+    def _score_of(self, name: str) -> CheckpointScore:
+        recent = self.reports[name].recent
+        return CheckpointScore(
             lesson=sum(self.curriculum.positions.values()),
-            episodes=len(self.reports[name].recent.returns),
-            mean_return=self.reports[name].recent.mean,
+            episodes=len(recent.returns),
+            mean_return=recent.mean,
+            returns=list(recent.returns),
+            conditions=digest_of_conditions(self._settings, self._folder.run.game),
             elo=self.elo_of(name),
         )
-        try:
-            model = for_unity(learner.actor, self._folder.run.behaviors[name].package)
-        except ExportError as error:
-            warn(f"The checkpoint is saved, but '{files.model}' is out of date. {error}")
-            return
-        store(files.model_at(learner.steps), model.SerializeToString())
-        self._unpublished.add(name)
 
     def _commit(self, kept_for: Collection[str]) -> None:
-        """Write the manifest, and only then the files that are copies of the newest checkpoint."""
+        """Write the manifest, and only then the files that follow from it."""
         manifest = self._manifest
-        if not manifest.steps:  # the only learner has diverged before its first checkpoint
-            return
         manifest.kept_for = sorted(kept_for)
-        self._checkpoints.commit(manifest, self._counts_to_keep())
-        while self._unpublished:
-            name = self._unpublished.pop()
-            self.models[name] = self._checkpoints.files_of(name).publish(manifest.steps[name])
-        for pool in self.self_play.pools.values():
-            pool.save()
+        self.self_play.save()
+        self._checkpoints.manifests.write(manifest)
+        self._saved_number = manifest.number
+        self.models = self._checkpoints.deliver(manifest)
+        self._checkpoints.tidy_up(manifest, self._counts_to_keep())
 
     def _sum_up(self, name: str) -> None:
         report = self.reports[name]

@@ -51,6 +51,7 @@ class BehaviorSummary:
         folder: Where its tables are.
         settings: All of its settings, by their dotted keys.
         action_spec: Its actions. A run of release 0.1 does not tell.
+        sensor_shapes: Those of its sensors, if the run tells.
         steps: Those of its newest checkpoint.
         seconds: How long it has trained, over all resumptions.
         checkpoints: Those that are kept, the oldest first.
@@ -64,6 +65,7 @@ class BehaviorSummary:
     folder: Path
     settings: dict[str, Any]
     action_spec: ActionSpec | None
+    sensor_shapes: list[tuple[int, ...]]
     steps: int
     seconds: float
     checkpoints: list[StoredCheckpoint]
@@ -86,7 +88,9 @@ class BehaviorSummary:
         return read_numbers(self.folder / "episodes.csv", "steps", "return")
 
     def recent_scores(self) -> Scores:
-        """Return the latest episodes in training."""
+        """Return the latest episodes in training, as the newest checkpoint has counted them."""
+        if self.checkpoints and (returns := self.checkpoints[-1].score.returns) is not None:
+            return Scores(returns)
         return Scores([total for _, total in self.episodes()[-RECENT_EPISODES:]])
 
 
@@ -97,6 +101,7 @@ class RunSummary:
     Attributes:
         folder: The run folder.
         seed: The run's, if it had one.
+        game: A fingerprint of the build or the scene's file, which tells its versions apart.
         settings: Those of the whole run that bear on what it learns, by their dotted keys.
         lessons: The number of the lesson that each curriculum has reached, from 0.
         behaviors: For each that it trains, by its name without a team, a record with `settings`,
@@ -105,6 +110,7 @@ class RunSummary:
 
     folder: Path
     seed: int | None
+    game: str | None
     settings: dict[str, Any]
     lessons: dict[str, int]
     behaviors: dict[str, BehaviorSummary]
@@ -122,6 +128,7 @@ def summarize_run(run: str | os.PathLike[str]) -> RunSummary:
     return RunSummary(
         folder=folder,
         seed=stored.settings.seed,
+        game=stored.game,
         settings=dict(_dotted(_shared_settings(stored.settings))),
         lessons=stored.lessons,
         behaviors={
@@ -176,6 +183,7 @@ def _summarize(
         folder=folder,
         settings=dict(_dotted(own.model_dump(mode="json"))),
         action_spec=record.action_spec if record else None,
+        sensor_shapes=[each.shape for each in record.observation_specs] if record else [],
         steps=max(stored, default=0),
         seconds=seconds_trained(folder),
         checkpoints=checkpoints,

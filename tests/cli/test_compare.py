@@ -1,6 +1,7 @@
 """`mla-gym compare`, on stored runs and on a scene."""
 
 import json
+import runpy
 import shutil
 import statistics
 from pathlib import Path
@@ -14,7 +15,9 @@ from PIL import Image
 
 from mla_gym import MLAGymWarning, UsageError, training
 from mla_gym.evaluation.scores import interval_of_mean
+from mla_gym.scenes.fingerprint import fingerprint
 from mla_gym.training.comparison.curves import curve_of
+from mla_gym.unity.executable import find_executable
 
 GAMES = f"{HELPERS / 'games.py'}:"
 ODD = "_[red]$slow^$"
@@ -163,3 +166,29 @@ def test_runs_of_different_scenes_are_refused(cli, stored, scene):
     training.train(scene, steps=16, out="other", eval_episodes=0)
     assert "different scenes" in cli("compare", stored[0], "other", "--plot", "a.png", code=1)
     assert not Path("a.png").exists()
+
+
+@pytest.mark.parametrize("is_a_file", [True, False])
+def test_a_run_of_a_changed_game_gets_a_row_of_its_own(tmp_path, is_a_file):
+    """A file tells by its content. Of a class or the Editor, only a seed's other result does."""
+    file = tmp_path / "game.py"
+    for pay in (1, 2):
+        file.write_text(
+            f"from games import Aim\nclass Game(Aim):\n    def reward(self, *_): return {pay}\n"
+        )
+        scene = f"{file}:Game" if is_a_file else runpy.run_path(file)["Game"]
+        seed = None if is_a_file else 0
+        training.train(scene, quick(steps=32), seed=seed, out=tmp_path / "runs" / f"pays-{pay}")
+    groups = training.compare(tmp_path / "runs").behaviors["Aim"]
+    assert [(group.name, group.mean_return) for group in groups] == [("pays-2", 2), ("pays-1", 1)]
+
+
+def test_a_builds_fingerprint_follows_its_code_and_not_what_it_logs(served):
+    build = Path(served("Corridor"))
+    data = find_executable(build).with_name(f"{find_executable(build).stem}_Data")
+    prints = []
+    for name in ("level0", "Managed/Assembly-CSharp.dll", "ML-Agents/Timers/Main_timers.json"):
+        (data / name).parent.mkdir(parents=True, exist_ok=True)
+        (data / name).write_text(name)
+        prints.append(fingerprint(str(build)))
+    assert prints[0] != prints[1] == prints[2] and fingerprint("Corridor") is None

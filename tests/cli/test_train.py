@@ -124,12 +124,15 @@ def test_export_needs_no_scene(cli, train):
     trained = Path("run/Aim.onnx").read_bytes()
     cli("export", "run", "--out", "again")
     assert Path("again/Aim.onnx").read_bytes() == trained
-    for flag, samples in (("--deterministic", False), ("--stochastic", True)):
-        cli("export", "run", flag, "--out", "again")
-        assert json.loads(cli("inspect", "again/Aim.onnx", "--json"))["samples"] == samples
+    for flag, name in (("--deterministic", "Aim-2.onnx"), ("--stochastic", "Aim.onnx")):
+        assert name in cli("export", "run", flag, "--out", "again")
+        shown = json.loads(cli("inspect", f"again/{name}", "--json"))
+        assert shown["samples"] == (flag == "--stochastic")
     assert Path("again/Aim.onnx").read_bytes() == trained
-    assert "32.onnx" in cli("export", "run", "--step", 32, "--package", "2.0.1")
-    assert onnx.load("run/checkpoints/32.onnx").metadata_props[0].value == "2.0.1"
+    checkpoint = Path("run/checkpoints/32.onnx").read_bytes()
+    assert "Aim-32.onnx" in cli("export", "run", "--step", 32, "--package", "2.0.1")
+    assert onnx.load("run/exports/Aim-32.onnx").metadata_props[0].value == "2.0.1"
+    assert Path("run/checkpoints/32.onnx").read_bytes() == checkpoint
     assert Path("run/Aim.onnx").read_bytes() == trained
     assert "--step must be one of [32, 64]" in cli("export", "run", "--step", 5, code=1)
 

@@ -11,7 +11,7 @@ from games import quick
 
 from mla_gym import MLAGymWarning, UsageError, training
 from mla_gym.training.reports.recent_returns import RecentReturns
-from mla_gym.training.storage.manifests import CheckpointScore, best_of
+from mla_gym.training.storage.manifests import CheckpointScore, Manifest, best_of, worth_keeping
 from mla_gym.trajectories.records import EpisodeResult
 
 RUN = Path("run")
@@ -106,6 +106,23 @@ def test_a_few_lucky_episodes_beat_no_full_window_and_a_tie_goes_to_the_newer():
     lucky = CheckpointScore(episodes=2, mean_return=5)
     assert best_of({1: steady, 2: steady, 3: lucky, 4: CheckpointScore()}) == 2
     assert best_of({3: lucky}) == 3 and best_of({4: CheckpointScore()}) is None
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [CheckpointScore(elo=1200), CheckpointScore(episodes=99, mean_return=5, conditions="a")],
+)
+def test_a_score_is_ranked_only_against_its_own_kind_and_each_kind_keeps_its_best(earlier):
+    later = CheckpointScore(episodes=99, mean_return=1, conditions="b")
+    scores = {1: earlier, 2: later, 3: later.model_copy(update={"mean_return": 0})}
+    manifests = [Manifest(steps={"A": at}, scores={"A": score}) for at, score in scores.items()]
+    assert best_of(scores) == 2 and worth_keeping(manifests, {"A": 1}) == {1, 2, 3}
+
+
+def test_returns_under_another_parameter_are_not_ranked_against_the_earlier_ones():
+    train(Peak, quick(steps=320, checkpoint_interval=160))
+    run = training.train(Peak, resume=RUN, steps=800, parameters={"level": 1}, eval_episodes=0)
+    assert run.best_steps == {"Aim": 640}
 
 
 def test_a_tournament_decides_only_while_the_newest_checkpoint_has_been_in_it():

@@ -12,7 +12,7 @@ from mla_gym import MLAGymWarning, UsageError, training
 from mla_gym.training.networks.weights import part_of
 from mla_gym.training.state import RunState
 from mla_gym.training.storage.arrays import read_arrays
-from mla_gym.training.storage.checkpoints import Checkpoints
+from mla_gym.training.storage.manifests import Manifests
 
 RUN = Path("run")
 SELF_PLAY = {"save_steps": 160, "team_change": 320, "swap_steps": 200}
@@ -62,9 +62,9 @@ def test_a_resumed_run_is_as_it_was_when_it_stopped(watching, state_at_start, al
 def test_after_a_kill_nothing_is_ahead_of_the_weights(monkeypatch, state_at_start):
     config = quick(steps=9999, self_play=SELF_PLAY, summary_freq=8, checkpoint_interval=200)
     config |= lessons_of("Left", measure="progress", threshold=0.025)
-    commit = Checkpoints.commit
+    write = Manifests.write
     with monkeypatch.context() as patch:  # all files are written, but only the first manifest
-        patch.setattr(Checkpoints, "commit", lambda *a: a[1].steps["Left"] > 200 or commit(*a))
+        patch.setattr(Manifests, "write", lambda *a: a[1].steps["Left"] > 200 or write(*a))
         train(games.Duel, config, progress=stop_at("Right", 80))
     state = state_at_start(games.Duel, resume=RUN)
     assert [each.steps for each in state.learners.values()] == [200, 0]
@@ -107,7 +107,7 @@ def test_a_checkpoint_by_the_clock_takes_the_place_of_the_one_before(monkeypatch
 
 
 def test_each_kept_checkpoint_of_several_behaviors_is_whole():
-    train(
+    run = train(
         games.Duel,
         quick(steps=640, self_play=SELF_PLAY, keep_checkpoints=2, checkpoint_interval=160),
     )
@@ -115,7 +115,9 @@ def test_each_kept_checkpoint_of_several_behaviors_is_whole():
     named = {(name, str(steps)) for each in manifests for name, steps in each["steps"].items()}
     files = RUN.glob("behaviors/*/checkpoints/*.safetensors")
     assert named == {(file.parts[2], file.stem) for file in files}
-    assert named == {("Left", "640"), ("Right", "320"), ("Right", "480"), ("Right", "640")}
+    best = {(name, str(steps)) for name, steps in run.best_steps.items()}
+    last_two = {(name, steps) for name in ("Left", "Right") for steps in ("480", "640")}
+    assert named == best | last_two | {("Right", "320")}  # at which Left's last two were made
 
 
 def test_only_the_newest_replay_buffer_is_kept_and_only_its_used_rows():

@@ -2,8 +2,10 @@
 
 import csv
 import json
+from pathlib import Path
 
 import games
+import models
 import numpy as np
 import pytest
 from games import quick
@@ -133,6 +135,6 @@ def test_the_latest_model_has_the_present_weights_and_its_steps_do_not_count(mon
 
 def test_a_win_between_equals_moves_both_ratings_by_a_half(tmp_path):
     pool = SnapshotPool(tmp_path)
-    pool.add(b"", 0)
+    pool.add(Path(models.noisy(tmp_path / "model")).read_bytes(), 0)
     pool.rate(1, pool, pool.draw(np.random.default_rng(0), window=1, latest_share=0))
     assert (pool.ratings.elo, pool.ratings.snapshots) == (1200.5, {"0.onnx": 1199.5})

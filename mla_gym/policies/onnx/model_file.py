@@ -39,6 +39,15 @@ def read_model(path: str | os.PathLike[str]) -> tuple[onnx.ModelProto, str]:
     return model, hashlib.sha256(data).hexdigest()
 
 
+def is_whole_model(path: Path) -> bool:
+    """Tell whether a file is there, and can be read as a model."""
+    try:
+        read_model(path)
+    except ModelError:
+        return False
+    return True
+
+
 def _read_bytes(file: Path) -> bytes:
     """Return a file's content, unless its start shows that it is no ONNX model."""
     try:

@@ -73,7 +73,7 @@ def compare(runs: PathLike | Iterable[PathLike], *, plot: PathLike | None = None
     """
     if plot:
         check_plot(user_path(plot))
-    summaries = _with_checkpoints([summarize_run(each) for each in find_runs(as_list(runs))])
+    summaries = _with_checkpoints(_readable(find_runs(as_list(runs))))
     names = short_names([run.folder for run in summaries])
     _check_one_scene(summaries, names)
     trained = [each for run in summaries for each in run.behaviors.values() if each.steps]
@@ -95,6 +95,22 @@ def compare(runs: PathLike | Iterable[PathLike], *, plot: PathLike | None = None
         }
     saved = save_curves(curves, user_path(plot)) if plot else None
     return Comparison(behaviors=behaviors, has_final_scores=has_final_scores, plot=saved)
+
+
+def _readable(folders: list[Path]) -> list[RunSummary]:
+    """Return the runs whose `run.json` can be read. If there are none, say what is wrong."""
+    runs = []
+    errors = []
+    for folder in folders:
+        try:
+            runs.append(summarize_run(folder))
+        except UsageError as error:
+            errors.append(error)
+    if errors and not runs:
+        raise errors[0]
+    for each in errors:
+        warn(f"A run is left out. {each}")
+    return runs
 
 
 def _with_checkpoints(runs: list[RunSummary]) -> list[RunSummary]:
@@ -133,7 +149,8 @@ def _by_settings(
     for run, each in zip(runs, settings, strict=True):
         own = {key: each[key] for key in differing if key in each}
         for shared, members in groups:
-            if shared == own and _are_as_long(run, members[0], behavior):
+            is_alike = shared == own and _are_as_long(run, members[0], behavior)
+            if is_alike and not any(_have_parted(run, member, behavior) for member in members):
                 _add_unless_repeated(run, members)
                 break
         else:
@@ -145,6 +162,13 @@ def _are_as_long(first: RunSummary, second: RunSummary, behavior: str) -> bool:
     """Tell whether neither run was cut short. Under a time limit, seeds differ a little."""
     steps = first.behaviors[behavior].steps, second.behaviors[behavior].steps
     return math.isclose(*steps, rel_tol=0.1)
+
+
+def _have_parted(first: RunSummary, second: RunSummary, behavior: str) -> bool:
+    """Tell whether one seed gave two results, as it does once a game in the Editor has changed."""
+    if first.seed is None or first.seed != second.seed:
+        return False
+    return first.behaviors[behavior].episodes() != second.behaviors[behavior].episodes()
 
 
 def _add_unless_repeated(run: RunSummary, members: list[RunSummary]) -> None:
@@ -164,7 +188,10 @@ def _settings_of(run: RunSummary, behavior: str) -> dict[str, Any]:
         for key, value in other.settings.items()
         if name != behavior and value != run.behaviors[behavior].settings.get(key)
     }
-    return run.settings | run.behaviors[behavior].settings | of_others
+    own = run.behaviors[behavior]
+    game = {"game": run.game, "sensor_shapes": own.sensor_shapes}
+    known = {key: value for key, value in game.items() if value}
+    return known | run.settings | own.settings | of_others
 
 
 def _group(

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, NonNegativeInt
 
-from mla_gym.files.validation import read_json
+from mla_gym.files.validation import read_side_file
 from mla_gym.files.writing import store
 
 Kind = Literal["lesson", "sides", "resumption"]
@@ -36,7 +36,7 @@ class Marks:
 
     def __init__(self, folder: Path, steps: int) -> None:
         self._file = folder / "marks.json"
-        self._stored = read_json(_File, self._file).marks if self._file.exists() else []
+        self._stored = (read_side_file(_File, self._file) or _File()).marks
         self.so_far = [each for each in self._stored if each.steps <= steps]
 
     def add(self, mark: Mark) -> None:

@@ -5,7 +5,6 @@ import statistics
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from mla_gym.files.writing import claim_file, store
 from mla_gym.protocol.stats import Stats, StatsAggregationMethod, StatTotals
@@ -55,8 +54,7 @@ class Report:
         self._folder = folder
         self._board = Board(board, settings, steps)
         self._extrinsic = settings.reward_signals.extrinsic
-        self._episodes = Table(folder / "episodes.csv", _EPISODE_COLUMNS)
-        self._episodes.keep_if(lambda row: _is_whole(row) and int(row["steps"]) <= steps)
+        self._episodes = Table(folder / "episodes.csv", _EPISODE_COLUMNS, last_step=steps)
         self._summaries: Table | None = None
         self._began = (time.monotonic(), steps)
         self._begin_summary()
@@ -129,7 +127,7 @@ class Report:
 
     def draw_curve(self, title: str) -> None:
         """Write `learning_curve.png`, with the episodes from before a resumption too."""
-        points = [(float(row["steps"]), float(row["return"])) for row in self._episodes.rows()]
+        points = [(steps, total) for steps, total in self._episodes.numbers("steps", "return")]
         picture = plots.plot(points, self.marks.so_far, title, "return", smooth=True)
         store(self._folder / "learning_curve.png", picture)
 
@@ -180,8 +178,3 @@ def _tag_of(column: str) -> str:
         if column.startswith(prefix):
             return replacement + column.removeprefix(prefix)
     return _TAGS.get(column, column)
-
-
-def _is_whole(row: Mapping[str, Any]) -> bool:
-    """Tell whether a row of `episodes.csv` is one that no kill has cut off."""
-    return all(str(row.get(column)).isdecimal() for column in ("steps", "length"))

@@ -1,25 +1,37 @@
-"""CSV files that grow while a run lasts, and that a user may have open meanwhile."""
+"""CSV files that grow while a run lasts, and that a user may open or save meanwhile."""
 
 import contextlib
 import csv
 import io
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from mla_gym.errors import warn
-from mla_gym.files.writing import store
+from mla_gym.files.writing import set_aside, store_new
 
 Row = dict[str, Any]
 
 
 class Table:
-    """A CSV file. A row may bring new columns. While a spreadsheet holds the file, rows wait."""
+    """A CSV file whose first column counts steps. A row may bring new columns.
 
-    def __init__(self, path: Path, columns: Sequence[str]) -> None:
+    While a spreadsheet holds the file, rows wait. If one has saved it in a form of its own, that
+    file is set aside, and the table goes on with those of its rows that can be read.
+
+    Args:
+        path: The file.
+        columns: Its first columns.
+        last_step: The rows that the file has from after this step are dropped.
+    """
+
+    def __init__(self, path: Path, columns: Sequence[str], last_step: float = math.inf) -> None:
         self._path = path
         self._columns = list(columns)
+        self._last_step = last_step
         self._waiting: list[Row] = []
+        self._size: int | None = None  # that of the file as it was last written here
 
     def add(self, rows: Iterable[Row]) -> None:
         """Add rows, which `flush` writes."""
@@ -29,51 +41,77 @@ class Table:
         """Write the rows that wait."""
         columns = list(dict.fromkeys([*self._columns, *(key for r in self._waiting for key in r)]))
         try:
-            if columns != self._columns:
-                rows = self._stored()
-                with self._path.open("wb") as file:
-                    file.write(_as_csv(columns, rows, with_header=True))
-                self._columns = columns
             with self._path.open("ab") as file:
-                file.write(_as_csv(columns, self._waiting, with_header=not file.tell()))
+                is_as_left = file.tell() == self._size
+            if not is_as_left or columns != self._columns:
+                self._rewrite(columns)
+            with self._path.open("ab") as file:
+                file.write(_as_csv(columns, self._waiting, with_header=False))
+                self._size = file.tell()
             self._waiting = []
         except PermissionError:
             warn(f"'{self._path}' is open in another program, so its new rows have to wait.")
 
-    def rows(self) -> list[Row]:
-        """Return all rows that can be read. Those from the file hold text."""
-        try:
-            return self._stored() + self._waiting
-        except PermissionError:
-            return self._waiting
+    def numbers(self, *columns: str) -> list[tuple[float, ...]]:
+        """Return some columns of all rows that can be read."""
+        stored = [row for row in _read_rows(self._path) if self._keeps(row)]
+        return _numbers_in([*stored, *self._waiting], columns)
 
-    def keep_if(self, test: Callable[[Row], bool]) -> None:
-        """Remove the other rows from the file."""
-        rows = self.rows()
-        if not all(map(test, rows)):
-            store(self._path, _as_csv(self._columns, filter(test, rows), with_header=True))
+    def _rewrite(self, columns: list[str]) -> None:
+        """Write the file anew with some columns. Nothing that another program wrote is lost."""
+        data = self._path.read_bytes()
+        rows = [row for row in _read_rows(self._path) if self._is_whole(row)]
+        whole_lines = data[: data.rfind(b"\n") + 1]  # a kill may have cut off the last
+        is_ours = not data or _as_csv(self._columns, rows, with_header=True).startswith(whole_lines)
+        if not is_ours or (data and not whole_lines):
+            kept = set_aside(self._path)
+            warn(f"'{self._path}' is not as the run wrote it. That file is kept as '{kept.name}'.")
+        content = _as_csv(columns, filter(self._keeps, rows), with_header=True)
+        if content != data or not self._path.exists():
+            store_new(self._path, content)
+        self._columns = columns
+        self._last_step = math.inf
 
-    def _stored(self) -> list[Row]:
-        if not self._path.exists():
-            return []
-        with self._path.open(newline="", encoding="utf-8-sig") as file:
-            return list(csv.DictReader(file))
+    def _is_whole(self, row: Row) -> bool:
+        return None not in row.values() and row.get(self._columns[0], "").isdecimal()
+
+    def _keeps(self, row: Row) -> bool:
+        return self._is_whole(row) and int(row[self._columns[0]]) <= self._last_step
 
 
 def read_numbers(path: Path, *columns: str) -> list[tuple[float, ...]]:
     """Return some columns of a table, without any row that lacks one or is still being written."""
-    rows = []
-    for row in Table(path, columns).rows():
-        with contextlib.suppress(KeyError, TypeError, ValueError):
-            if None not in row.values():
-                rows.append(tuple(float(row[column]) for column in columns))
-    return rows
+    rows = _read_rows(path)
+    numbers = _numbers_in(rows, columns)
+    if len(rows) > 1 and not numbers:
+        warn(f"'{path}' is not as its run wrote it, so it is passed over.")
+    return numbers
 
 
 def seconds_trained(folder: Path) -> float:
     """Return the time in a behavior's `progress.csv`, and in those of its resumptions."""
     sittings = [read_numbers(file, "time/time_elapsed") for file in folder.glob("progress*.csv")]
     return sum(rows[-1][0] for rows in sittings if rows)
+
+
+def _read_rows(path: Path) -> list[Row]:
+    """Return the rows of a file as text, as far as it is a table."""
+    rows: list[Row] = []
+    with (
+        contextlib.suppress(FileNotFoundError, PermissionError, csv.Error),
+        path.open(newline="", encoding="utf-8-sig", errors="replace") as file,
+    ):
+        rows.extend(csv.DictReader(file))
+    return rows
+
+
+def _numbers_in(rows: Iterable[Row], columns: Sequence[str]) -> list[tuple[float, ...]]:
+    numbers = []
+    for row in rows:
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            if None not in row.values():
+                numbers.append(tuple(float(row[column]) for column in columns))
+    return numbers
 
 
 def _as_csv(columns: Sequence[str], rows: Iterable[Row], with_header: bool) -> bytes:

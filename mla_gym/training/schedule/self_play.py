@@ -70,12 +70,11 @@ class SelfPlay:
             pool = SnapshotPool(folder, _settings_of(learner).initial_elo, state.ratings.get(name))
             pool.rewind(learner.steps)
             self.pools[name] = pool
-            state.ratings[name] = pool.ratings
             state.steps_at_change.setdefault(name, learner.steps)
             if name not in state.steps_at_snapshot:
                 self._take_snapshot(learner)
         stored = state.opponents.get(behavior)
-        is_usable = stored and stored.snapshot in (None, *state.ratings[name].snapshots)
+        is_usable = stored and (not stored.snapshot or self.pools[name].is_usable(stored.snapshot))
         if team_of(behavior) != state.team and not is_usable:
             self._swap(behavior)
 
@@ -114,6 +113,14 @@ class SelfPlay:
             if opponent.decisions >= _settings_of(self.players[behavior]).swap_steps:
                 self._swap(behavior)
         return False
+
+    def save(self) -> None:
+        """Write each pool's ratings, and put those that can still change into the state."""
+        for learner in self._learners():
+            pool = self.pools[learner.behavior]
+            pool.save()
+            window = _settings_of(learner).window
+            self._state.ratings[learner.behavior] = pool.latest_ratings(window)
 
     def _next_team(self) -> int | None:
         """Return the team whose turn has come, if that of the learning one is over."""

@@ -39,7 +39,7 @@ class SelfPlayState(BaseModel):
         opponents: Those of the other teams, by their behaviors' names with the team.
         steps_at_change: Each learner's steps when sides last changed.
         steps_at_snapshot: Each learner's steps at its last snapshot.
-        ratings: Those of each learner and of its snapshots.
+        ratings: Those of each learner and of its latest snapshots, at the last checkpoint.
     """
 
     team: int | None = None

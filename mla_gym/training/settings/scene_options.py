@@ -1,5 +1,7 @@
 """From a run's settings to the options that launch its scene."""
 
+import hashlib
+import json
 import sys
 from typing import Any
 
@@ -35,6 +37,21 @@ def scene_options(settings: RunSettings, is_editor: bool) -> dict[str, Any]:
     options["engine"] = _engine(settings)
     options["time_scale"] = None  # which is among those
     return options
+
+
+def digest_of_conditions(settings: RunSettings, game: str | None) -> str:
+    """Return a text that is equal for two sittings of a run only if their returns are comparable.
+
+    Args:
+        settings: The sitting's.
+        game: The fingerprint of its build.
+    """
+    options = scene_options(settings, is_editor=False)
+    shaping = [
+        options.get(name) or None for name in ("parameters", "additional_args", "max_cycles")
+    ]
+    conditions = [game, shaping, options.get("group_reward", True), settings.opponents]
+    return hashlib.sha256(json.dumps(conditions, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def _max_restarts(settings: RunSettings) -> int:

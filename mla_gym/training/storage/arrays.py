@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 
 from mla_gym.errors import UsageError
-from mla_gym.files.writing import store
+from mla_gym.files.writing import store_new
 from mla_gym.steps import Array
 
 
@@ -24,7 +24,7 @@ class DamagedFileError(UsageError):
 def write_arrays(file: Path, arrays: Mapping[str, Array]) -> None:
     """Store arrays, with one more that is their checksum."""
     whole = {name: np.require(values, requirements="C") for name, values in arrays.items()}
-    store(file, safetensors.numpy.save(whole | {"checksum": np.array(_checksum(whole))}))
+    store_new(file, safetensors.numpy.save(whole | {"checksum": np.array(_checksum(whole))}))
 
 
 def read_arrays(file: Path) -> dict[str, Array]:

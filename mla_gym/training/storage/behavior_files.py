@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from mla_gym.errors import warn
+import onnx
+
+from mla_gym.errors import ExportError, UsageError, warn
 from mla_gym.files.paths import numbered_files
-from mla_gym.files.writing import remove_file, set_aside, store
+from mla_gym.files.writing import remove_file, set_aside, store, store_new
+from mla_gym.policies.onnx.model_file import is_whole_model
 from mla_gym.steps import Array
 from mla_gym.training.storage import upgrade
 from mla_gym.training.storage.arrays import read_arrays, write_arrays
@@ -66,13 +69,40 @@ class BehaviorFiles:
         """Store the columns of a replay buffer."""
         write_arrays(self._path(steps, _REPLAY), columns)
 
-    def publish(self, steps: int) -> Path:
-        """Make a checkpoint's model the newest, and return a file that holds it."""
+    def write_model(self, steps: int, model: onnx.ModelProto) -> None:
+        """Store a checkpoint's own model for Unity."""
+        store_new(self.model_at(steps), model.SerializeToString())
+
+    def export(
+        self, state: Mapping[str, Array], package: str | None = None, samples: bool | None = None
+    ) -> onnx.ModelProto:
+        """Return a model for Unity from a learner's state. Left out, the package is the run's."""
+        from mla_gym.training.networks.actor import Actor  # these load torch
+        from mla_gym.training.networks.for_unity import for_unity
+        from mla_gym.training.networks.weights import load_weights, part_of
+
+        actor = Actor(self._record.blueprint(self._record.settings, state))
+        try:
+            load_weights(actor, part_of(state, "actor"))
+        except RuntimeError:
+            raise UsageError(
+                f"The checkpoint in '{self.folder}' does not fit what run.json says of it. Undo "
+                "any edits to that file."
+            ) from None
+        return for_unity(actor, package or self._record.package, samples)
+
+    def deliver(self, steps: int) -> bool:
+        """Make a checkpoint's model the newest, and tell whether that worked."""
         own = self.model_at(steps)
-        if store(self.model, own.read_bytes()):
-            return self.model
+        try:
+            model = own.read_bytes() if is_whole_model(own) else self._export_again(steps)
+        except ExportError as error:
+            warn(f"The checkpoint is saved, but '{self.model}' is out of date. {error}")
+            return False
+        if store(self.model, model):
+            return True
         warn(f"The newest model is '{own}'.")
-        return own
+        return False
 
     def remove(self, steps: int) -> None:
         """Remove a checkpoint's files, unless it is of an earlier format."""
@@ -92,6 +122,10 @@ class BehaviorFiles:
             for later in self._steps_with(suffix):
                 if later > steps:
                     set_aside(self._path(later, suffix))
+
+    def _export_again(self, steps: int) -> bytes:
+        model: bytes = self.export(self.read_state(steps)).SerializeToString()
+        return model
 
     def _is_old(self, steps: int) -> bool:
         return self._path(steps, _OLD_STATE).exists() and not self._path(steps, _STATE).exists()

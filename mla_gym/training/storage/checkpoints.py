@@ -2,7 +2,8 @@
 
 The manifest is `checkpoints/<steps of all behaviors>.json`. It holds the lessons and the turn of
 self-play, and names the files of each behavior. Those are written first, so a run that is killed at
-any time leaves its last checkpoint whole.
+any time leaves its last checkpoint whole. Its models are *delivered* to the top of the run folder
+afterwards, and again when a run is resumed, in case it was killed in between.
 """
 
 from collections.abc import Mapping
@@ -10,7 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mla_gym.errors import UsageError, warn
-from mla_gym.files.writing import remove_file, set_aside
+from mla_gym.files.run_index import FORMAT
+from mla_gym.files.writing import remove_file
+from mla_gym.policies.onnx.model_file import is_whole_model
 from mla_gym.steps import Array
 from mla_gym.training.schedule.states import CurriculumState
 from mla_gym.training.storage.arrays import DamagedFileError
@@ -66,37 +69,37 @@ class Checkpoints:
 
     def set_aside_after(self, manifest: Manifest) -> None:
         """Rename what is ahead of the checkpoint from which a run goes on."""
-        for number in self.manifests.numbers():
-            if number > manifest.number:
-                set_aside(self.manifests.path_of(number))
+        self.manifests.set_aside_after(manifest.number)
         for name in self._folder.run.behaviors:
             self.files_of(name).set_aside_after(manifest.steps.get(name, -1))
 
-    def commit(self, manifest: Manifest, keep: Mapping[str, int]) -> None:
-        """Complete a checkpoint whose behaviors' files are written, and remove old ones.
-
-        Args:
-            manifest: The new checkpoint.
-            keep: Each behavior's `keep_checkpoints`.
-        """
-        self.manifests.write(manifest)
-        self._folder.run.lessons = dict(manifest.curriculum.lessons)
-        self._folder.save()
+    def tidy_up(self, manifest: Manifest, keep: Mapping[str, int]) -> None:
+        """Remove what a new checkpoint has outdated. `keep` has each `keep_checkpoints`."""
         for name, steps in manifest.steps.items():
             self.files_of(name).remove_replays_before(steps)
-        self._remove_surplus(keep)
+        self.remove_surplus(keep)
 
-    def note_points(
-        self, points: Mapping[str, Mapping[int, float]], keep: Mapping[str, int]
-    ) -> None:
-        """Store a tournament's results, by behavior and steps, in place of any earlier ones."""
-        for manifest in self.manifests.readable():
-            for name, score in manifest.scores.items():
-                score.points = points.get(name, {}).get(manifest.steps[name])
-            self.manifests.write(manifest)
-        self._remove_surplus(keep)
+    def deliver(self, manifest: Manifest) -> dict[str, Path]:
+        """Bring the newest models and `run.json` up to a checkpoint, and return the models."""
+        run = self._folder.run
+        models = {}
+        is_out_of_date = run.lessons != manifest.curriculum.lessons
+        run.lessons = dict(manifest.curriculum.lessons)
+        for name, steps in manifest.steps.items():
+            record = run.behaviors[name]
+            files = self.files_of(name)
+            if steps and (record.delivered_steps != steps or not is_whole_model(files.model)):
+                is_out_of_date = True
+                if not files.deliver(steps):
+                    models[name] = files.model_at(steps)
+                    continue
+                record.delivered_steps = steps
+            models[name] = files.model
+        if is_out_of_date and run.format == FORMAT:  # an earlier format changes only if it trains
+            self._folder.save()
+        return {name: model for name, model in models.items() if model.is_file()}
 
-    def _remove_surplus(self, keep: Mapping[str, int]) -> None:
+    def remove_surplus(self, keep: Mapping[str, int]) -> None:
         """Remove the checkpoints that are not worth keeping. What cannot be read is left alone."""
         behaviors = self._folder.run.behaviors
         readable = self.manifests.readable()

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, NonNegativeInt
 
 from mla_gym.evaluation.scores import Scores
-from mla_gym.files.validation import read_json
+from mla_gym.files.validation import read_side_file
 from mla_gym.files.writing import store
 
 _NAME = "scores.json"
@@ -35,8 +35,7 @@ def write_final_scores(folder: Path, scores: FinalScores) -> None:
 
 def read_final_scores(folder: Path, steps: Mapping[str, int]) -> FinalScores | None:
     """Return a run's scores, if it has any from just those steps of its behaviors."""
-    if not (folder / _NAME).exists():
+    if not (stored := read_side_file(FinalScores, folder / _NAME)):
         return None
-    stored = read_json(FinalScores, folder / _NAME)
     is_current = all(steps.get(name, 0) == at for name, at in stored.steps.items())
     return stored if is_current else None

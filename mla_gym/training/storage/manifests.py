@@ -1,16 +1,16 @@
 """The manifests of a run's checkpoints: what each holds, how good it is, and which are kept."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt
 
 from mla_gym.errors import UsageError
 from mla_gym.files.paths import numbered_files
-from mla_gym.files.validation import read_json
-from mla_gym.files.writing import store
+from mla_gym.files.validation import read_json, read_side_file
+from mla_gym.files.writing import set_aside, store, store_new
 from mla_gym.training.schedule.states import CurriculumState, SelfPlayState
 
 _ENOUGH_EPISODES = 10  # the mean of fewer is mostly luck
@@ -23,6 +23,9 @@ class CheckpointScore(BaseModel):
         lesson: How many lessons had been completed, over all parameters.
         episodes: How many of the latest episodes in that lesson are averaged. It is at most 100.
         mean_return: Their mean, if there are any.
+        returns: Those of each. Format 3 did not store them.
+        conditions: A digest of all that the returns depend on besides the policy and the lesson,
+            such as the game's build and the opponents. Format 3 did not store it.
         elo: Under self-play, the rating.
         points: Under self-play, its mean outcome against other checkpoints, if it has played them.
     """
@@ -30,8 +33,15 @@ class CheckpointScore(BaseModel):
     lesson: NonNegativeInt = 0
     episodes: NonNegativeInt = 0
     mean_return: FiniteFloat | None = None
+    returns: list[FiniteFloat] | None = None
+    conditions: str | None = None
     elo: FiniteFloat | None = None
     points: FiniteFloat | None = None
+
+    def is_comparable_to(self, other: Self) -> bool:
+        """Tell whether both are ratings or both are returns, under the same conditions."""
+        known = {self.conditions, other.conditions} - {None}
+        return (self.elo is None) == (other.elo is None) and len(known) < 2
 
 
 class Manifest(BaseModel):
@@ -44,7 +54,7 @@ class Manifest(BaseModel):
         scores: Those of each behavior that had made steps.
     """
 
-    format: Literal[3] = 3
+    format: Literal[3, 4] = 4
     steps: dict[str, NonNegativeInt] = {}
     kept_for: list[str] = []
     scores: dict[str, CheckpointScore] = {}
@@ -57,11 +67,19 @@ class Manifest(BaseModel):
         return sum(self.steps.values())
 
 
+class _Tournament(BaseModel):
+    """The content of `tournament.json`: the points of the last one, by behavior and steps."""
+
+    format: Literal[1] = 1
+    points: dict[str, dict[int, FiniteFloat]] = {}
+
+
 class Manifests:
-    """The files `checkpoints/<number>.json` of a run folder."""
+    """The files `checkpoints/<number>.json` of a run folder. None is changed once it is written."""
 
     def __init__(self, run_folder: Path) -> None:
         self._folder = run_folder / "checkpoints"
+        self._tournament = run_folder / "tournament.json"
 
     def numbers(self) -> list[int]:
         """Return those of all files, in order."""
@@ -76,16 +94,34 @@ class Manifests:
         return read_json(Manifest, self.path_of(number))
 
     def readable(self) -> list[Manifest]:
-        """Return all that are not damaged, in order. A trainer may remove one meanwhile."""
+        """Return all that are not damaged, in order, with the points of the last tournament."""
         manifests = []
         for number in self.numbers():
-            with contextlib.suppress(UsageError, FileNotFoundError):
+            with contextlib.suppress(UsageError, FileNotFoundError):  # a trainer may remove one
                 manifests.append(self.read(number))
+        if tournament := read_side_file(_Tournament, self._tournament):
+            for manifest in manifests:
+                for name, score in manifest.scores.items():
+                    score.points = tournament.points.get(name, {}).get(manifest.steps.get(name, 0))
         return manifests
 
     def write(self, manifest: Manifest) -> None:
         """Store a manifest under its number."""
-        store(self.path_of(manifest.number), manifest.model_dump_json(indent=2).encode())
+        manifest.format = 4
+        store_new(self.path_of(manifest.number), manifest.model_dump_json(indent=2).encode())
+
+    def write_points(self, points: Mapping[str, Mapping[int, float]]) -> None:
+        """Store a tournament's results, by behavior and steps, in place of any earlier ones."""
+        tournament = _Tournament.model_validate({"points": points})
+        store(self._tournament, tournament.model_dump_json().encode())
+
+    def set_aside_after(self, number: int) -> None:
+        """Rename the manifests that are ahead of one, and a tournament that they were in."""
+        later = [each for each in self.numbers() if each > number]
+        if later and self._tournament.exists():
+            set_aside(self._tournament)
+        for each in later:
+            set_aside(self.path_of(each))
 
 
 def scores_of(behavior: str, manifests: list[Manifest]) -> dict[int, CheckpointScore]:
@@ -98,10 +134,11 @@ def ranking(scores: Mapping[int, CheckpointScore]) -> list[int]:
     """Return the steps of the checkpoints that can be judged by their training, the best first.
 
     A further lesson wins. Within a lesson, the rating decides under self-play, and else the recent
-    return. Of two that are equal, the newer one wins.
+    return. Of two that are equal, the newer one wins. Only those that are comparable to the newest
+    take part.
     """
     ranks = {}
-    for steps, score in scores.items():
+    for steps, score in _comparable_to_the_newest(scores).items():
         is_rated = score.elo is not None
         figure = score.elo if is_rated else score.mean_return
         is_reliable = is_rated or score.episodes >= _ENOUGH_EPISODES
@@ -131,7 +168,7 @@ def worth_keeping(manifests: list[Manifest], keep: Mapping[str, int]) -> set[int
     for behavior in keep:
         scores = scores_of(behavior, manifests)
         # The winner of an earlier tournament stays until it has played in the next.
-        for steps in {best_of(scores), winner_of(scores)} - {None}:
+        for steps in {*_best_under_any_conditions(scores), winner_of(scores)} - {None}:
             holders = {each.number for each in manifests if each.steps.get(behavior) == steps}
             if not holders & kept:
                 kept.add(max(holders))
@@ -142,3 +179,16 @@ def winner_of(scores: Mapping[int, CheckpointScore]) -> int | None:
     """Return the steps of the checkpoint that has won the last tournament, if there was one."""
     entrants = [(each.points, steps) for steps, each in scores.items() if each.points is not None]
     return max(entrants)[1] if entrants else None
+
+
+def _comparable_to_the_newest(scores: Mapping[int, CheckpointScore]) -> dict[int, CheckpointScore]:
+    newest = scores[max(scores)] if scores else CheckpointScore()
+    return {steps: score for steps, score in scores.items() if score.is_comparable_to(newest)}
+
+
+def _best_under_any_conditions(scores: Mapping[int, CheckpointScore]) -> Iterator[int | None]:
+    """Yield the best checkpoint, and then the best of each kind that is not comparable to it."""
+    while scores:
+        yield best_of(scores)
+        ranked = _comparable_to_the_newest(scores)
+        scores = {steps: score for steps, score in scores.items() if steps not in ranked}

@@ -9,7 +9,7 @@ import copy
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import (
     AliasChoices,
@@ -38,7 +38,6 @@ class BehaviorRecord(ModelEntry):
     """All that is needed to rebuild a behavior's networks without its scene.
 
     Attributes:
-        folder: Where its files are, within the run folder.
         package: The ML-Agents package that the scene reported.
         sensors: The option of that name.
         stack: How many frames Python stacks.
@@ -50,7 +49,6 @@ class BehaviorRecord(ModelEntry):
         stated: What the trainer file and the flags had said of those.
     """
 
-    folder: Annotated[str, Field(pattern=r"^(behaviors/[^/\\:]*[^/\\:. ])?$")]
     observation_specs: list[ObservationSpec]
     action_spec: ActionSpec
     package: str | None = None
@@ -123,12 +121,18 @@ class BehaviorRecord(ModelEntry):
 
 
 class RunFile(BaseModel):
-    """The whole file. `lessons` holds the position of each curriculum at the newest checkpoint."""
+    """The whole file.
+
+    Attributes:
+        lessons: The position of each curriculum at the newest checkpoint.
+        game: The fingerprint of the build or the scene's file that was last trained on, if known.
+    """
 
     format: int = FORMAT
     settings: RunSettings
     behaviors: dict[str, BehaviorRecord] = {}
     lessons: dict[str, NonNegativeInt] = {}
+    game: str | None = None
 
     @field_validator("settings", mode="before")
     @classmethod

@@ -1,6 +1,7 @@
 """Making a run folder, locking it, taking it back, and placing each behavior's files in it."""
 
 import contextlib
+import errno
 import logging
 import shutil
 import tempfile
@@ -12,7 +13,7 @@ from typing import Self
 from mla_gym import analytics
 from mla_gym.errors import UsageError, warn
 from mla_gym.files.paths import closest_name, numbered_files, safe_name, user_path
-from mla_gym.files.writing import claim
+from mla_gym.files.writing import claim, is_unfinished
 from mla_gym.specs import BehaviorSpec
 from mla_gym.training.settings.run_settings import RunSettings
 from mla_gym.training.storage.run_file import BehaviorRecord, RunFile, read_run, write_run
@@ -20,6 +21,10 @@ from mla_gym.training.storage.run_file import BehaviorRecord, RunFile, read_run,
 logger = logging.getLogger(__name__)
 
 LOCK_FILE = ".lock"
+_WITHOUT_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)
+# What a run makes ahead of its first step.
+_FIRST_FOLDERS = ("logs", "behaviors", "tensorboard", "snapshots")
+_FIRST_FILES = ("run.json", "analytics.jsonl", "episodes.csv", LOCK_FILE)
 
 
 class RunFolder:
@@ -28,11 +33,13 @@ class RunFolder:
     Attributes:
         path: The folder.
         run: The content of its `run.json`, which `save` writes.
+        behaviors_foreseen: Those that its settings named when it was opened.
     """
 
     def __init__(self, path: Path, run: RunFile, made: list[Path] | None = None) -> None:
         self.path = path
         self.run = run
+        self.behaviors_foreseen = run.settings.named_behaviors
         self._made = made
         self._replaced: Path | None = None
 
@@ -70,7 +77,9 @@ class RunFolder:
     @classmethod
     def create_exactly(cls, wanted: Path, settings: RunSettings) -> Self:
         """Make a new folder under just that name. A trainer may have died while it did so."""
-        if (wanted / LOCK_FILE).exists() and not (wanted / "run.json").exists():
+        names = {entry.name for entry in wanted.glob("*") if not is_unfinished(entry)}
+        has_begun = names & {"logs", LOCK_FILE} or (not names and any(wanted.glob("*")))
+        if has_begun and names <= {*_FIRST_FOLDERS, *_FIRST_FILES} - {"run.json"}:
             return cls(wanted, RunFile(settings=settings))
         if wanted.is_file() or any(wanted.glob("*")):
             raise UsageError(f"'{wanted}' is not the run to continue, nor empty. Choose another.")
@@ -110,10 +119,10 @@ class RunFolder:
         if any(log.stat().st_size for log in self.path.glob("logs/*")):
             logs = shutil.move(self.path / "logs", tempfile.mkdtemp(prefix="mla_gym-"))
             warn(f"The run did not start, so its folder is removed. The logs are now in '{logs}'.")
-        for name in ("logs", "behaviors", "tensorboard", "snapshots"):
+        for name in _FIRST_FOLDERS:
             shutil.rmtree(self.path / name, ignore_errors=True)
         with contextlib.suppress(OSError):
-            for name in ("run.json", "analytics.jsonl", "episodes.csv", LOCK_FILE):
+            for name in _FIRST_FILES:
                 (self.path / name).unlink(missing_ok=True)
             for folder in self._made:
                 folder.rmdir()
@@ -136,8 +145,11 @@ class RunFolder:
             action_spec=spec.action_spec,
             sensors=settings.options.get("sensors"),
             stack=settings.stack,
+            delivered_steps=None if is_of_format_1 else 0,
             is_of_format_1=is_of_format_1,
         )
+        if is_of_format_1:  # whose checkpoints may be exported before it has a learner
+            self.run.behaviors[name].resolve(settings, name)
         return self.run.behaviors[name]
 
     def write_analytics(self, record: analytics.Record) -> None:
@@ -159,6 +171,10 @@ def locked(folder: Path) -> Iterator[None]:
             f"Another trainer is at work in '{folder}'. Stop that one first, or choose another "
             "folder."
         ) from None
+    except (NotImplementedError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in _WITHOUT_LOCKS:
+            raise
+        warn(f"The file system of '{folder}' has no locks. Start no second trainer in that folder.")
     try:
         yield
     finally:

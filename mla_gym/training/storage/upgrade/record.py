@@ -31,7 +31,5 @@ def recover_record(folder: RunFolder) -> None:
     names = [file.stem for file in folder.path.glob("*.onnx")]
     names += [bare_name(settings.behavior or ""), Path(settings.scene or "model").stem]
     matching = [name for name in names if analytics.hash_name(name) == trained]
-    name = next(filter(None, matching + names))
-    record = folder.add_behavior(name, spec, is_alone=True)
-    record.resolve(settings, name)
+    record = folder.add_behavior(next(filter(None, matching + names)), spec, is_alone=True)
     record.package = unity_package(connected["package_version"])
