@@ -30,6 +30,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.outside)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def a_data_folder_of_their_own(tmp_path_factory):
+    """Keeps the marks of launched builds out of the user's own data folder."""
+    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
+
+
 def outside(variable):
     if not os.environ.get(variable):
         pytest.skip(f"{variable} is not set")

@@ -81,7 +81,7 @@ def _make(
     own = record.settings
     blueprint = record.blueprint(own, state)
     sensors_in_unity(blueprint)  # what Unity cannot reproduce is refused now, not hours later
-    device = _device(settings.torch_device, blueprint, own.hyperparameters.batch_size)
+    device = _device(settings, blueprint, own.hyperparameters.batch_size)
     rng = generator(settings.seed, behavior, str(steps))
     if own.behavioral_cloning and own.behavioral_cloning.is_over_at(steps):
         own = own.model_copy(update={"behavioral_cloning": None})  # so its recording may be gone
@@ -94,16 +94,19 @@ def _make(
     )
 
 
-def _device(chosen: str | None, blueprint: Blueprint, batch_size: int) -> torch.device:
+def _device(settings: RunSettings, blueprint: Blueprint, batch_size: int) -> torch.device:
     """Return the user's device, or else a GPU if there is one and it would be faster."""
-    if not chosen:
-        is_heavy = _is_heavy(blueprint, batch_size)
-        return torch.device("cuda" if is_heavy and torch.cuda.is_available() else "cpu")
-    try:
-        return torch.zeros(1, device=chosen).device
-    except (AssertionError, RuntimeError) as error:
-        cause = str(error).splitlines()[0]
-        raise DeviceError(f"torch cannot use the device {chosen!r}. Try 'cpu'. {cause}") from None
+    if chosen := settings.torch_device:
+        try:
+            return torch.zeros(1, device=chosen).device
+        except (AssertionError, RuntimeError) as error:
+            if settings.demands_the_device:
+                cause = str(error).splitlines()[0]
+                message = f"torch cannot use the device {chosen!r}. Try 'cpu'. {cause}"
+                raise DeviceError(message) from None
+            warn(f"This run was trained on the device {chosen!r}, and goes on without it.")
+    is_heavy = _is_heavy(blueprint, batch_size)
+    return torch.device("cuda" if is_heavy and torch.cuda.is_available() else "cpu")
 
 
 def _is_heavy(blueprint: Blueprint, batch_size: int) -> bool:

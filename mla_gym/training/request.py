@@ -29,6 +29,7 @@ from mla_gym.training.settings.trainer_file import (
     with_recordings_found,
 )
 from mla_gym.training.storage.run_file import BehaviorRecord
+from mla_gym.training.trust import Command
 
 _STORED_OPTIONS = {
     *FLAGS,
@@ -87,12 +88,11 @@ class Request:
         self.scene_name = _name_of(scene)
         self.folders = Folders(folders, (config or Config()).checkpoint_settings, self.scene_name)
         self._resumed = self.folders.resumed
-        if self.folders.taken_over and not config:
-            config = self.folders.taken_over.config()
-            scene = scene or (config.env_settings.env_path if config else None)
-
         given = self._given_by(flags, scene, config)
-        self.settings = self._settings(given, self._sort_options(options, given))
+        stored_options = self._sort_options(options, given)
+        self._stored = self._stored_settings(takes_its_file=not config)
+        self.settings = self._settings(given, stored_options)
+        self._check_the_command(given, stored_options)
         if self.settings.ray and self.folders.is_inference:
             raise UsageError("Inference plays on this machine. Leave out ", Mention.of("ray"), ".")
         earlier_demo = self._resumed.run.settings.demo if self._resumed else None
@@ -126,10 +126,15 @@ class Request:
         given = {name: value for name, value in flags.items() if value is not None}
         if isinstance(scene, str | os.PathLike):
             given["scene"] = portable(os.fspath(scene))
-        elif not (scene or self._resumed):
+        elif scene:
+            given["scene"] = None  # which only a program can give again
+        elif not (self._resumed or self.folders.taken_over):
             given["scene"] = EDITOR
         if config:
             given["config"] = config.model_dump(mode="json", exclude_unset=True)
+        given["demands_the_device"] = "device" in given or bool(
+            config and config.torch_settings.device
+        )
         if "overrides" in given:
             given["overrides"] = with_absolute_paths(given["overrides"])
             for key, value in given["overrides"].items():
@@ -159,8 +164,35 @@ class Request:
         self._unstored_options = rest | {"policies": objects}  # such as side channels
         return stored
 
+    def _stored_settings(self, takes_its_file: bool) -> RunSettings:
+        """Return those of the run that goes on. For one of `mlagents-learn`, that is its file."""
+        if self._resumed:
+            stored = self._resumed.run.settings
+            # Any other option, such as `host`, can only have been put there by hand.
+            options = {
+                name: stored.options[name] for name in stored.options.keys() & _STORED_OPTIONS
+            }
+            return stored.model_copy(update={"options": options})
+        if not self.folders.taken_over:
+            return RunSettings()
+        file = self.folders.taken_over.config() if takes_its_file else None
+        if not file:
+            return RunSettings(scene=EDITOR)
+        config = file.model_dump(mode="json", exclude_unset=True)
+        return RunSettings(scene=portable(file.env_settings.env_path or EDITOR), config=config)
+
+    def _check_the_command(self, given: dict[str, Any], options: dict[str, Any]) -> None:
+        """Refuse a program or arguments that come from a folder, unless the user has given them."""
+        own = RunSettings(scene=given.get("scene"), config=given.get("config"), options=options)
+        command = Command.of(self.settings)
+        if command == Command.of(own) or command.is_trusted or Command.of(self._stored).is_trusted:
+            return
+        folder = self._resumed.path if self._resumed else self.folders.source
+        assert folder
+        raise command.refusal(folder)
+
     def _settings(self, given: dict[str, Any], options: dict[str, Any]) -> RunSettings:
-        stored = self._resumed.run.settings if self._resumed else RunSettings()
+        stored = self._stored
         by_name = {
             name: stored.options.get(name, {}) | dict(options.get(name, {}))
             for name in ("parameters", "engine")

@@ -22,6 +22,7 @@ from mla_gym.training.results import Progress, Run, seconds_until
 from mla_gym.training.schedule.curriculum import Curriculum
 from mla_gym.training.storage.final_scores import read_final_scores, write_final_scores
 from mla_gym.training.time_limit import TimeLimit
+from mla_gym.training.trust import Command
 from mla_gym.training.workers.messages import Launch, later_seed
 from mla_gym.training.workers.placement import worker_pool
 from mla_gym.training.workers.pool import WorkerPool
@@ -75,6 +76,7 @@ class Training:
             self._analytics = stack.enter_context(analytics.subscribe(self._folder.write_analytics))
             start = Checkpoints(self._folder).starting_point()
             launch = self._launch_from(start)
+            Command.of(self._settings).remember()
             workers = stack.enter_context(
                 worker_pool(launch, self._request.scene_text, self._settings.ray)
             )

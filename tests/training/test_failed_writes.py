@@ -97,6 +97,8 @@ def test_a_run_that_is_killed_at_any_write_goes_on_and_delivers_its_newest_model
         if files not in copies:
             skipped = shutil.ignore_patterns(".lock")  # which Windows lets nobody read
             copies[files] = shutil.copytree(RUN, Path(f"killed-{len(copies)}"), ignore=skipped)
+            if (RUN / ".lock").exists():
+                (copies[files] / ".lock").touch()
 
     def is_ours(path):
         return "tensorboard" not in path.parts

@@ -63,6 +63,7 @@ class RunSettings(BaseModel):
         overrides: Single settings by their dotted keys, which win over the file and the flags.
         initialize_from: The absolute path of the run or the checkpoint that gives first weights.
         takes_over: Whether that is a run of `mlagents-learn`, whose steps and lessons go on here.
+        demands_the_device: Whether this sitting has named it. One that is only stored may be gone.
         demo: The absolute path of a recording to clone.
         options: Those that are passed on to the scene.
     """
@@ -87,6 +88,7 @@ class RunSettings(BaseModel):
     eval_episodes: NonNegativeInt | None = None
     max_restarts: NonNegativeInt | None = None
     device: str | None = None
+    demands_the_device: bool = Field(default=False, exclude=True)
     ray: str | None = Field(default=None, min_length=1, exclude=True)
     demo: str | None = None
     options: dict[str, Any] = {}

@@ -53,6 +53,7 @@ class RunFolder:
                 made.insert(0, path)
             elif any(path.iterdir()):
                 raise FileExistsError
+            (path / LOCK_FILE).touch(exist_ok=False)  # first, since it marks the folder as a run's
             (path / "logs").mkdir()
 
         wanted = user_path(wanted).resolve()
@@ -78,7 +79,7 @@ class RunFolder:
     def create_exactly(cls, wanted: Path, settings: RunSettings) -> Self:
         """Make a new folder under just that name. A trainer may have died while it did so."""
         names = {entry.name for entry in wanted.glob("*") if not is_unfinished(entry)}
-        has_begun = names & {"logs", LOCK_FILE} or (not names and any(wanted.glob("*")))
+        has_begun = LOCK_FILE in names or (not names and any(wanted.glob("*")))
         if has_begun and names <= {*_FIRST_FOLDERS, *_FIRST_FILES} - {"run.json"}:
             return cls(wanted, RunFile(settings=settings))
         if wanted.is_file() or any(wanted.glob("*")):
