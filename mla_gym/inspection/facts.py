@@ -108,7 +108,7 @@ def of_recording(
     if scene is None:
         return report
     differences = {
-        name: fit.recording_differences(demo.spec, behavior.spec)
+        name: fit.differences(demo.spec, behavior.spec, "recorded")
         for name, behavior in scene.behaviors.items()
     }
     return report | {"fit": fit.verdicts(differences)}

@@ -1,38 +1,59 @@
 """Whether a model or a recording fits the behaviors of a scene."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from mla_gym.specs import BehaviorSpec
+from mla_gym.specs import BehaviorSpec, bare_name
 
 
-def verdicts(differences: Mapping[str, list[str]]) -> dict[str, Any]:
+def verdicts(by_behavior: Mapping[str, list[str]]) -> dict[str, Any]:
     """Turn the differences from each behavior into the report's entry "fit"."""
-    return {name: {"fits": not found, "differences": found} for name, found in differences.items()}
+    return {name: {"fits": not found, "differences": found} for name, found in by_behavior.items()}
 
 
-def recording_differences(recorded: BehaviorSpec, found: BehaviorSpec) -> list[str]:
-    """List every way in which a behavior departs from a recording of it.
+def differences(before: BehaviorSpec, found: BehaviorSpec, verb: str) -> list[str]:
+    """List every way in which a behavior departs from what was recorded or trained on.
 
     Sensors are matched by position, as the trainer does. So two that have only changed places are a
     difference, and one that has only been renamed is none.
+
+    Args:
+        before: The behavior as it was.
+        found: The behavior as it is.
+        verb: What was done with it then, such as "recorded".
     """
-    old = recorded.observation_specs
+    old = before.observation_specs
     new = found.observation_specs
     problems = []
     for position in range(max(len(old), len(new))):
         if position >= len(new):
-            key = recorded.observation_keys[position]
-            problems.append(f"sensor {key!r}: recorded {old[position].shape}, found none")
+            key = before.observation_keys[position]
+            problems.append(f"sensor {key!r}: {verb} {old[position].shape}, found none")
             continue
         key = found.observation_keys[position]
         if position >= len(old):
-            problems.append(f"sensor {key!r}: recorded none, found {new[position].shape}")
+            problems.append(f"sensor {key!r}: {verb} none, found {new[position].shape}")
         elif old[position].shape != new[position].shape:
-            shapes = f"recorded {old[position].shape}, found {new[position].shape}"
+            shapes = f"{verb} {old[position].shape}, found {new[position].shape}"
             problems.append(f"sensor {key!r}: {shapes}")
         elif (name := new[position].name) != old[position].name and name in [s.name for s in old]:
-            problems.append(f"sensor {key!r}: recorded {old[position].name!r} in its place")
-    if recorded.action_spec != found.action_spec:
-        problems.append(f"actions: recorded {recorded.action_spec}; found {found.action_spec}")
+            problems.append(f"sensor {key!r}: {verb} {old[position].name!r} in its place")
+    if before.action_spec != found.action_spec:
+        problems.append(f"actions: {verb} {before.action_spec}; found {found.action_spec}")
     return problems
+
+
+def as_list(problems: Iterable[str]) -> str:
+    """Return differences as the lines that end a message."""
+    return "".join(f"\n  - {problem}" for problem in problems)
+
+
+def passes(fit: Mapping[str, Any], own_behavior: str | None) -> bool:
+    """Tell whether something fits all teams of its own behavior, or any if the scene lacks that.
+
+    Args:
+        fit: What `verdicts` has given.
+        own_behavior: The behavior that it was made for, without a team, if that is known.
+    """
+    own = [verdict["fits"] for name, verdict in fit.items() if bare_name(name) == own_behavior]
+    return all(own) if own else any(verdict["fits"] for verdict in fit.values())

@@ -26,20 +26,19 @@ _MISFITS = (KeyError, RuntimeError, ValueError)  # what loading arrays of other 
 
 def new_learner(settings: RunSettings, behavior: str, record: BehaviorRecord) -> Learner:
     """Return a learner with no checkpoint in this run. The settings may name another run's."""
-    source, state, steps = first_weights(settings, behavior, record) or (None, {}, 0)
-    learner = _make(settings, behavior, record, state, steps)
+    first = first_weights(settings, behavior, record)
+    if not first:
+        return _make(settings, behavior, record, {}, 0)
+    learner = _make(settings, behavior, record, first.state, first.steps)
+    first.check_spec(behavior, learner.blueprint)
     try:
-        if steps:
-            learner.restore(state, steps)
-        elif source:
-            learner.start_from(state)
-    except _MISFITS as error:
-        raise UsageError(
-            f"Cannot start from '{source}'. It must have the same sensors, actions, trainer_type "
-            f"and network_settings as this run. {str(error)[:300]}"
-        ) from None
-    if source:
-        logger.info("%s starts from %s", behavior, source)
+        if first.steps:
+            learner.restore(first.state, first.steps)
+        else:
+            learner.start_from(first.state)
+    except _MISFITS:
+        raise first.misfit(behavior, learner.settings) from None
+    logger.info("%s starts from %s", behavior, first.source)
     return learner
 
 
@@ -55,10 +54,10 @@ def resumed_learner(
     learner = _make(settings, behavior, record, state, steps)
     try:
         learner.restore(state, steps)
-    except _MISFITS as error:
+    except _MISFITS:
         raise UsageError(
             f"The checkpoint of {behavior!r} at step {steps} does not fit what run.json says of "
-            f"it. Undo any edits to that file. {str(error)[:300]}"
+            "it. Undo any edits to that file."
         ) from None
     if isinstance(learner, OffPolicyLearner) and learner.saves_replay:
         try:

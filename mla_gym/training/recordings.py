@@ -9,7 +9,7 @@ from mla_gym.demos.demo import Demo, Episode
 from mla_gym.demos.reader import read_demo, recorded_behavior
 from mla_gym.errors import ActionError, DemoError, Mention, UsageError
 from mla_gym.files.paths import user_path
-from mla_gym.inspection.fit import recording_differences
+from mla_gym.inspection import fit
 from mla_gym.specs import BehaviorSpec, ObservationSpec, bare_name
 from mla_gym.steps import Array, all_finite
 from mla_gym.training.networks.blueprint import Blueprint
@@ -41,9 +41,9 @@ def read_steps(path: str, behavior: str, blueprint: Blueprint, settings: RunSett
             ".",
         )
     demo = read_demo(path, image_order=settings.options.get("image_order"))
-    if found := recording_differences(_without_empty(demo.spec), _without_empty(blueprint.spec)):
-        lines = "".join(f"\n  - {difference}" for difference in found)
-        raise DemoError(f"'{path}' does not fit {behavior!r}. Record it again.{lines}")
+    recorded, needed = _without_empty(demo.spec), _without_empty(blueprint.spec)
+    if found := fit.differences(recorded, needed, "recorded"):
+        raise DemoError(f"'{path}' does not fit {behavior!r}. Record it again.{fit.as_list(found)}")
     if not (episodes := [each for each in demo.episodes if len(each)]):
         raise DemoError(f"'{path}' holds no step to learn from. Record for longer.")
     try:

@@ -7,8 +7,9 @@ from typing import Any
 
 from mla_gym.envs.core.selection import is_wanted
 from mla_gym.errors import Mention, UsageError, suggestion, warn
+from mla_gym.inspection import fit
 from mla_gym.protocol.trainer_codec import parse_version
-from mla_gym.specs import BehaviorSpec, bare_name, unmatched_keys
+from mla_gym.specs import bare_name, unmatched_keys
 from mla_gym.training.algorithms import Learner
 from mla_gym.training.memory import check_memory
 from mla_gym.training.recordings import pupil_of
@@ -98,10 +99,10 @@ class Roles:
         if record is None:
             record = self._folder.add_behavior(name, seen.spec, is_alone)
             record.plays_as_a_team = seen.has_groups and self._settings.leaves_the_algorithm_open
-        if _outline(record.spec) != _outline(seen.spec):
+        if found := fit.differences(record.spec, seen.spec, "trained on"):
             raise UsageError(
-                f"{behavior!r} has {_outline(seen.spec)}, and this run trains it with "
-                f"{_outline(record.spec)}. Start a new run, or give the teams different names."
+                f"{behavior!r} differs from what this run trains under that name. Start a new run, "
+                f"or give the teams different names.{fit.as_list(found)}"
             )
         record.package = self._package
 
@@ -173,8 +174,3 @@ def _can_learn(behavior: SceneBehavior) -> bool:
     actions = behavior.spec.action_spec
     has_actions = actions.continuous_size + actions.discrete_size > 0
     return behavior.is_free and has_actions and bool(behavior.spec.observation_specs)
-
-
-def _outline(spec: BehaviorSpec) -> str:
-    shapes = [sensor.shape for sensor in spec.observation_specs]
-    return f"the sensors {shapes} and {spec.action_spec}"

@@ -1,5 +1,6 @@
 """`inspect`, `run`, and what all commands share."""
 
+import functools
 import itertools
 import json
 import os
@@ -20,7 +21,7 @@ from mla_gym.cli.arguments import split_policy
 from mla_gym.envs.core.env_core import EnvCore
 from mla_gym.files.paths import safe_name
 from mla_gym.files.shell import command_line, quoted_for_cmd
-from mla_gym.inspection.fit import recording_differences
+from mla_gym.inspection import fit
 from mla_gym.protocol.parameters import is_parameter, parameter_as_text, parameter_from
 
 pytestmark = pytest.mark.filterwarnings("default::mla_gym.MLAGymWarning")
@@ -101,6 +102,7 @@ def test_sensors_that_changed_places_do_not_fit_a_recording():
         sensors = [mla_gym.ObservationSpec.vector(3, name=name) for name in names]
         return mla_gym.BehaviorSpec(sensors, mla_gym.ActionSpec(1))
 
+    recording_differences = functools.partial(fit.differences, verb="recorded")
     assert recording_differences(spec("a", "b"), spec("a", "c")) == []
     assert len(recording_differences(spec("a", "b"), spec("b", "a"))) == 2
     assert "found none" in recording_differences(spec("a", "b"), spec("a"))[0]

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from games import quick
 
-from mla_gym import MLAGymWarning, UsageError, training
+from mla_gym import ActionSpec, MLAGymWarning, UsageError, training
+from mla_gym.scenes import VectorSensor
 from mla_gym.training.networks.weights import part_of
 from mla_gym.training.state import RunState
 from mla_gym.training.storage.arrays import read_arrays
@@ -174,11 +175,43 @@ def test_a_new_run_starts_from_the_actor_that_it_names(state_at_start, section, 
 
 def test_a_network_that_does_not_fit_is_refused_and_a_behavior_without_a_source_told_of():
     train(games.Aim, quick(steps=16))
-    with pytest.raises(UsageError, match="same sensors, actions"):
+    with pytest.raises(UsageError, match="hidden_units: trained with 32, found 8"):
         train(games.Aim, quick(network={"hidden_units": 8}), initialize_from=RUN)
     train(games.Duel, quick(steps=16), out="duel")
     with pytest.warns(MLAGymWarning, match="has not trained 'Aim'"):
         train(games.Aim, quick(steps=16), initialize_from="duel")
+
+
+def with_sensors(names, branches=(2, 3)):
+    class Game(games.Choose):
+        actions = ActionSpec(0, branches)
+
+        def sensors(self):
+            return [VectorSensor(1, lambda rows: self.target[rows], name=name) for name in names]
+
+    return Game
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"initialize_from": RUN},
+        {"initialize_from": RUN / "checkpoints/16.safetensors"},
+        {"resume": RUN},
+    ],
+)
+@pytest.mark.parametrize(
+    ("game", "words"),
+    [
+        (with_sensors("BA"), "sensor 'B': trained on 'A' in its place"),
+        (with_sensors("AB", (3, 2)), r"actions: trained on .*\[2, 3\]; found .*\[3, 2\]"),
+    ],
+)
+def test_weights_of_the_same_shapes_never_meet_other_sensors_or_actions(how, game, words):
+    train(with_sensors("AB"), quick(steps=16))
+    with pytest.raises(UsageError, match=words):
+        training.train(game, quick(steps=32), **how)
+    assert training.train(with_sensors("AC"), quick(steps=32), eval_episodes=0, **how).models
 
 
 def test_a_behavior_that_first_appears_after_a_resumption_starts_from_the_source(monkeypatch):

@@ -17,7 +17,8 @@ import torch
 from games import quick
 from learning import trajectory
 
-from mla_gym import MLAGymWarning, UsageError, training
+from mla_gym import ActionSpec, MLAGymWarning, Scene, UsageError, training
+from mla_gym.scenes import VectorSensor
 from mla_gym.training.folders import FolderArguments, Folders
 from mla_gym.training.networks.for_unity import for_unity
 from mla_gym.training.networks.inputs import Inputs
@@ -203,7 +204,7 @@ def test_a_checkpoint_is_named_in_any_way(state_at_start, section, options, step
 
 
 def test_the_network_is_the_checkpoints_even_if_the_file_asks_for_another():
-    with pytest.warns(MLAGymWarning, match="checkpoint's normalize: True, hidden_units: 8"):
+    with pytest.warns(MLAGymWarning, match="checkpoint's hidden_units: 8"):
         run = training.train(games.Zoo, quick(steps=8), initialize_from="zoo", behavior="Dense")
     training.train(games.Zoo, resume=run.folder, steps=16, eval_episodes=0)
 
@@ -221,6 +222,68 @@ def test_a_checkpoint_that_does_not_fit_is_refused(file, behavior, algorithm, wo
     with pytest.raises(UsageError, match=words):
         training.train(games.Zoo, initialize_from="a.pt", behavior=behavior, algorithm=algorithm)
     assert not Path("runs").exists()
+
+
+def as_of_release(release, behavior):
+    """Return a stored checkpoint with the names and the layout that an earlier release gave it."""
+    saved = torch.load(STORED / behavior / "checkpoint.pt", weights_only=True)
+    for part in ("Policy", "Optimizer:critic", "Optimizer:q_network"):
+        tensors = saved.get(part, {}).items()
+        saved[part] = {k.replace("_body_endoder", "linear_encoder"): v for k, v in tensors}
+    if release < 25:
+        critic = saved.pop("Optimizer:critic")
+        saved["Policy"] |= {f"critic.{name}": values for name, values in critic.items()}
+        saved["Optimizer:value_network"] = saved.pop("Optimizer:q_network")
+    if release == 23:  # of Camera, whose sensors are a vector of 1, a camera and a vector of 2
+        policy = saved["Policy"]
+        for body in ("network_body", "critic.network_body"):
+            weight = policy[first := f"{body}.linear_encoder.seq_layers.0.weight"]
+            policy[first] = torch.cat([weight[:, :1], weight[:, -2:], weight[:, 1:-2]], 1)
+            for name in [name for name in policy if name.startswith(f"{body}.processors.")]:
+                policy[name.replace("processors.1", "visual_processors.0")] = policy[name]
+                if ".0.normalizer." in name:
+                    parts = [policy[name], policy[name.replace(".0.norm", ".2.norm")]]
+                    joined = torch.cat(parts) if parts[0].ndim else parts[0]
+                    policy[name.replace("processors", "vector_processors")] = joined
+        saved["Policy"] = {name: v for name, v in policy.items() if ".processors." not in name}
+    torch.save(saved, "old.pt")
+    return "old.pt"
+
+
+@pytest.mark.parametrize(
+    ("release", "behavior"), [(25, "Dense"), (24, "Dense"), (24, "Soft"), (23, "Camera")]
+)
+def test_a_checkpoint_of_an_earlier_release_gives_the_same_networks(
+    state_at_start, release, behavior
+):
+    old, new = (
+        state_at_start(games.Zoo, initialize_from=source, behavior=behavior).learners[behavior]
+        for source in (as_of_release(release, behavior), "zoo")
+    )
+    np.testing.assert_equal(old.state(), new.state())
+
+
+@pytest.mark.parametrize("source", ["zoo", "a.pt"])
+def test_vectors_in_another_order_are_refused(source):
+    """The model beside a checkpoint shows its sensors, and so do the statistics in a bare one."""
+
+    class Swapped(Scene):
+        def build(self):
+            sensors = [VectorSensor(n, lambda rows, n=n: np.ones((len(rows), n))) for n in (2, 3)]
+            self.add_agents("Dense", 1, sensors, ActionSpec(2, (3, 2)))
+
+        def on_action(self, agents, rows, actions):
+            pass
+
+    shutil.copy(STORED / "Dense/checkpoint.pt", "a.pt")
+    with pytest.raises(UsageError, match="trained on other sensors"):
+        training.train(Swapped, initialize_from=source)
+
+
+def test_only_a_network_setting_that_was_given_draws_a_warning(state_at_start):
+    overrides = {"hyperparameters.learning_rate": 1e-4}
+    state = state_at_start(games.Zoo, initialize_from="zoo", behavior="Dense", overrides=overrides)
+    assert state.learners["Dense"].settings.network_settings.hidden_units == 8
 
 
 def test_a_checkpoint_from_a_stranger_runs_nothing():

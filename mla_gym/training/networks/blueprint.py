@@ -51,6 +51,11 @@ class Blueprint:
             for sensor, size in zip(sensors, self.stack_sizes, strict=True)
         )
 
+    @property
+    def observed_spec(self) -> BehaviorSpec:
+        """The behavior with just those sensors."""
+        return BehaviorSpec(self.sensors, self.spec.action_spec)
+
     @cached_property
     def vectors(self) -> tuple[int, ...]:
         """The positions of the vectors among `sensors`."""

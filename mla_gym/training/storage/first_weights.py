@@ -3,10 +3,14 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from mla_gym.errors import UsageError, warn
+from mla_gym.errors import ModelError, UsageError, warn
 from mla_gym.files.paths import safe_name, user_path
 from mla_gym.files.shell import command_line
+from mla_gym.inspection import fit
+from mla_gym.policies.devices import InferenceDevice
 from mla_gym.steps import Array
+from mla_gym.training.networks.blueprint import Blueprint
+from mla_gym.training.settings.behavior import BehaviorSettings
 from mla_gym.training.settings.run_settings import RunSettings
 from mla_gym.training.settings.section import merged
 from mla_gym.training.storage import upgrade
@@ -19,11 +23,37 @@ from mla_gym.training.storage.run_folder import RunFolder
 
 
 class FirstWeights(NamedTuple):
-    """A learner's state from another run, with its source and the steps to go on from."""
+    """A learner's state from another run.
+
+    Attributes:
+        source: Where it is from.
+        steps: Those to go on from.
+        record: What that run says of its behavior, if it is one of ours.
+    """
 
     source: Path
     state: dict[str, Array]
     steps: int = 0
+    record: BehaviorRecord | None = None
+
+    def check_spec(self, behavior: str, blueprint: Blueprint) -> None:
+        """Refuse other sensors or actions, even if the weights happen to have the right shapes."""
+        if self.record:
+            trained = self.record.blueprint(self.record.settings, {}).observed_spec
+            if found := fit.differences(trained, blueprint.observed_spec, "trained on"):
+                raise _other_sensors(behavior, self.source, found)
+
+    def misfit(self, behavior: str, settings: BehaviorSettings) -> UsageError:
+        """Return the error for weights of another network, with the settings that may cause it."""
+        found = []
+        if self.record:
+            theirs, ours = _shaping_settings(self.record.settings), _shaping_settings(settings)
+            differing = [key for key in ours if theirs[key] != ours[key]]
+            found = [f"{key}: trained with {theirs[key]}, found {ours[key]}" for key in differing]
+        return UsageError(
+            f"{behavior!r} cannot start from '{self.source}', which has another network. Give it "
+            f"the same sensors, actions, trainer_type and network_settings.{fit.as_list(found)}"
+        )
 
 
 def first_weights(
@@ -71,7 +101,7 @@ def _of_a_run(
         return _of_a_file(checkpoints.files_of(name).folder / "checkpoints" / file_name, record)
     if not (state := checkpoints.newest().states.get(name)):
         raise UsageError(f"'{path}' holds no checkpoint of {name!r} to start from.")
-    return FirstWeights(path, state)
+    return FirstWeights(path, state, record=folder.run.behaviors[name])
 
 
 def _of_a_file(file: Path, record: BehaviorRecord) -> FirstWeights:
@@ -81,9 +111,17 @@ def _of_a_file(file: Path, record: BehaviorRecord) -> FirstWeights:
             "in one: a .safetensors, .zip or .pt file."
         )
     is_old = file.suffix == ".zip"
-    return FirstWeights(
-        file, upgrade.read_state(file, None, record) if is_old else read_arrays(file)
-    )
+    state = upgrade.read_state(file, None, record) if is_old else read_arrays(file)
+    return FirstWeights(file, state, record=_record_beside(file))
+
+
+def _record_beside(file: Path) -> BehaviorRecord | None:
+    """Return the record of a checkpoint's behavior, if the file still lies in its run folder."""
+    for folder in file.parents[:4]:
+        if (folder / "run.json").is_file():
+            records = RunFolder.open(folder).run.behaviors.values()
+            return next((each for each in records if folder / each.folder == file.parents[1]), None)
+    return None
 
 
 def _of_mlagents_learn(
@@ -98,13 +136,42 @@ def _of_mlagents_learn(
     refusal = f"{behavior!r} cannot start from '{file}'."
     if (own.trainer_type == "sac") != (checkpoint.trainer_type == "sac"):
         raise UsageError(f"{refusal} Give it the trainer_type {checkpoint.trainer_type}.")
+    blueprint = record.blueprint(own, {})
+    if found := _differences_from_its_model(file, blueprint):
+        raise _other_sensors(behavior, file, found)
     try:
-        state = checkpoint.state_for(record.blueprint(own, {}))
+        state = checkpoint.state_for(blueprint)
     except KeyError:
         raise UsageError(f"{refusal} It was trained on other sensors than the scene's.") from None
     except ValueError as error:
         raise UsageError(f"{refusal} {error}") from None
     return FirstWeights(file, state, checkpoint.steps if settings.takes_over else 0)
+
+
+def _differences_from_its_model(checkpoint: Path, blueprint: Blueprint) -> list[str]:
+    """Compare a behavior with the model beside an official checkpoint, which names no sensor."""
+    from mla_gym.policies.onnx.runner import load_model  # loads onnxruntime
+
+    try:
+        _, contract = load_model(model_beside(checkpoint), InferenceDevice.CPU)
+    except ModelError:
+        return []
+    return contract.differences(blueprint.observed_spec)
+
+
+def _other_sensors(behavior: str, source: Path, found: list[str]) -> UsageError:
+    return UsageError(
+        f"{behavior!r} cannot start from '{source}', which was trained on other sensors or "
+        f"actions. Undo the change to the game, or train from the start.{fit.as_list(found)}"
+    )
+
+
+def _shaping_settings(settings: BehaviorSettings) -> dict[str, object]:
+    """Return the settings on which the shapes of an actor's weights depend."""
+    network = settings.network_settings
+    shaping = network.model_dump(exclude={"deterministic", "memory", "conditioning_type"})
+    memory_size = network.memory.memory_size if network.memory else "no memory"
+    return {"trainer_type": settings.trainer_type, "memory_size": memory_size, **shaping}
 
 
 def _inherit(
@@ -115,12 +182,11 @@ def _inherit(
     if settings.leaves_the_algorithm_open:
         record.inherited["trainer_type"] = checkpoint.trainer_type
         record.plays_as_a_team = False
-    stated = settings.for_behavior(behavior).network_settings.model_dump()
-    kept = merged(stated, record.inherited["network_settings"])
-    differing = [
-        key for key in stated if kept[key] != stated[key] and key != "goal_conditioning_type"
-    ]
-    if differing and (settings.config is not None or settings.overrides):
+    asked = settings.for_behavior(behavior).network_settings.model_dump()
+    kept = merged(asked, record.inherited["network_settings"])
+    named = settings.stated_for(behavior, record.traits).get("network_settings") or {}
+    differing = [key for key in asked if key in named and kept[key] != asked[key]]
+    if differing := [key for key in differing if key != "goal_conditioning_type"]:
         listing = ", ".join(f"{key}: {kept[key]}" for key in differing)
         warn(f"Unlike the trainer file or a flag, {behavior!r} keeps its checkpoint's {listing}.")
 

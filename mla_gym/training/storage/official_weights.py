@@ -18,7 +18,11 @@ from mla_gym.training.storage.arrays import DamagedFileError
 Tensors = Mapping[str, Array]
 
 _LAYERS = "network_body._body_endoder.seq_layers"  # as it is spelt there
+_LAYERS_BEFORE_0_26 = "network_body.linear_encoder.seq_layers"
 _SENSORS = "network_body.processors"
+# mlagents 0.23 joined all vectors into one, and put that ahead of the images.
+_VECTORS_OF_0_23 = "network_body.vector_processors"
+_IMAGES_OF_0_23 = "network_body.visual_processors"
 _CONTINUOUS = "action_model._continuous_distribution"
 _BRANCHES = "action_model._discrete_distribution.branches"
 _VALUE_HEAD = "value_heads.value_heads.extrinsic"
@@ -47,9 +51,7 @@ class OfficialCheckpoint:
     def __init__(self, file: Path) -> None:
         try:
             saved = torch.load(file, map_location="cpu", weights_only=True)
-            self._policy = _arrays_of(saved["Policy"])
-            self._critic = _arrays_of(saved.get("Optimizer:critic", {}))
-            self._twins = _arrays_of(saved.get("Optimizer:q_network", {}))
+            self._policy, self._critic, self._twins = _networks_of(saved)
             self.steps = int(saved["global_step"]["_GlobalSteps__global_step"])
         except Exception as error:  # what a damaged zip or pickle raises has no bounds
             cause = "It is no checkpoint of mlagents-learn, or is cut short."
@@ -58,7 +60,7 @@ class OfficialCheckpoint:
         for mark, what in _WITHOUT_COUNTERPART.items():
             if any(mark in name for name in self._policy):
                 raise NoCounterpartError(f"Its network has {what}, which mla_gym builds otherwise.")
-        if f"{_LAYERS}.0.bias" not in self._policy:
+        if f"{_LAYERS}.0.bias" not in self._policy or not part_of(self._policy, "action_model"):
             raise NoCounterpartError("Its network has the layout of an early release.")
 
     def network_settings(self) -> dict[str, Any]:
@@ -83,7 +85,7 @@ class OfficialCheckpoint:
         """Return the actor, and the critic if ours is of its kind, or raise `ValueError`."""
         actor = _encoder(self._policy, blueprint) | self._action_head(blueprint)
         networks = {"actor": actor}
-        if self.trainer_type == blueprint.algorithm == "ppo":
+        if self._critic and self.trainer_type == blueprint.algorithm == "ppo":
             head = as_part("heads.extrinsic", part_of(self._critic, _VALUE_HEAD))
             networks["critic"] = _encoder(self._critic, blueprint) | head
         elif self._twins and not (blueprint.memory_size or blueprint.positions_of_rank(3)):
@@ -127,25 +129,41 @@ class OfficialCheckpoint:
 def _encoder(theirs: Tensors, blueprint: Blueprint) -> dict[str, Array]:
     """Return the tensors of an `Encoder`, from those of a network body."""
     encoder = as_part("body", part_of(theirs, _LAYERS))
-    encoder["body.0.weight"] = _with_vectors_first(encoder["body.0.weight"], blueprint)
+    images = blueprint.positions_of_rank(3)
+    if any(part_of(theirs, part) for part in (_VECTORS_OF_0_23, _IMAGES_OF_0_23)):
+        cnns = [part_of(theirs, f"{_IMAGES_OF_0_23}.{number}") for number in range(len(images))]
+        vectors = {f"{_VECTORS_OF_0_23}.0": blueprint.vector_size} if blueprint.vectors else {}
+        order = [*blueprint.vectors, *images]
+    else:
+        cnns = [part_of(theirs, f"{_SENSORS}.{position}") for position in images]
+        vectors = {f"{_SENSORS}.{at}": blueprint.sensors[at].shape[0] for at in blueprint.vectors}
+        order = list(range(len(blueprint.sensors)))
+    encoder["body.0.weight"] = _with_vectors_first(encoder["body.0.weight"], blueprint, order)
     encoder |= as_part("lstm", part_of(theirs, "network_body.lstm.lstm"))
-    for number, position in enumerate(blueprint.positions_of_rank(3)):
-        encoder |= as_part(f"cnns.{number}.layers", _cnn(part_of(theirs, f"{_SENSORS}.{position}")))
-    if blueprint.network.normalize:
-        sensors = [part_of(theirs, f"{_SENSORS}.{at}.normalizer") for at in blueprint.vectors]
-        encoder |= as_part("normalizer", _normalizer(sensors))
+    for number, cnn in enumerate(cnns):
+        encoder |= as_part(f"cnns.{number}.layers", _cnn(cnn))
+    if blueprint.network.normalize and vectors:
+        statistics = [part_of(theirs, f"{name}.normalizer") for name in vectors]
+        if [len(each["running_mean"]) for each in statistics] != list(vectors.values()):
+            raise _other_sensors(blueprint)
+        encoder |= as_part("normalizer", _normalizer(statistics))
     return as_part("encoder", encoder)
 
 
-def _with_vectors_first(weight: Array, blueprint: Blueprint) -> Array:
-    """Reorder a layer's inputs, which they have in the order of the sensors."""
+def _with_vectors_first(weight: Array, blueprint: Blueprint, order: list[int]) -> Array:
+    """Reorder a layer's inputs, which they have in some order of the sensors' positions."""
     units = blueprint.network.hidden_units
-    widths = [each.shape[0] if len(each.shape) == 1 else units for each in blueprint.sensors]
+    shapes = [blueprint.sensors[at].shape for at in order]
+    widths = [shape[0] if len(shape) == 1 else units for shape in shapes]
     if sum(widths) != weight.shape[1] or blueprint.positions_of_rank(2):
-        shapes = [each.shape for each in blueprint.sensors]
-        raise ValueError(f"It was trained on other sensors than the scene's {shapes}.")
-    columns = np.split(weight, np.cumsum(widths), axis=1)
+        raise _other_sensors(blueprint)
+    columns = dict(zip(order, np.split(weight, np.cumsum(widths[:-1]), axis=1), strict=True))
     return np.hstack([columns[at] for at in (*blueprint.vectors, *blueprint.positions_of_rank(3))])
+
+
+def _other_sensors(blueprint: Blueprint) -> ValueError:
+    shapes = [each.shape for each in blueprint.sensors]
+    return ValueError(f"It was trained on other sensors than the scene's {shapes}.")
 
 
 def _cnn(theirs: Tensors) -> dict[str, Array]:
@@ -166,5 +184,20 @@ def _normalizer(sensors: list[dict[str, Array]]) -> dict[str, Array]:
     }
 
 
+def _networks_of(saved: Mapping[str, Any]) -> tuple[Tensors, Tensors, Tensors]:
+    """Return the actor, PPO's critic and SAC's twins, under the names that they have today.
+
+    Before mlagents 0.25, the critic was a part of the policy, and the twins had another name.
+    """
+    policy = _arrays_of(saved["Policy"])
+    critic = _arrays_of(saved.get("Optimizer:critic", {})) or part_of(policy, "critic")
+    twins = saved.get("Optimizer:q_network") or saved.get("Optimizer:value_network", {})
+    actor = {name: values for name, values in policy.items() if not name.startswith("critic.")}
+    return actor, critic, _arrays_of(twins)
+
+
 def _arrays_of(tensors: Mapping[str, torch.Tensor]) -> dict[str, Array]:
-    return {name: each.numpy(force=True) for name, each in tensors.items()}
+    return {
+        name.replace(_LAYERS_BEFORE_0_26, _LAYERS): each.numpy(force=True)
+        for name, each in tensors.items()
+    }
