@@ -12,7 +12,7 @@ import secrets
 import sys
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn, Self
 
 from mla_gym import analytics, spaces
@@ -112,6 +112,11 @@ class Session:
     def communication_version(self) -> str:
         """The scene's protocol version."""
         return self._player.communication_version
+
+    @property
+    def capabilities(self) -> Collection[str]:
+        """What the scene's package says that it can do, such as "hybrid_actions"."""
+        return self._player.capabilities
 
     @property
     def render_fps(self) -> int:

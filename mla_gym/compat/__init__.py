@@ -7,6 +7,7 @@ Import its names from here, or call `install()` and leave the imports as they ar
 from typing import TYPE_CHECKING, Any
 
 from mla_gym.compat.aliases import install
+from mla_gym.compat.channels import EngineConfigurationChannel
 from mla_gym.compat.environment import BaseEnv, UnityEnvironment
 from mla_gym.compat.exceptions import (
     UnityActionException,
@@ -25,7 +26,6 @@ from mla_gym.compat.specs import ActionSpec, ActionTuple, BehaviorSpec, Observat
 from mla_gym.compat.steps import DecisionStep, DecisionSteps, TerminalStep, TerminalSteps
 from mla_gym.side_channels import (
     EngineConfig,
-    EngineConfigurationChannel,
     EnvironmentParametersChannel,
     FloatPropertiesChannel,
     IncomingMessage,

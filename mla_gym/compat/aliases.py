@@ -3,7 +3,6 @@
 import importlib
 import logging
 import sys
-from collections.abc import Mapping
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from types import ModuleType
@@ -12,6 +11,7 @@ from typing import Any
 from mla_gym import side_channels, specs
 from mla_gym.compat import environment, exceptions, steps
 from mla_gym.compat import specs as official_specs
+from mla_gym.compat.channels import EngineConfigurationChannel
 from mla_gym.errors import StateError
 from mla_gym.protocol.stats import Stats
 
@@ -67,13 +67,15 @@ def _contents() -> dict[str, dict[str, Any]]:
         "AgentId": int,
         "GroupId": int,
         "BehaviorName": str,
-        "BehaviorMapping": Mapping,
+        "BehaviorMapping": official_specs.BehaviorMapping,
     }
     errors = {name: kind for name, kind in vars(exceptions).items() if name.startswith("Unity")}
     channels = {
         f".side_channel{suffix}": _pick(side_channels, names) for suffix, names in _CHANNELS.items()
     }
     channels[".side_channel.stats_side_channel"]["EnvironmentStats"] = Stats
+    engine = channels[".side_channel.engine_configuration_channel"]
+    engine["EngineConfigurationChannel"] = EngineConfigurationChannel
     return {
         "": {"__version__": "1.1.0", "__release_tag__": "release_22"},
         ".base_env": base_env,

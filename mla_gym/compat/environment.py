@@ -4,7 +4,6 @@ import abc
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import MappingProxyType
 from typing import cast
 
 import numpy as np
@@ -14,7 +13,13 @@ from mla_gym.compat.exceptions import (
     UnityEnvironmentException,
     official_exceptions,
 )
-from mla_gym.compat.specs import ActionTuple, BehaviorSpec, official_spec
+from mla_gym.compat.specs import (
+    ActionTuple,
+    BehaviorMapping,
+    BehaviorSpec,
+    Capabilities,
+    official_spec,
+)
 from mla_gym.compat.steps import DecisionSteps, TerminalSteps, official_steps
 from mla_gym.errors import suggestion
 from mla_gym.options import EngineSettings, SceneLike
@@ -75,6 +80,9 @@ class UnityEnvironment(BaseEnv):
         side_channels: Channels to the game.
         log_folder: Where to keep the player's log.
         num_areas: How many copies of the training area to ask for.
+
+    Attributes:
+        academy_capabilities: What the game's ML-Agents package can do, as it has reported.
     """
 
     API_VERSION = "1.5.0"
@@ -120,10 +128,11 @@ class UnityEnvironment(BaseEnv):
                 engine=cast(EngineSettings, dict.fromkeys(EngineConfig._fields)),
                 image_dtype="float32",
             )
+        self.academy_capabilities = Capabilities.of(self._session.capabilities)
 
     @property
     def behavior_specs(self) -> Mapping[str, BehaviorSpec]:
-        return MappingProxyType(self._specs)
+        return BehaviorMapping(self._specs)
 
     def reset(self) -> None:
         with official_exceptions():

@@ -51,7 +51,7 @@ class UnityCommunicationException(UnityException):
 
 
 class UnitySideChannelException(UnityException):
-    """Never raised here. It exists for the channels that raise it."""
+    """A side channel was given something that Unity cannot take."""
 
 
 class UnityPolicyException(UnityException):

@@ -1,6 +1,6 @@
 """Specs and actions in the form of `mlagents_envs`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -110,6 +110,47 @@ class BehaviorSpec(NamedTuple):
 
     observation_specs: list[ObservationSpec]
     action_spec: ActionSpec
+
+
+class BehaviorMapping(Mapping[str, BehaviorSpec]):
+    """The behaviors of a scene by their names. It shows new ones as they appear."""
+
+    def __init__(self, specs: Mapping[str, BehaviorSpec]) -> None:
+        self._specs = specs
+
+    def __getitem__(self, behavior: str) -> BehaviorSpec:
+        return self._specs[behavior]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._specs)
+
+    def __len__(self) -> int:
+        return len(self._specs)
+
+
+class Capabilities(NamedTuple):
+    """What a game's ML-Agents package can do, under the names of the official message."""
+
+    baseRLCapabilities: bool
+    concatenatedPngObservations: bool
+    compressedChannelMapping: bool
+    hybridActions: bool
+    trainingAnalytics: bool
+    variableLengthObservation: bool
+    multiAgentGroups: bool
+
+    @classmethod
+    def of(cls, ours: Collection[str]) -> Self:
+        """Return those that a session lists."""
+        return cls(
+            baseRLCapabilities="base" in ours,
+            concatenatedPngObservations="concatenated_png" in ours,
+            compressedChannelMapping="channel_mapping" in ours,
+            hybridActions="hybrid_actions" in ours,
+            trainingAnalytics="training_analytics" in ours,
+            variableLengthObservation="variable_length" in ours,
+            multiAgentGroups="groups" in ours,
+        )
 
 
 def official_spec(spec: specs.BehaviorSpec) -> BehaviorSpec:

@@ -7,6 +7,16 @@ from typing import NamedTuple
 from mla_gym.specs import BehaviorSpec
 from mla_gym.steps import Actions, Array, Steps
 
+CAPABILITIES = (
+    "base",
+    "concatenated_png",
+    "channel_mapping",
+    "hybrid_actions",
+    "variable_length",
+    "groups",
+)
+"""All that bear on the exchange. No analytics are ever sent to Unity."""
+
 
 class QuitDeadlines(NamedTuple):
     """When a scene that has been told to quit is ended by force, as `time.monotonic()` values.
@@ -30,6 +40,7 @@ class Player(abc.ABC):
         silent_behaviors: Those that the scene is known to have, though none has reported yet.
         package_version: The ML-Agents package, once connected.
         communication_version: The protocol version, once connected.
+        capabilities: What its package can do, by the names in `wire.proto`, once connected.
         is_build: Whether it is a program that we launch, and so may set up for training.
         reseedable: Whether a running scene can be replaced by one with another seed.
         resets_lose_a_tick: Whether a reset plays a tick before its first report, as Unity's does.
@@ -43,6 +54,7 @@ class Player(abc.ABC):
     silent_behaviors: Collection[str] = ()
     package_version: str
     communication_version: str
+    capabilities: Collection[str] = CAPABILITIES
     is_build = False
     reseedable = True
     resets_lose_a_tick = True

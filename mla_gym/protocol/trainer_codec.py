@@ -11,6 +11,7 @@ from mla_gym.protocol import wire_pb2 as wire
 from mla_gym.protocol.actions import ActionWriter, field_head, read_action_spec
 from mla_gym.protocol.channel import MAX_REPLY_BYTES
 from mla_gym.protocol.observations import PARSE_ERRORS, ImageRules, unparsable
+from mla_gym.protocol.player import CAPABILITIES
 from mla_gym.protocol.records import RecordReader
 from mla_gym.specs import ActionSpec, BehaviorSpec, ImageDtype, ImageOrder
 from mla_gym.steps import Actions, Steps
@@ -30,15 +31,8 @@ _FIRST_WITH_SPLIT_ACTIONS = (1, 3)
 
 
 def full_capabilities() -> wire.Capabilities:
-    """Return every capability that bears on the exchange. No analytics are ever sent to Unity."""
-    return wire.Capabilities(
-        base=True,
-        concatenated_png=True,
-        channel_mapping=True,
-        hybrid_actions=True,
-        variable_length=True,
-        groups=True,
-    )
+    """Return our own as a message."""
+    return wire.Capabilities(**dict.fromkeys(CAPABILITIES, True))
 
 
 def parse_version(text: str) -> tuple[int, ...]:
@@ -83,6 +77,7 @@ class TrainerCodec:
         """Answer the player's first request, or refuse a version that cannot be spoken."""
         hello = self.open(request).hello
         self.package_version = hello.package_version
+        self.capabilities = [field.name for field, _ in hello.capabilities.ListFields()]
         self.communication_version = hello.communication_version
         if parse_version(hello.communication_version)[:1] != (1,):
             raise ProtocolError(

@@ -136,6 +136,7 @@ class UnityPlayer(Player):
         hello = self._next_request(timeout)
         self._transport.reply(self._codec.greet(hello, self._seed, self._options["num_areas"] or 1))
         self.package_version = self._codec.package_version
+        self.capabilities = self._codec.capabilities
         package = unity_package(self.package_version)
         self.endings_push_frames = not package or parse_version(package) >= (2, 1)
         self.communication_version = self._codec.communication_version

@@ -1,5 +1,6 @@
 """`mla_gym.compat`: the official API, by itself and beside the official client."""
 
+import pickle
 import socket
 import subprocess
 import sys
@@ -146,3 +147,25 @@ assert not importlib.util.find_spec("mlagents_envs.registry")
 
 def test_install_makes_the_official_imports_work_unless_the_real_package_came_first():
     assert "imported already" in subprocess.check_output([sys.executable, "-c", INSTALL], text=True)
+
+
+def test_the_specs_can_be_pickled_and_show_behaviors_that_appear_later(closing):
+    env = closing(UnityEnvironment("BalanceBall"))
+    specs = env.behavior_specs
+    env.reset()
+    assert dict(pickle.loads(pickle.dumps(specs))) == dict(specs) != {}
+
+
+def test_the_capabilities_are_those_that_unity_reports(rig, closing):
+    env = closing(UnityEnvironment(rig("Echo"), base_port=free_port()))
+    assert all(env.academy_capabilities)
+
+
+def test_a_scene_in_python_has_all_capabilities_but_analytics(closing):
+    found = closing(UnityEnvironment("BalanceBall")).academy_capabilities
+    assert [name for name, value in found._asdict().items() if not value] == ["trainingAnalytics"]
+
+
+def test_a_width_without_a_height_raises_the_official_type():
+    with pytest.raises(compat.UnitySideChannelException, match="both width and height"):
+        compat.EngineConfigurationChannel().set_configuration_parameters(width=80)
