@@ -263,3 +263,32 @@ def test_the_scene_gets_the_files_settings_unless_a_flag_differs():
     assert list(options["engine"].values()) == [640, 84, 5, 20, -1, 60]
     in_real_time = scene_options(settings({}, options={"time_scale": 1}), True)["engine"]
     assert in_real_time["time_scale"] == 1 and "capture_frame_rate" not in in_real_time
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "  max_steps:\u00a05",
+        "  max_steps\u00a0: 5",
+        "\u00a0\u00a0max_steps: 5",
+        "  self_play: {window:\u00a05}",
+    ],
+    ids=range(4),
+)
+def test_a_no_break_space_is_named_with_its_line(line, encoding):
+    harmless = "# a comment:\u00a0fine\ndefault_settings:\n  init_path: 'a:\u00a0b'\n"
+    Path("a.yaml").write_text(harmless, encoding)
+    assert load_config("a.yaml").default_settings.init_path == "a:\u00a0b"
+    Path("a.yaml").write_text(harmless + line, encoding)
+    with pytest.raises(UsageError, match=r"Line 4 .* no-break space \(U\+00A0\)"):
+        load_config("a.yaml")
+
+
+def test_the_empty_behaviors_of_mlagents_0_25_are_read():
+    tag = "mlagents.trainers.settings"
+    Path("a.yaml").write_text(
+        f"behaviors: !!python/object/apply:{tag}.DefaultTrainerDict\n"
+        f"- !!python/name:{tag}.TrainerSettings ''\n"
+    )
+    assert load_config("a.yaml").behaviors == {}

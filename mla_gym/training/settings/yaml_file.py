@@ -1,5 +1,7 @@
 """From the bytes of a trainer file to plain values, without running anything that it names."""
 
+import re
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,12 +10,16 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.reader import Reader
 
 from mla_gym.errors import UsageError, warn
 from mla_gym.files.paths import impostor
 
 MAX_CONFIG_BYTES = 2**18
 MAX_CONFIG_VALUES = 2**18
+_SPACE = "([\u00a0\u2000-\u200b\u202f\u3000])"
+# In an indentation, or on either side of a colon that is in no comment and no quotes.
+_ODD_SPACE = re.compile(rf"""^(?:[ -]*{_SPACE}|[^\n"'#]*?(?:{_SPACE}:|:{_SPACE}))""", re.MULTILINE)
 
 
 class _Constructor(SafeConstructor):
@@ -54,6 +60,8 @@ class _Constructor(SafeConstructor):
             fields = self.construct_mapping(node, deep=True)
             return fields if kind == "object" else fields.get("dictitems", {})
         arguments = self.construct_sequence(node, deep=True)
+        if name.endswith("DefaultTrainerDict"):  # which has no items if it is written like this
+            return {}
         if kind == "tuple" or len(arguments) != 1:
             return arguments
         return dict(arguments[0]) if name == "collections.OrderedDict" else arguments[0]
@@ -75,6 +83,7 @@ def read_yaml(file: Path) -> Mapping[Any, Any]:
         raise UsageError(f"'{file}' is past the limit of 256 KiB for a trainer file.")
     if problem := impostor(data):
         raise UsageError(f"'{file}' {problem}")
+    _check_spaces(data, file)
     content = parse_yaml(data, f"'{file}'", "Save it as UTF-8, indented with spaces.")
     if not isinstance(content, Mapping):
         raise UsageError(f"'{file}' holds no settings. A trainer file begins with 'behaviors:'.")
@@ -91,6 +100,21 @@ def parse_yaml(text: bytes | str, source: str, advice: str) -> Any:
         raise
     except (YAMLError, TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"{source} is not valid YAML. {advice}\n{error}") from None
+
+
+def _check_spaces(data: bytes, file: Path) -> None:
+    """Refuse what looks like a space where YAML needs one, as text from a web page often has."""
+    try:
+        text = data.decode(Reader(data).encoding or "utf-8")
+    except YAMLError:
+        return  # which the parser tells of
+    if found := _ODD_SPACE.search(text):
+        character = next(filter(None, found.groups()))
+        line = text.count("\n", 0, found.end()) + 1
+        raise UsageError(
+            f"Line {line} of '{file}' has a {unicodedata.name(character).lower()} "
+            f"(U+{ord(character):04X}), which YAML does not take for a space. Type a plain one."
+        )
 
 
 def _count_values(node: Node, counts: dict[int, int]) -> int:
