@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import subprocess
 import sys
 import time
@@ -138,6 +139,33 @@ def test_a_study_that_is_killed_finishes_with_no_trial_lost_or_repeated(cli):
         now = training.summarize_run(folder).behaviors["Aim"]
         assert (now.steps, now.settings) == (16_000, was.behaviors["Aim"].settings)
         assert "resumption" in (folder / "marks.json").read_text()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGTERM")
+def test_a_trial_that_gets_sigterm_ahead_of_its_study_stays_open():
+    Path("Aim.yaml").write_text(json.dumps(quick(steps=10**7, checkpoint_interval=512)))
+    words = ["tune", "Aim.yaml", "--env", GAMES + "Aim", "--trials", "1", "--out", "study"]
+    with subprocess.Popen([sys.executable, "-m", "mla_gym", *words], stderr=-1, text=True) as study:
+        while not list(Path("study").glob("trials/0/checkpoints/*.json")):
+            assert study.poll() is None
+            time.sleep(0.02)
+        (trial,) = [
+            c for c in psutil.Process(study.pid).children() if "serve()" in str(c.cmdline())
+        ]
+        trial.terminate()
+        while trial.is_running():
+            time.sleep(0.02)
+        study.terminate()
+        printed = study.communicate(timeout=60)[1]
+    assert study.returncode == 143 and "Trial 0" not in printed
+
+
+def test_a_damaged_score_is_made_again_when_a_study_goes_on(tune):
+    first = tune("Aim", quick(steps=64), trials=1)
+    (check,) = first.leaders[0].runs
+    (check / "scores.json").write_bytes(bytes(99))
+    with pytest.warns(MLAGymWarning, match="scores.json' is damaged"):
+        assert tune("Aim", quick(steps=64), trials=1).leaders[0].runs[check]
 
 
 def test_a_class_cannot_reach_a_trials_process():

@@ -1,11 +1,12 @@
 """One run of a study, in a process of its own. It ends with its parent, and so do its players.
 
 The child sends each `Progress` and waits to hear whether to go on. It also sends its warnings, and
-at last the error that has ended it, or None.
+at last the error or the signal that has ended it, or None.
 """
 
 import contextlib
 import pickle
+import signal
 import threading
 import warnings
 from collections.abc import Callable, Mapping
@@ -13,11 +14,16 @@ from typing import Any
 
 from mla_gym.errors import MLAGymWarning
 from mla_gym.training.api import train
+from mla_gym.training.interrupts import Terminated
 from mla_gym.training.results import Progress
 from mla_gym.training.workers.backend import portable_error
 from mla_gym.training.workers.pipes import send, start_child, take_standard_streams
 from mla_gym.unity.containment import Container
 from mla_gym.unity.process import describe_exit
+
+
+class TrialInterruptedError(Exception):
+    """A signal has stopped a run's process, and has left the run fit to go on."""
 
 
 def train_in(
@@ -57,6 +63,10 @@ def train_in(
         raise message
 
 
+class _Unwanted(Terminated):
+    """The parent has no more use for a run, which is then saved as quickly as after a signal."""
+
+
 def serve() -> None:
     """Be the child."""
     answers, pipe = take_standard_streams()
@@ -70,7 +80,7 @@ def serve() -> None:
     def ask(progress: Progress) -> None:
         tell(progress)
         if not pickle.load(answers):
-            raise KeyboardInterrupt  # which saves the run, and does not score it
+            raise _Unwanted(signal.SIGTERM)
 
     def pass_on(message: Warning | str, *details: Any, **more: Any) -> None:
         if isinstance(message, MLAGymWarning):
@@ -80,8 +90,10 @@ def serve() -> None:
 
     warnings.showwarning = pass_on
     try:
-        with contextlib.suppress(KeyboardInterrupt):
+        with contextlib.suppress(_Unwanted):
             train(**pickle.load(answers), progress=ask)
+    except KeyboardInterrupt:
+        tell(TrialInterruptedError())
     except Exception as error:
         tell(portable_error(error))
     else:

@@ -7,15 +7,17 @@ from concurrent import futures
 from pathlib import Path
 from typing import Any
 
-from mla_gym.errors import MLAGymError, MLAGymWarning, warn
+from mla_gym.errors import LaunchError, MLAGymError, MLAGymWarning, PlayerError, UsageError, warn
 from mla_gym.training.results import Progress
 from mla_gym.training.summary import summarize_run
-from mla_gym.training.tuning.process import train_in
+from mla_gym.training.tuning.process import TrialInterruptedError, train_in
 from mla_gym.training.tuning.results import Merit
 from mla_gym.training.workers.processes import core_count
 from mla_gym.unity.containment import Container
 
 _SECONDS_TO_SAVE = 30
+_SECONDS_FOR_A_SIGNAL = 2
+_CAUSED_BY_SIGNALS = (TrialInterruptedError, PlayerError, LaunchError, ChildProcessError)
 
 Watcher = Callable[[float, Merit | None], bool]
 """Hears a run's share of its steps and its recent merit, and tells whether it should go on."""
@@ -88,13 +90,22 @@ class Runner:
 
         overrides = {**self._arguments.get("overrides", {}), **settings}
         own = {"overrides": overrides, "seed": seed, "out": folder, "if_taken": "continue"}
-        try:
-            self._train_in_a_process({**self._arguments, **own}, should_go_on)
-        except (MLAGymError, ChildProcessError) as error:
-            raise RunFailedError(error, any(each.steps for each in latest.values())) from None
+        while True:
+            try:
+                self._train_in_a_process({**self._arguments, **own}, should_go_on)
+                break
+            except (TrialInterruptedError, MLAGymError, ChildProcessError) as error:
+                # A scheduler signals all processes of a job, and may reach the study's own last.
+                if isinstance(error, _CAUSED_BY_SIGNALS) and self._is_stopping.wait(
+                    _SECONDS_FOR_A_SIGNAL
+                ):
+                    raise StudyStoppedError from None
+                if not isinstance(error, TrialInterruptedError):
+                    has_stepped = any(each.steps for each in latest.values())
+                    raise RunFailedError(error, has_stepped) from None
         merit = _final_merit(folder)
         if is_wanted and not merit:
-            raise RunFailedError(MLAGymError("No episode ended while it was scored."), True)
+            raise RunFailedError(MLAGymError("Its episodes did not end while it was scored."), True)
         return merit
 
     def warn_once(self, warning: MLAGymWarning) -> None:
@@ -139,7 +150,10 @@ def _standing(behaviors: list[Progress]) -> tuple[float, Merit | None]:
 def _final_merit(folder: Path) -> Merit | None:
     if not (folder / "run.json").is_file():
         return None
-    run = summarize_run(folder)
+    try:
+        run = summarize_run(folder)
+    except UsageError as error:  # that file is damaged
+        raise RunFailedError(error, has_stepped=True) from None
     scores = [each.final_scores for each in run.behaviors.values() if each.final_scores]
     returns = [each.mean_return for each in scores if each.returns]
     return _merit(run.lessons, returns) if returns and len(returns) == len(scores) else None
