@@ -183,3 +183,22 @@ def test_an_episode_that_a_crash_cuts_off_is_neither_counted_nor_recorded(tmp_pa
     assert result.behaviors["Steady?team=0"].returns == [10] * 12
     recorded = mla_gym.read_demo(result.recordings[0]).episodes
     assert [episode.total_reward for episode in recorded] == [10] * 12
+
+
+def test_a_relaunch_that_cannot_start_is_one_more_restart():
+    launches = []
+
+    class Frail(games.Steady):
+        def build(self):
+            launches.append(self)
+            if len(launches) == 2:
+                raise mla_gym.LaunchError("The port is taken.")
+            super().build()
+
+        def update(self):
+            if len(launches) == 1 and self.tick == 3:
+                raise mla_gym.PlayerExitedError("It has crashed.")
+
+    with pytest.warns(mla_gym.MLAGymWarning, match="Relaunching"):
+        result = mla_gym.evaluate(Frail, max_restarts=2)
+    assert result.behaviors["Steady?team=0"].returns == [10] * 12 and len(launches) == 3

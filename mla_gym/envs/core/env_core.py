@@ -17,6 +17,7 @@ from mla_gym.envs.core.transitions import Transitions
 from mla_gym.envs.core.waiting import not_due, seconds_waited, wind_up
 from mla_gym.errors import (
     ActionError,
+    LaunchError,
     Mention,
     OptionError,
     PlayerError,
@@ -351,7 +352,7 @@ class EnvCore:
             except PlayerError as error:
                 self._restart(instance, error)
 
-    def _restart(self, instance: Instance, error: PlayerError) -> None:
+    def _restart(self, instance: Instance, error: LaunchError | PlayerError) -> None:
         """Truncate a failed instance's episodes and reset it, or raise past `max_restarts`."""
         if self._state is not _State.RESETTING:
             for table in instance.shown:
@@ -360,12 +361,12 @@ class EnvCore:
             self.restarts += 1
             count = f"{failures} of at most {self.max_restarts} times in a row"
             warn(f"Relaunching, {count}. ", *error.parts)
-            instance.prepare_reset(None)
             try:
+                instance.prepare_reset(None)
                 instance.session.send_reset()
                 instance.receive()
                 return
-            except PlayerError as next_error:
+            except (LaunchError, PlayerError) as next_error:
                 error = next_error
         raise error
 
