@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from mla_gym.cli import compare, export, inspect, run, serve, train, tune
+from mla_gym.cli.help import Command, Group
 from mla_gym.cli.messages import in_flags, printing_remarks
 from mla_gym.cli.official_flags import reworded
 from mla_gym.cli.output import note
@@ -14,18 +15,19 @@ from mla_gym.errors import MLAGymError
 from mla_gym.version import __version__
 
 app = typer.Typer(
+    cls=Group,
     help="Look at, train on and play Unity ML-Agents scenes.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(inspect.inspect)
-app.command(context_settings={"help_option_names": ["--help", "-h"]})(train.train)
-app.command()(run.run)
-app.command()(compare.compare)
-app.command()(tune.tune)
-app.command()(export.export)
-app.command(context_settings=serve.ENGINE_ARGUMENTS)(serve.serve)
+app.command(cls=Command)(inspect.inspect)
+app.command(cls=Command, context_settings={"help_option_names": ["--help", "-h"]})(train.train)
+app.command(cls=Command)(run.run)
+app.command(cls=Command)(compare.compare)
+app.command(cls=Command)(tune.tune)
+app.command(cls=Command)(export.export)
+app.command(cls=Command, context_settings=serve.ENGINE_ARGUMENTS)(serve.serve)
 
 
 def _show_version(asked: bool) -> None:

@@ -161,27 +161,52 @@ def split_policy(text: str) -> tuple[str | None, str]:
 
     So the split is where the rest names a model. If none does, the error is left to the model.
     """
-    if user_path(text).exists():
+    if _names_a_model(text):
         return None, text
     for sign in re.finditer(r"(?<=.)=(?=.)", text):
         model = text[sign.end() :]
-        if model == "random" or user_path(model).exists():
+        if model == "random" or _names_a_model(model):
             return text[: sign.start()], model
     match = re.fullmatch(r"([^=?]+(?:\?team=-?\d+)?)=(.+)", text)
     return (match[1], match[2]) if match else (None, text)
 
 
+def policies_from(texts: list[str] | None) -> dict[str | None, str]:
+    """Return the model that each [BEHAVIOR=]MODEL gives a behavior. None stands for all."""
+    given = [split_policy(text) for text in texts or ()]
+    if len(dict(given)) < len(given):
+        raise UsageError("Two policies are for the same agents. Give each as BEHAVIOR=MODEL.")
+    policies: dict[str | None, str] = {}
+    given.sort(key=lambda pair: pair[0] is not None)  # so that a named behavior's model wins
+    for behavior, model in given:
+        if _names_a_checkpoint(model):
+            from mla_gym.training.comparison.finding import checkpoint_for  # loads the trainer
+
+            policies |= checkpoint_for(behavior, model)
+        else:
+            policies[behavior] = model
+    return policies
+
+
+def _names_a_model(text: str) -> bool:
+    return user_path(text).exists() or _names_a_checkpoint(text)
+
+
+def _names_a_checkpoint(text: str) -> bool:
+    """Tell whether a text is RUN@best or RUN@STEPS. A path that exists is itself, @ or not."""
+    run, has_sign, _ = text.rpartition("@")
+    is_of_a_run = bool(has_sign) and (user_path(run) / "run.json").is_file()
+    return is_of_a_run and not user_path(text).exists()
+
+
 def opponents_from(texts: list[str] | None) -> dict[str, str]:
     """Return the model of each behavior that `--opponent` names."""
-    opponents = {}
     for text in texts or ():
-        behavior, model = split_policy(text)
-        if behavior is None:
+        if split_policy(text)[0] is None:
             raise UsageError(
                 f"--opponent takes BEHAVIOR=MODEL, as in 'Arena?team=1=a.onnx'; got {text!r}."
             )
-        opponents[behavior] = model
-    return opponents
+    return {behavior: model for behavior, model in policies_from(texts).items() if behavior}
 
 
 def texts_by_key(flag: str, texts: list[str] | None, example: str) -> dict[str, str]:

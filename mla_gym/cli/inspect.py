@@ -11,13 +11,15 @@ from mla_gym.cli import output
 from mla_gym.cli.scene_report import scene_report
 from mla_gym.errors import MLAGymWarning, UsageError
 from mla_gym.files.paths import user_path
-from mla_gym.inspection import facts
+from mla_gym.inspection import facts, fit
 from mla_gym.inspection.scene import survey
-from mla_gym.policies.references import model_file
+from mla_gym.policies.references import behavior_of_model, model_file, models_of_run
 from mla_gym.scenes.catalog import BUILT_IN
 from mla_gym.scenes.references import scene_from
+from mla_gym.specs import bare_name
 
 _USES = ("used", "ignored")
+_RUNS = ("run", "official run")
 
 
 @args.with_scene_flags
@@ -39,20 +41,24 @@ def inspect(
 
     For a trainer file, show which of its settings are used, and which are ignored.
 
-    With --scene, the exit code is 1 if the model or recording fits none of its behaviors.
+    With --scene, the exit code is 1 if a model or a recording does not fit its own behavior.
     """
     kind = _kind(target)
-    if kind == "run" and not (scene or frames):
-        _inspect_run(target, json)
+    if kind in _RUNS and not (scene or frames):
+        (_inspect_run if kind == "run" else _inspect_official_run)(target, json)
         return
-    kind = "model" if kind == "run" else kind
+    models = _models_of(user_path(target), kind)
+    kind = "model" if kind in _RUNS else kind
     if scene and kind in ("scene", "trainer file"):
         raise UsageError(f"--scene goes with a model or a recording, and '{target}' is neither.")
     if frames and kind in ("model", "trainer file"):
         raise UsageError(f"--frames goes with a scene or a recording; a {kind} has no pictures.")
     seen = survey(scene_from(scene), **options) if scene else None
-    if kind == "model":
-        report = facts.of_model(model_file(user_path(target)), seen)
+    if seen and len(models) > 1:
+        report = facts.of_models(models, seen)
+    elif kind == "model":
+        model = next(iter(models.values())) if models else model_file(user_path(target))
+        report = facts.of_model(model, seen)
     elif kind == "trainer file":
         from mla_gym.training.settings.trainer_file import load_config, usage_of
 
@@ -69,7 +75,8 @@ def inspect(
         output.say_json(report)
     else:
         _show(report)
-    if scene and not any(each["fits"] for each in report["fit"].values()):
+    own_behaviors = [*models, *map(bare_name, report.get("behaviors", ()))]
+    if scene and not fit.passes(report["fit"], own_behaviors):
         raise typer.Exit(1)
 
 
@@ -88,6 +95,29 @@ def _inspect_run(target: str, json: bool) -> None:
     output.say_json({"kind": "run", "target": target, **of_model, **run_report(run)})
 
 
+def _inspect_official_run(target: str, json: bool) -> None:
+    """Show a results folder of `mlagents-learn`."""
+    from mla_gym.cli.run_report import official_run_report, show_official_run
+
+    report = official_run_report(user_path(target))
+    if json:
+        output.say_json({"kind": "official run", "target": target, **report})
+    else:
+        output.say(f"Run {target} of mlagents-learn", "bold")
+        show_official_run(target, report)
+
+
+def _models_of(path: Path, kind: str) -> dict[str, Path]:
+    """Return the models that a target stands for, by the behaviors that they were trained for."""
+    if kind == "official run":
+        from mla_gym.training.storage.official_run import OfficialRun
+
+        return OfficialRun(path).models()
+    if kind == "run":
+        return models_of_run(path)
+    return {behavior_of_model(path): path} if kind == "model" else {}
+
+
 def _kind(target: str) -> str:
     path = user_path(target)
     if target in BUILT_IN:
@@ -96,6 +126,8 @@ def _kind(target: str) -> str:
         return "trainer file"
     if (path / "run.json").is_file():
         return "run"
+    if (path / "run_logs").is_dir() or any(path.glob("*/checkpoint.pt")):
+        return "official run"
     if any(path.glob("*/run.json")):
         raise UsageError(f"'{target}' holds runs. Give one of them, or use mla-gym compare.")
     name = path.name.lower().removesuffix(".meta")
@@ -118,9 +150,9 @@ def _show(report: dict[str, Any]) -> None:
             output.say(f"To train it: {behavior['train']}")
     for use in filter(report.get, _USES):
         output.say_table([use.capitalize(), ""], report[use].items())
-    for name, fit in report.get("fit", {}).items():
-        output.say(f"{'Fits' if fit['fits'] else 'Does not fit'} {name}", "bold")
-        for line in fit["differences"]:
+    for name, verdict in report.get("fit", {}).items():
+        output.say(f"{'Fits' if verdict['fits'] else 'Does not fit'} {name}", "bold")
+        for line in verdict["differences"]:
             output.say(f"  - {line}")
     for path in report.get("frames", ()):
         output.say(f"Saved {path}")

@@ -7,7 +7,6 @@ import typer
 
 from mla_gym.cli import arguments as args
 from mla_gym.cli import figures, output
-from mla_gym.errors import UsageError
 from mla_gym.policies.references import load_policies
 from mla_gym.scenes.references import scene_from
 
@@ -22,8 +21,9 @@ def run(
         list[str] | None,
         typer.Option(
             metavar="[BEHAVIOR=]MODEL",
-            help="An .onnx file, a run folder or 'random'. Without a behavior, it drives all that "
-            "it fits. Repeatable. Other agents get the default action.",
+            help="An .onnx file, a run folder, RUN@best, RUN@STEPS or 'random'. Without a "
+            "behavior, it drives all that it fits. "
+            "Repeatable. Other agents get the default action.",
         ),
     ] = None,
     episodes: Annotated[int, typer.Option(min=1, help="Episodes for each behavior.")] = 12,
@@ -41,11 +41,8 @@ def run(
     """Play episodes with trained models, and print each behavior's returns."""
     from mla_gym.evaluation.play import EvaluationInterrupt, evaluate
 
-    given = [args.split_policy(text) for text in policy or ()]
-    if len(dict(given)) < len(given):
-        raise UsageError("Two policies are for the same agents. Give each as BEHAVIOR=MODEL.")
     policies, fallback = load_policies(
-        dict(given), options.get("seed"), deterministic=deterministic, device=device
+        args.policies_from(policy), options.get("seed"), deterministic=deterministic, device=device
     )
     result = None
     try:

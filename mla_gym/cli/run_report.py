@@ -1,10 +1,13 @@
 """What `mla-gym inspect` shows of a run folder."""
 
+from pathlib import Path
 from typing import Any
 
 from mla_gym.cli import figures, output
+from mla_gym.files.shell import command_line
 from mla_gym.training import RunSummary
 from mla_gym.training.settings.trainer_file import reason_to_ignore
+from mla_gym.training.storage.official_run import OfficialRun
 from mla_gym.training.summary import BehaviorSummary
 
 
@@ -50,6 +53,43 @@ def show_run(run: RunSummary) -> None:
                 output.say(line)
         if behavior.is_better_sampled is not None:
             output.say(figures.advice_on_sampling(behavior.is_better_sampled))
+
+
+def official_run_report(folder: Path) -> dict[str, Any]:
+    """Return what a results folder of `mlagents-learn` holds, as plain values."""
+    run = OfficialRun(folder)
+    models = run.models()
+    ratings = run.ratings()
+    trained = {
+        name: {
+            "model": str(models[name]) if name in models else None,
+            "elo": ratings[name].elo if name in ratings else None,
+            "checkpoints": [checkpoint.model_dump(mode="json") for checkpoint in checkpoints],
+        }
+        for name, checkpoints in run.checkpoints().items()
+    }
+    return {"lessons": run.lessons(), "trained": trained}
+
+
+def show_official_run(target: str, report: dict[str, Any]) -> None:
+    """Print the same as tables, and how to go on from there."""
+    if lessons := report["lessons"]:
+        output.say_table(["", ""], [(f"lesson of {name}", at) for name, at in lessons.items()])
+    for name, behavior in report["trained"].items():
+        output.say(f"\nBehavior {name}", "bold")
+        rows = [
+            {"Checkpoint": each["steps"], "Recent return": figures.as_number(each["reward"])}
+            for each in behavior["checkpoints"]
+        ]
+        if rows:
+            output.say_rows(rows)
+        if behavior["elo"] is not None:
+            output.say(f"Elo rating: {behavior['elo']:.0f}")
+        output.say(f"Model for Unity: {behavior['model'] or 'none'}")
+    if report["trained"]:
+        output.say(f"\nTo go on with it: {command_line('train', 'SCENE', '--resume', target)}")
+    else:
+        output.say("It holds no checkpoint.")
 
 
 def _of_behavior(behavior: BehaviorSummary) -> dict[str, Any]:

@@ -16,7 +16,15 @@ from mla_gym.training.request import Request
 from mla_gym.training.results import Run
 from mla_gym.training.settings.scene_options import scene_options
 
-_OPTIONS_THAT_SHAPE_THE_GAME = ("no_graphics", "num_areas", "image_order", "additional_args")
+_OPTIONS_FOR_PLAYING = (
+    "no_graphics",
+    "num_areas",
+    "agents_per_instance",
+    "timeout_wait",
+    "base_port",
+    "image_order",
+    "additional_args",
+)
 _IDLE_LEARNER = 0.5  # below this share of the time, it would keep up with twice the steps
 
 
@@ -119,7 +127,7 @@ def _advice_on_sampling(run: Run, behavior: str) -> str:
 def _command_to_play(request: Request, run: Run) -> str:
     settings = request.settings
     options = scene_options(settings, is_editor=request.scene is None)
-    shaping = {name: options.get(name) for name in _OPTIONS_THAT_SHAPE_THE_GAME}
+    shaping = {name: options.get(name) for name in _OPTIONS_FOR_PLAYING}
     words = ["run", settings.scene, *as_flags(shaping | {"parameters": run.parameters})]
     model = next(iter(run.models.values())) if len(run.models) == 1 else run.folder
     words += ["--policy", f"{options['behavior']}={model}" if settings.behavior else model]

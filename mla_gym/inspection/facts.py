@@ -1,6 +1,7 @@
 """Specs, models and recordings as plain values, for `mla-gym inspect` to print."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from mla_gym.inspection.scene import Survey
 from mla_gym.policies.devices import InferenceDevice
 from mla_gym.protocol.observations import image_order_of
 from mla_gym.protocol.trainer_codec import parse_version, unity_package
-from mla_gym.specs import BehaviorSpec, ImageOrder, ObservationType
+from mla_gym.specs import BehaviorSpec, ImageOrder, ObservationType, bare_name
 from mla_gym.steps import Array
 
 _FRAMES_OF_A_RECORDING = 8
@@ -77,6 +78,19 @@ def of_model(path: Path, scene: Survey | None) -> dict[str, Any]:
         if contract.stacked(behavior.spec):
             differences[name].append("stack these sensors in Unity; mla_gym does so by itself")
     return report | {"fit": fit.verdicts(differences)}
+
+
+def of_models(models: Mapping[str, Path], scene: Survey) -> dict[str, Any]:
+    """Say how the models of a run fit the behaviors that they were trained for."""
+    verdicts: dict[str, Any] = {}
+    warnings = []
+    for behavior, path in models.items():
+        found = of_model(path, scene)["fit"].items()
+        own = {name: verdict for name, verdict in found if bare_name(name) == behavior}
+        if not own:
+            warnings.append(f"The scene has not shown {behavior!r}, so its model is not checked.")
+        verdicts |= own
+    return {"fit": verdicts, "warnings": warnings}
 
 
 def of_recording(

@@ -1,6 +1,6 @@
 """Whether a model or a recording fits the behaviors of a scene."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from mla_gym.specs import BehaviorSpec, bare_name
@@ -48,12 +48,12 @@ def as_list(problems: Iterable[str]) -> str:
     return "".join(f"\n  - {problem}" for problem in problems)
 
 
-def passes(fit: Mapping[str, Any], own_behavior: str | None) -> bool:
-    """Tell whether something fits all teams of its own behavior, or any if the scene lacks that.
+def passes(fit: Mapping[str, Any], own_behaviors: Collection[str]) -> bool:
+    """Tell whether something fits all of its own behaviors, or any other if the scene has none.
 
     Args:
         fit: What `verdicts` has given.
-        own_behavior: The behavior that it was made for, without a team, if that is known.
+        own_behaviors: Those that it was made for, without their teams.
     """
-    own = [verdict["fits"] for name, verdict in fit.items() if bare_name(name) == own_behavior]
+    own = [verdict["fits"] for name, verdict in fit.items() if bare_name(name) in own_behaviors]
     return all(own) if own else any(verdict["fits"] for verdict in fit.values())

@@ -1,6 +1,7 @@
 """Policies as text: the path of a model or of a run folder, or the word "random"."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,19 @@ def models_of_run(folder: Path) -> dict[str, Path]:
     from mla_gym.files.run_index import newest_models  # loads pydantic
 
     return {name: path for name, path in newest_models(folder).items() if path.is_file()}
+
+
+def behavior_of_model(path: Path) -> str:
+    """Return the behavior that a model is for, as its run folder or else its name tells."""
+    for folder in path.parents[:4]:
+        if (folder / "run.json").is_file():
+            from mla_gym.files.run_index import RunIndex, read_run_as  # loads pydantic
+
+            for name, entry in read_run_as(RunIndex, folder).behaviors.items():
+                checkpoints = folder / entry.folder / "checkpoints"
+                if path == folder / entry.model or path.parent == checkpoints:
+                    return name
+    return re.sub(r"(-\d+)+$", "", path.stem)  # without the steps, or the number of a copy
 
 
 def model_file(path: Path, behavior: str | None = None) -> Path:

@@ -12,12 +12,14 @@ import models
 import numpy as np
 import probes
 import pytest
+from builds import HELPERS
 from PIL import Image
+from processes import free_port
 from samples import BRAIN, PAIRS, unity_file
 
 import mla_gym
 from mla_gym import wrappers
-from mla_gym.cli.arguments import split_policy
+from mla_gym.cli.arguments import policies_from, split_policy
 from mla_gym.envs.core.env_core import EnvCore
 from mla_gym.files.paths import safe_name
 from mla_gym.files.shell import command_line, quoted_for_cmd
@@ -192,3 +194,58 @@ def test_cmd_runs_a_printed_command(tmp_path):
 @pytest.mark.parametrize("command", ["inspect", "run", "export", "serve"])
 def test_a_missing_argument_is_named(cli, command):
     assert "Missing argument" in cli(command, code=2)
+
+
+def test_a_model_must_fit_its_own_behavior_and_not_just_some_other(cli, train):
+    Path("game.py").write_text(
+        "import numpy as np\n"
+        "from games import ActionSpec, Steady, VectorSensor\n"
+        "class Before(Steady):\n"
+        "    sizes = {'Guard': 2, 'Thief': 2}\n"
+        "    def build(self):\n"
+        "        for name, size in self.sizes.items():\n"
+        "            sensor = VectorSensor(size, lambda rows, n=size: np.ones((len(rows), n)))\n"
+        "            self.add_agents(name, 4, [sensor], ActionSpec(1), max_step=2)\n"
+        "class After(Before):\n"
+        "    sizes = {'Guard': 3, 'Thief': 2}\n"
+    )
+    train("game.py:Before", "--out", "run")
+    cli("export", "run", "--step", "best", "--out", "models")
+    guards = [
+        "run",
+        "run/Guard.onnx",
+        "run/behaviors/Guard/checkpoints/64.onnx",
+        "models/Guard-64.onnx",
+    ]
+    for target in guards:
+        cli("inspect", target, "--scene", "game.py:Before")
+        assert "Does not fit Guard" in cli("inspect", target, "--scene", "game.py:After", code=1)
+    cli("inspect", "run/Thief.onnx", "--scene", "game.py:After")
+    Path("models/Guard-64.onnx").rename("unknown.onnx")
+    cli("inspect", "unknown.onnx", "--scene", "game.py:After")
+
+
+@pytest.mark.parametrize("command", [[], ["train"], ["inspect"], ["export"]])
+def test_the_help_shows_no_value_after_a_switch(cli, command):
+    shown = cli(*command, "--help")
+    assert "--help" in shown and "bool" not in shown.lower()
+
+
+def test_run_takes_a_checkpoint_as_compare_does(cli, train):
+    scene = f"{HELPERS / 'games.py'}:Duel"
+    train(scene, "--checkpoint-every", 32, "--out", "lr=1@home", "--seed", 0)
+    own = {name: f"lr=1@home/behaviors/{name}/checkpoints/32.onnx" for name in ("Left", "Right")}
+    assert policies_from(["lr=1@home@32"]) == {
+        name: str(Path(path).absolute()) for name, path in own.items()
+    }
+    assert policies_from(["Left=random", "lr=1@home@32"])["Left"] == "random"
+    assert list(policies_from(["Right?team=1=lr=1@home@best"])) == ["Right?team=1"]
+    assert policies_from(["lr=1@home"]) == {None: "lr=1@home"}
+    assert "Right?team=1" in cli("run", scene, "--policy", "lr=1@home@best")
+    assert "several models" in cli("run", scene, "--policy", "lr=1@home@all", code=1)
+    assert "one of [32, 64]" in cli("run", scene, "--policy", "lr=1@home@5", code=1)
+
+
+def test_the_command_to_play_keeps_the_port(served, train):
+    port = free_port()
+    assert f"--base-port {port}" in train(served("Corridor"), "--base-port", port)

@@ -4,6 +4,7 @@
 with the settings in its `configuration.yaml`. It has lost only its logs and its files' copies.
 """
 
+import json
 import os
 import shlex
 import shutil
@@ -284,6 +285,15 @@ def test_only_a_network_setting_that_was_given_draws_a_warning(state_at_start):
     overrides = {"hyperparameters.learning_rate": 1e-4}
     state = state_at_start(games.Zoo, initialize_from="zoo", behavior="Dense", overrides=overrides)
     assert state.learners["Dense"].settings.network_settings.hidden_units == 8
+
+
+def test_inspect_shows_an_official_run_and_checks_its_models(cli):
+    report = json.loads(cli("inspect", RESULTS, "--json"))
+    assert list(report["trained"]) == BEHAVIORS and report["lessons"] == {"level": 1}
+    team = report["trained"]["Team"]
+    assert (round(team["elo"]), team["checkpoints"][0]["steps"]) == (1183, 260)
+    assert "Elo rating: 1183" in cli("inspect", RESULTS)
+    assert "Fits Dense?team=0" in cli("inspect", RESULTS, "--scene", ZOO)
 
 
 def test_a_checkpoint_from_a_stranger_runs_nothing():

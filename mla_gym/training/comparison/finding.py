@@ -7,6 +7,7 @@ from pathlib import Path
 from mla_gym.errors import Mention, UsageError
 from mla_gym.files.paths import user_path
 from mla_gym.policies.references import is_random
+from mla_gym.specs import bare_name
 from mla_gym.training.folders import PathLike
 from mla_gym.training.summary import best_step, step_near, summarize_run
 
@@ -59,6 +60,21 @@ def find_contenders(targets: Iterable[PathLike]) -> dict[str, Contender]:
             found += [(folder, "", {None: folder}) for folder in find_runs([path])]
     names = short_names([path for path, _, _ in found])
     return {names[path] + ending: contender for path, ending, contender in found}
+
+
+def checkpoint_for(behavior: str | None, target: str) -> dict[str | None, str]:
+    """Return the models of RUN@best or RUN@STEPS: for a behavior, or else for each of the run's."""
+    run, _, which = target.rpartition("@")
+    if which == "all":
+        raise UsageError(f"'{target}' is several models. Give one, or use mla-gym compare.")
+    (models,) = _at(user_path(run), which).values()
+    if len(models) == 1:  # which, like a run's only model, plays whatever it fits
+        return {behavior: str(*models.values())}
+    if behavior is None:
+        return {name: str(model) for name, model in models.items()}
+    if bare_name(behavior) not in models:
+        raise UsageError(f"'{run}' has trained {list(models)}, and not {behavior!r}.")
+    return {behavior: str(models[bare_name(behavior)])}
 
 
 def short_names(paths: Sequence[Path]) -> dict[Path, str]:

@@ -15,11 +15,19 @@ from mla_gym.training.settings.trainer_file import load_config
 _NEWEST = "checkpoint.pt"
 
 
+class OfficialScore(BaseModel):
+    """A checkpoint's steps, and the mean reward of the episodes before it if any had ended."""
+
+    steps: NonNegativeInt
+    reward: float | None = None
+
+
 class _Status(BaseModel):
     """An entry of `training_status.json`, which is for a parameter or for a behavior."""
 
     lesson_num: NonNegativeInt | None = None
     elo: FiniteFloat | None = None
+    checkpoints: list[OfficialScore] = []
 
 
 @dataclass(frozen=True)
@@ -89,6 +97,12 @@ class OfficialRun:
         """Return the rating of each behavior that has played itself. No snapshot is stored."""
         status = self._status().items()
         return {name: Ratings(elo=each.elo) for name, each in status if each.elo is not None}
+
+    def checkpoints(self) -> dict[str, list[OfficialScore]]:
+        """Return those of each behavior. A trainer that was killed has not listed any."""
+        listed = {name: each.checkpoints for name, each in self._status().items()}
+        trained = sorted(file.parent.name for file in self.folder.glob(f"*/{_NEWEST}"))
+        return {name: [] for name in trained} | {name: own for name, own in listed.items() if own}
 
     def _status(self) -> dict[str, _Status]:
         file = self.folder / "run_logs/training_status.json"
