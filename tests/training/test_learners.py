@@ -121,3 +121,31 @@ def test_stale_steps_are_clipped_around_the_policy_from_before_the_normaliser_mo
     feed(learner, [steps])
     assert sorted(batches[0].log_probs[:, 0].tolist()) == pytest.approx(sorted(before))
     assert rollout.log_probs_by(learner.actor)[:8, 0] != pytest.approx(before, abs=0.1)
+
+
+def test_a_critic_values_an_episode_alike_however_it_is_cut_into_sequences_and_updates():
+    """So it runs on a memory of its own. The actor's, which the steps hold, is noise here."""
+
+    def values_of(sequence_length, *updates):
+        network = SMALL | {"memory": {"memory_size": 8, "sequence_length": sequence_length}}
+        learner = learner_of(network_settings=network)
+        learner.critic.heads["extrinsic"].weight.data.fill_(1)
+        values = {}
+        for cuts in updates:
+            pieces = [piece(*cut) for cut in cuts]
+            experience = Experience.of(pieces, SCALAR.action_spec)
+            experience = learner._critic_memory.added_to(experience, pieces, CPU)
+            rollout = Rollout(experience, sequence_length, CPU)
+            found = rollout.estimates_by(learner.critic, np.ones((len(experience), 1)))
+            places = [(agent, at) for agent, start, end in cuts for at in range(start, end + 1)]
+            values |= dict(zip(places, found[:, 0].tolist(), strict=True))
+        return values
+
+    def piece(agent, start, end):
+        memories = noise((end - start + 1, 8)).astype(np.float32)
+        fields = {"agent_id": agent, "starts_episode": not start, "memories": memories}
+        return trajectory(noise(21, agent)[start : end + 1], np.zeros(end - start), **fields)
+
+    whole = values_of(32, [(1, 0, 20), (2, 0, 20)])
+    cut = values_of(4, [(1, 0, 3), (2, 0, 9), (1, 3, 10)], [(2, 9, 20), (1, 10, 11), (1, 11, 20)])
+    assert cut == pytest.approx(whole, abs=1e-5) and np.std(list(whole.values())) > 0.01

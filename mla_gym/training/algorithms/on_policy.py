@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from mla_gym.steps import Array
 from mla_gym.training.algorithms.advantages import ReturnScale, estimate_advantages, value_offsets
+from mla_gym.training.algorithms.critic_memory import CriticMemory
 from mla_gym.training.algorithms.learner import Learner
 from mla_gym.training.algorithms.optimizers import Adam
 from mla_gym.training.algorithms.rollout import Rollout
@@ -19,7 +20,7 @@ from mla_gym.training.algorithms.side_by_side import side_by_side
 from mla_gym.training.algorithms.signals import Pay
 from mla_gym.training.networks.critics import TeamCritic, ValueCritic
 from mla_gym.training.networks.experience import Experience
-from mla_gym.training.networks.initializers import initialize_orthogonally
+from mla_gym.training.networks.initializers import initialize_normally, initialize_orthogonally
 from mla_gym.training.networks.inputs import Inputs
 from mla_gym.training.networks.weights import as_part, part_of
 from mla_gym.training.rewards.signal import Metrics, detached, mean_metrics
@@ -69,6 +70,8 @@ class Loss(NamedTuple):
 class OnPolicyLearner(Learner):
     """Goes `num_epoch` times through each `buffer_size` steps."""
 
+    _critic_memory: CriticMemory | None = None
+
     @abc.abstractmethod
     def loss(self, batch: Minibatch, epsilon: float, beta: float) -> Loss:
         """Return the loss of the actor and the critic together."""
@@ -113,8 +116,14 @@ class OnPolicyLearner(Learner):
         self.critic = self._build_critic()
         signals = self.settings.reward_signals.in_use.items()
         self._returns = {name: ReturnScale(each.gamma) for name, each in signals}
-        initialize_orthogonally(nn.ModuleList([self.actor, self.critic]), math.sqrt(2))
-        initialize_orthogonally(self.actor.head, 0.01)
+        both = nn.ModuleList([self.actor, self.critic])
+        if self.blueprint.memory_size:
+            # With the usual gains below, an LSTM learns much later. These are those of ML-Agents.
+            initialize_normally(both, 1)
+            initialize_orthogonally(self.actor.head, 0.1)
+        else:
+            initialize_orthogonally(both, math.sqrt(2))
+            initialize_orthogonally(self.actor.head, 0.01)
         initialize_orthogonally(self.critic.heads, 0)
         return {"critic": self.critic}
 
@@ -154,6 +163,10 @@ class OnPolicyLearner(Learner):
         log_probs = rollout.log_probs_by(self.actor) if is_stale else experience.log_probs
         self._update_normalizers(experience)
 
+        if self._critic_memory:
+            rollout.experience = self._critic_memory.added_to(
+                rollout.experience, trajectories, self.device
+            )
         experience = rollout.experience
         is_step = experience.steps_left > 0
         pay = self._signals.pay_all(experience)

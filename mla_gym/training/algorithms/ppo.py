@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from mla_gym.steps import Array
+from mla_gym.training.algorithms.critic_memory import CriticMemory
 from mla_gym.training.algorithms.on_policy import Loss, Minibatch, OnPolicyLearner
 from mla_gym.training.algorithms.rollout import Rollout
 from mla_gym.training.algorithms.side_by_side import side_by_side
@@ -57,6 +58,8 @@ class PPO(OnPolicyLearner):
         encoder = self.actor.encoder
         if not self._shares_encoder:
             encoder = make_encoder(self.blueprint, encoder.normalizer)
+            if self.blueprint.memory_size:
+                self._critic_memory = CriticMemory(encoder, self.blueprint.sequence_length)
         return ValueCritic(self.blueprint, encoder, self._signals.names)
 
     def _estimate(self, rollout: Rollout, discounts: Array) -> Mapping[str, Array]:

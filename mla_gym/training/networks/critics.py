@@ -45,7 +45,7 @@ class ValueCritic(nn.Module):
     def forward(self, inputs: Inputs, features: Tensor | None = None) -> Tensor:
         """Return the values. `features` are the encoder's for these inputs, if they are at hand."""
         if features is None:
-            features, _ = self.encoder(inputs)
+            features, _ = self.encoder(inputs.for_critic())
         values: Tensor = self.heads(self.hidden(features))
         return values
 

@@ -101,7 +101,7 @@ def _open_the_forget_gate(lstm: nn.LSTM) -> None:
 
 
 def _remember(lstm: nn.LSTM, features: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
-    """Run an LSTM from the actor's memories. A critic's starts from those too."""
+    """Run an LSTM from the memories at the start of each sequence."""
     assert inputs.memories is not None
     state = inputs.memories[:, : lstm.hidden_size], inputs.memories[:, lstm.hidden_size :]
     if inputs.filled is None:

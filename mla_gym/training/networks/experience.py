@@ -40,6 +40,7 @@ class Experience:
         outlived: Whether it did, and `teammates` live on.
         steps_left: The steps from this row to the end of its trajectory: 0 for a last row.
         teammates: Those of each row, if the trajectories have tracked them.
+        critic_memories: At the start of each sequence, the memory of a critic that has its own.
         resident: A copy of `sensors` on a GPU, from which batches are then taken.
     """
 
@@ -54,6 +55,7 @@ class Experience:
     outlived: Array
     steps_left: Array
     teammates: TeammateTable | None
+    critic_memories: Array | None = None
     resident: Sequence[Tensor] = ()
 
     def __len__(self) -> int:
@@ -99,12 +101,12 @@ class Experience:
         """Do the reverse of `columns`."""
         others = {name: values for name, values in columns.items() if "." not in name}
         sensors = [columns[f"sensors.{place}"] for place in range(len(columns) - len(others))]
-        return cls(sensors=sensors, teammates=None, resident=(), **others)
+        return cls(sensors=sensors, teammates=None, critic_memories=None, resident=(), **others)
 
     def columns(self) -> dict[str, Array]:
-        """Return all arrays by name, but for those of the teammates."""
+        """Return all arrays by name, but for those of the teammates and the critic."""
         columns = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        del columns["teammates"], columns["resident"]
+        del columns["teammates"], columns["critic_memories"], columns["resident"]
         sensors = columns.pop("sensors")
         return columns | {f"sensors.{place}": values for place, values in enumerate(sensors)}
 
@@ -137,6 +139,10 @@ class Experience:
         inputs = Inputs.of(
             device, sensors, self.masks[rows], memories, filled if len(offsets) > 1 else None
         )
+        if self.critic_memories is not None:
+            inputs = inputs._replace(
+                critic_memories=to_device(self.critic_memories[starts], device)
+            )
         if self.teammates:
             own = [values[rows] for values in (*self.sensors, self.memories)]
             teams = self.teammates.teams_at(rows, own, self.outlived[rows - 1], device)

@@ -36,6 +36,7 @@ class Inputs(NamedTuple):
         memories: The actor's memory at the start of each sequence, if it has one.
         filled: (sequences, longest), True where there is a step. None for one step each.
         teams: What POCA's critic sees.
+        critic_memories: The critic's memory at the start of each sequence, if it has its own.
     """
 
     sensors: Sequence[Tensor]
@@ -43,6 +44,13 @@ class Inputs(NamedTuple):
     memories: Tensor | None = None
     filled: Tensor | None = None
     teams: Teams | None = None
+    critic_memories: Tensor | None = None
+
+    def for_critic(self) -> "Inputs":
+        """Return the batch with the critic's memories in the place of the actor's."""
+        return (
+            self if self.critic_memories is None else self._replace(memories=self.critic_memories)
+        )
 
     @classmethod
     def of(
