@@ -141,12 +141,12 @@ def summarize_run(run: str | os.PathLike[str]) -> RunSummary:
 def best_step(folder: Path, behavior: str) -> int:
     """Return the steps of a behavior's best checkpoint, or say why it has none."""
     scores = scores_of(behavior, Manifests(folder).readable())
-    steps = best_of(scores)
+    steps = best_of(scores) if len(scores) != 1 else max(scores)  # which has no rival
     cure = f"To play them: {command_line('compare', f'{folder}@all', '--scene', 'SCENE')}"
     if steps is None:
         raise UsageError(
-            f"No checkpoint of {behavior!r} has a score. They are of an earlier release, or no "
-            f"episode had ended. {cure}"
+            f"No checkpoint of {behavior!r} has a score. They are of an earlier release, or too "
+            f"few episodes had ended. {cure}"
         )
     if len(scores) > 1 and scores[steps].elo is not None and scores[max(scores)].points is None:
         warn(f"The checkpoints of {behavior!r} have not met, so their ratings decide. {cure}")

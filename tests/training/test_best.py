@@ -202,3 +202,10 @@ def test_a_run_of_an_earlier_release_is_shown_but_has_no_best(cli):
     shutil.copytree(FORMAT_2 / "ppo", RUN)
     assert checkpoints() == {320: CheckpointScore()} and "320" in cli("inspect", RUN)
     assert "run@all" in cli("export", RUN, "--step", "best", code=1)
+
+
+def test_an_only_checkpoint_is_the_best_though_no_episode_has_ended():
+    run = train("Corridor", quick(steps=8))
+    assert [each.mean_return for each in checkpoints("Corridor").values()] == [None]
+    (model,) = training.export_run(RUN, step="best", out="models")
+    assert model.read_bytes() == run.models["Corridor"].read_bytes()
