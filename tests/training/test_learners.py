@@ -149,3 +149,16 @@ def test_a_critic_values_an_episode_alike_however_it_is_cut_into_sequences_and_u
     whole = values_of(32, [(1, 0, 20), (2, 0, 20)])
     cut = values_of(4, [(1, 0, 3), (2, 0, 9), (1, 3, 10)], [(2, 9, 20), (1, 10, 11), (1, 11, 20)])
     assert cut == pytest.approx(whole, abs=1e-5) and np.std(list(whole.values())) > 0.01
+
+
+def test_an_action_is_no_better_for_having_been_played_by_newer_weights(monkeypatch):
+    given = {"buffer_size": 4, "batch_size": 4, "num_epoch": 1}
+    learner = learner_of(hyperparameters=given, network_settings=SMALL)
+    learner.version = 1
+    episodes = [trajectory(noise(2), [reward], terminated=True) for reward in (1, 3, 10, 16)]
+    for newer in episodes[2:]:
+        newer.choices.versions[:] = 1
+    batches = []
+    monkeypatch.setattr(learner, "_optimize", lambda given, _: batches.extend(given) or {})
+    feed(learner, episodes)
+    assert sorted(batches[0].advantages.tolist()) == pytest.approx([-3, -1, 1, 3], abs=1e-5)

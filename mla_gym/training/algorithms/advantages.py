@@ -40,6 +40,18 @@ def value_offsets(pay: Pay, values: Array, steps_left: Array) -> Array:
     return offsets
 
 
+def centred_by_version(advantages: Array, versions: Array) -> Array:
+    """Return the advantages of some steps, less the mean of those that the same weights played.
+
+    Newer weights earn more, and the critic cannot see which played a step. So all their actions
+    would look good, and all those of older weights bad.
+    """
+    _, groups = np.unique(versions, return_inverse=True)
+    means = np.bincount(groups, advantages) / np.bincount(groups)
+    centred: Array = advantages - means[groups]
+    return centred
+
+
 class ReturnScale:
     """The spread of one signal's discounted returns so far.
 

@@ -11,7 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from mla_gym.steps import Array
-from mla_gym.training.algorithms.advantages import ReturnScale, estimate_advantages, value_offsets
+from mla_gym.training.algorithms.advantages import (
+    ReturnScale,
+    centred_by_version,
+    estimate_advantages,
+    value_offsets,
+)
 from mla_gym.training.algorithms.critic_memory import CriticMemory
 from mla_gym.training.algorithms.learner import Learner
 from mla_gym.training.algorithms.optimizers import Adam
@@ -154,7 +159,8 @@ class OnPolicyLearner(Learner):
 
     def _learn_from(self, trajectories: Sequence[Trajectory]) -> Metrics:
         given = self._given
-        is_stale = any(each.choices.versions[0] != self.version for each in trajectories)
+        versions = np.concatenate([each.choices.versions for each in trajectories])
+        is_stale = np.any(versions != self.version)
         experience = self._take_experience(trajectories)
         rollout = Rollout(
             experience.kept_on(self.device), self.blueprint.sequence_length, self.device
@@ -175,6 +181,8 @@ class OnPolicyLearner(Learner):
         values = estimates["Value"]
         returns = values + estimate_advantages(pay, values, experience.steps_left, given.lambd)
         advantages = (returns - estimates.get("Baseline", values)).sum(1)
+        if is_stale:
+            advantages[is_step] = centred_by_version(advantages[is_step], versions)
         minibatches = self._minibatches(rollout, log_probs, advantages, returns / scales)
         metrics = self._optimize(minibatches, scales)
         metrics |= self._signals.sum_up(trajectories, pay) | self._train_signals(experience)
