@@ -101,7 +101,7 @@ class Loop:
             self._finish(finished)
         for name in self._learning:
             if updates.buffer_room(name) <= 0:
-                updates.start(name)
+                updates.start(name, result.open_steps[name])
         updates.sync_weights(name for name in self._learning if updates.steps_until_sync(name) <= 0)
         if result.new_behaviors.keys() - self._roles.known:
             updates.sync_weights(state.learners)

@@ -95,12 +95,15 @@ class Updates:
         running = self._running.get(name)
         return running.sync_at - self._state.learners[name].steps if running else math.inf
 
-    def start(self, name: str, is_last: bool = False) -> None:
-        """Have a behavior learn from its buffer, once its previous update is over."""
+    def start(self, name: str, open_steps: int = 0, is_last: bool = False) -> None:
+        """Have a behavior learn from its buffer, once its previous update is over.
+
+        The `open_steps` that its workers still hold will be stale too, so they use up the lag.
+        """
         self.sync_weights([name])
         learner = self._state.learners[name]
         lag = learner.settings.policy_lag if self._overlaps else 0
-        stale_steps = math.inf if lag == 1 else lag * self._buffered_steps[name]
+        stale_steps = math.inf if lag == 1 else lag * self._buffered_steps[name] - open_steps
         del self._buffered_steps[name]
         trajectories = self._buffers.pop(name, [])
         metrics = self._thread.submit(

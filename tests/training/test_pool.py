@@ -83,6 +83,14 @@ def test_policy_lag_is_the_share_of_steps_that_older_weights_play(served, update
     assert np.mean(versions < version) == pytest.approx(share, abs=0.01)
 
 
+def test_steps_that_were_too_few_to_be_cut_count_towards_the_lag(served, updates):
+    config = quick(steps=6144, hyperparameters={"buffer_size": 2048, "batch_size": 2048})
+    training.train(served("Corridor"), config, seed=0, eval_episodes=0)
+    version, trajectories = updates[1]
+    versions = np.concatenate([each.choices.versions for each in trajectories])
+    assert np.mean(versions < version) == pytest.approx(0.25, abs=0.01)
+
+
 def test_neither_timing_nor_the_number_of_processes_changes_the_model(monkeypatch):
     def model():
         run = train("Arena", quick("poca", steps=1500), instances=2, self_play=True)

@@ -149,6 +149,7 @@ class RolloutResult:
     Attributes:
         trajectories: Those that each learning behavior has finished.
         steps: How many steps each has made, open trajectories included.
+        open_steps: How many steps, of any round, lie in each one's trajectories that are open.
         episodes: Their episodes that have ended, each after the number that `steps` had then.
         open_starts: When each of their other episodes began.
         outcomes: Under self-play, the outcome of each game that they have finished, after the
@@ -162,6 +163,7 @@ class RolloutResult:
 
     trajectories: dict[str, list[Trajectory]] = field(default_factory=dict)
     steps: Counter[str] = field(default_factory=Counter)
+    open_steps: Counter[str] = field(default_factory=Counter)
     episodes: list[tuple[int, EpisodeResult]] = field(default_factory=list)
     open_starts: dict[str, list[int]] = field(default_factory=dict)
     outcomes: list[tuple[str, float]] = field(default_factory=list)
@@ -180,6 +182,7 @@ class RolloutResult:
             _extend(joined.open_starts, result.open_starts)
             _extend(joined.stats, result.stats)
             joined.steps += result.steps
+            joined.open_steps += result.open_steps
             joined.outcomes += result.outcomes
             joined.decisions += result.decisions
             joined.new_behaviors |= result.new_behaviors

@@ -111,6 +111,7 @@ class Worker:
         self._gather_trajectories()
         for behavior, name in self._learning.items():
             result.open_starts.setdefault(name, []).extend(self._collector.open_starts(behavior))
+            result.open_steps[name] += self._collector.count_flushable([behavior], min_length=1)
         result.stats = self._core.take_stats()
         if self._sees_new_behaviors():
             result.new_behaviors = self._describe_new_behaviors()
