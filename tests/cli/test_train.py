@@ -41,7 +41,8 @@ def test_from_a_scene_to_a_played_model(cli, train):
     assert "higher --steps" in train("--resume", folder, code=1)
     assert "keeps its stack" in train("--resume", folder, "--stack", 2, code=1)
     train(GAMES + "Aim", "--out", "aim")
-    assert "this run trains it with" in train(GAMES + "Choose", "--resume", "aim", code=1)
+    refusal = train(GAMES + "Choose", "--resume", "aim", code=1)
+    assert "actions: trained on 1 continuous; found branches [2]" in refusal
     train("--resume", folder, "--steps", 300)
     assert sorted(path.stem for path in folder.glob("checkpoints/*.onnx")) == ["300", "72"]
 
