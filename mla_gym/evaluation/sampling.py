@@ -5,8 +5,8 @@ sample, and an episode must be chosen by when it *began*.
 """
 
 import math
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +17,17 @@ _STEPS_OF_ABSENCE = 500
 
 
 class Episode(NamedTuple):
-    """An episode that has ended. `start` is the step of the scene in which it began."""
+    """An episode that has ended.
+
+    Attributes:
+        start: The step of the scene in which it began.
+        game: In a group, a label that it shares with the episodes of its teammates.
+    """
 
     start: int
     total_reward: float
     length: int
+    game: Hashable | None = None
 
 
 class Sample(NamedTuple):
@@ -34,7 +40,13 @@ class Sample(NamedTuple):
 def fair_episodes(samples: Collection[Sample]) -> list[Episode]:
     """Return the episodes that began before every episode that is still open."""
     limit = min((sample.oldest_open for sample in samples), default=math.inf)
-    return [episode for sample in samples for episode in sample.episodes if episode.start < limit]
+    return [
+        # Each sample has labelled its games by itself.
+        episode._replace(game=episode.game and (number, episode.game))
+        for number, sample in enumerate(samples)
+        for episode in sample.episodes
+        if episode.start < limit
+    ]
 
 
 @dataclass
@@ -45,6 +57,13 @@ class _Agent:
     start: int = 0
     total_reward: float = 0
     length: int = 0  # 0 between episodes
+    game: Hashable | None = None
+
+
+@dataclass
+class _Group:
+    games: int = 0
+    rows: set[int] = field(default_factory=set)  # that have begun an episode in the latest game
 
 
 class EpisodeSampler:
@@ -62,6 +81,7 @@ class EpisodeSampler:
         self._wanted = wanted
         self._unclaimed = wanted
         self._agents: list[_Agent] = []
+        self._groups: dict[Hashable, _Group] = {}
         self._steps = 0
 
     @property
@@ -92,8 +112,10 @@ class EpisodeSampler:
             agent.counts = False
             agent.length = max(1, agent.length)
 
-    def add(self, rewards: Array, ended: Array, active: Array) -> None:
-        """Take in a step of an env with autoreset. Each array has one row an agent."""
+    def add(
+        self, rewards: Array, ended: Array, active: Array, groups: Sequence[Hashable | None] = ()
+    ) -> None:
+        """Take in a step of an env with autoreset. Each argument has one row an agent."""
         self._steps += 1
         self._grow_to(len(active))
         beginning = []
@@ -109,16 +131,30 @@ class EpisodeSampler:
                 agent.length += 1
         if beginning and self._unclaimed:
             self._claim(beginning)
+            for row in beginning if groups else ():
+                self._agents[row].game = self._next_game(row, groups[row])
 
     def _grow_to(self, count: int) -> None:
         self._agents += [_Agent(self._steps) for _ in range(len(self._agents), count)]
 
     def _end(self, agent: _Agent) -> None:
         if agent.counts:
-            self.episodes.append(Episode(agent.start, agent.total_reward, agent.length))
+            episode = Episode(agent.start, agent.total_reward, agent.length, agent.game)
+            self.episodes.append(episode)
         agent.counts = False
         agent.total_reward = 0
         agent.length = 0
+
+    def _next_game(self, row: int, group_key: Hashable | None) -> Hashable | None:
+        """Label an agent's new episode. Its group begins a game when any member begins again."""
+        if group_key is None:
+            return None
+        group = self._groups.setdefault(group_key, _Group())
+        if row in group.rows:
+            group.games += 1
+            group.rows.clear()
+        group.rows.add(row)
+        return group_key, group.games
 
     def _claim(self, rows: list[int]) -> None:
         """Count the new episodes of those agents that have not had their share."""

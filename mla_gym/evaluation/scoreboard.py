@@ -83,7 +83,11 @@ class Scoreboard:
     def _count(self, behavior: str, step: Transitions, agents: list[tuple[int, int]]) -> None:
         sampler = self.samplers[behavior]
         sampler.discard(step.lost_rows.tolist())
-        sampler.add(step.rewards, step.terminated | step.truncated, step.active)
+        groups = [
+            (instance, group_id) if group_id else None
+            for (_, instance), group_id in zip(agents, step.group_ids.tolist(), strict=True)
+        ]
+        sampler.add(step.rewards, step.terminated | step.truncated, step.active, groups)
         if has_teams(self._core.specs):
             self._referees[behavior].observe(step, agents, is_overtime=sampler.is_complete)
 

@@ -2,7 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -15,15 +16,25 @@ RECENT_EPISODES = 100
 Interval = tuple[float, float]
 
 
-def interval_of_mean(values: Sequence[float]) -> Interval | None:
-    """Return Student's 95% confidence interval of the mean. It takes at least two values."""
+def interval_of_mean(values: Sequence[float], clusters: Sequence[int] = ()) -> Interval | None:
+    """Return Student's 95% confidence interval of the mean, if there are two independent values.
+
+    Args:
+        values: The sample.
+        clusters: A number for each value. Values with the same number may depend on each other,
+            and the standard error is then the cluster-robust one.
+    """
     from scipy.special import stdtrit  # slow to import
 
-    if len(values) < 2:
+    mean = statistics.fmean(values) if values else math.nan
+    residuals = defaultdict[int, float](float)
+    for cluster, value in zip(clusters or range(len(values)), values, strict=True):
+        residuals[cluster] += value - mean
+    count = len(residuals)
+    if count < 2:
         return None
-    mean = statistics.fmean(values)
-    standard_error = statistics.stdev(values) / math.sqrt(len(values))
-    margin = float(stdtrit(len(values) - 1, 0.975)) * standard_error
+    standard_error = math.sqrt(count / (count - 1)) * math.hypot(*residuals.values()) / len(values)
+    margin = float(stdtrit(count - 1, 0.975)) * standard_error
     return mean - margin, mean + margin
 
 
@@ -36,11 +47,13 @@ class Scores:
         lengths: Each episode's number of decisions.
         outcomes: In a scene with several teams, 1 for each game that was won, 0 for each that was
             lost, and 0.5 for a draw or a timeout. The episodes of a group are one game.
+        games: If agents play in groups, a number for each episode, which teammates share.
     """
 
     returns: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     outcomes: list[float] = field(default_factory=list)
+    games: list[int] = field(default_factory=list)
 
     @classmethod
     def of(cls, episodes: Sequence[Episode], games: Sequence[Episode]) -> Self:
@@ -49,16 +62,20 @@ class Scores:
             returns=[episode.total_reward for episode in episodes],
             lengths=[episode.length for episode in episodes],
             outcomes=[game.total_reward for game in games],
+            games=_numbered([episode.game for episode in episodes]),
         )
 
     @classmethod
     def join(cls, parts: Iterable["Scores"]) -> Self:
         """Return the episodes of several records as one."""
         joined = cls()
-        for part in parts:
+        games: list[Hashable | None] = []
+        for number, part in enumerate(parts):
             joined.returns.extend(part.returns)
             joined.lengths.extend(part.lengths)
             joined.outcomes.extend(part.outcomes)
+            games += [(number, game) for game in part.games] or [None] * len(part.returns)
+        joined.games.extend(_numbered(games))
         return joined
 
     @property
@@ -68,8 +85,8 @@ class Scores:
 
     @property
     def interval(self) -> Interval | None:
-        """The 95% confidence interval of `mean_return`, or None with fewer than two episodes."""
-        return interval_of_mean(self.returns)
+        """The 95% confidence interval of `mean_return`, or None with fewer than two games."""
+        return interval_of_mean(self.returns, self.games)
 
     @property
     def std_return(self) -> float:
@@ -106,3 +123,13 @@ def differ_clearly(first: Scores, second: Scores) -> bool:
     margins = [(high - low) / 2 for low, high in (first.interval, second.interval)]
     is_rounding = math.isclose(first.mean_return, second.mean_return, rel_tol=1e-6)
     return abs(first.mean_return - second.mean_return) > math.hypot(*margins) and not is_rounding
+
+
+def _numbered(games: Sequence[Hashable | None]) -> list[int]:
+    """Return `Scores.games` for some labels. An episode without a label is a game of its own."""
+    first_places: dict[Hashable, int] = {}
+    numbers = [
+        place if game is None else first_places.setdefault(game, place)
+        for place, game in enumerate(games)
+    ]
+    return numbers if first_places else []

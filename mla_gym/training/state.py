@@ -195,6 +195,7 @@ class RunState:
             episodes=len(recent.returns),
             mean_return=recent.mean,
             returns=list(recent.returns),
+            in_groups=recent.in_groups,
             conditions=digest_of_conditions(self._settings, self._folder.run.game),
             elo=self.elo_of(name),
         )

@@ -79,6 +79,11 @@ class BehaviorSummary:
         """Whether it learns by self-play."""
         return any(key.startswith("self_play.") for key in self.settings)
 
+    @property
+    def in_groups(self) -> bool:
+        """Whether its agents play in groups. Training does not record who played with whom."""
+        return any(checkpoint.score.in_groups for checkpoint in self.checkpoints)
+
     def model_at(self, steps: int) -> Path:
         """Return where a checkpoint has its model for Unity."""
         return _model_at(self.folder, steps)
@@ -90,7 +95,7 @@ class BehaviorSummary:
     def recent_scores(self) -> Scores:
         """Return the latest episodes in training, as the newest checkpoint has counted them."""
         if self.checkpoints and (returns := self.checkpoints[-1].score.returns) is not None:
-            return Scores(returns)
+            return Scores(returns, games=[0] * len(returns) if self.in_groups else [])
         return Scores([total for _, total in self.episodes()[-RECENT_EPISODES:]])
 
 

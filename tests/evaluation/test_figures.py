@@ -98,3 +98,35 @@ def test_run_labels_its_interval_and_shows_who_won(cli):
     printed = cli(*words)
     assert "95% interval" in printed and "{:.2f} to {:.2f}".format(*left["interval_95"]) in printed
     assert f"{left['win_rate']:.0%}" in printed
+
+
+class Lottery(games.Pairs):
+    """Each group draws a prize, which both of its members get."""
+
+    def on_action(self, agents, rows, actions):
+        if self.tick % 2:
+            agents.add_group_reward(rows, np.repeat(self.rng.random(8), 2))
+            agents.end_episode(rows)
+
+
+def test_teammates_count_as_one_in_the_interval():
+    scores = mla_gym.evaluate(Lottery, episodes=48, seed=0).behaviors["Pair?team=0"]
+    prizes = sorted(set(scores.returns))
+    assert len(prizes) == 24
+    assert scores.interval == pytest.approx(Scores(prizes).interval)
+
+
+def test_the_games_of_joined_records_stay_apart():
+    group = Scores([1, 1, 3, 3], games=[0, 0, 2, 2])
+    assert Scores.join([group, Scores([5]), group]).games == [0, 0, 2, 2, 4, 5, 5, 7, 7]
+    assert Scores.join([Scores([1]), Scores([2])]).games == []
+
+
+def test_a_run_of_groups_has_an_interval_only_where_it_knows_the_games():
+    config = games.quick(steps=640)
+    training.train(Lottery, config, instances=2, eval_episodes=64, out="scored", seed=0)
+    scores = training.summarize_run("scored").behaviors["Pair"].final_scores
+    assert scores.interval == pytest.approx(Scores(sorted(set(scores.returns))).interval)
+    training.train(Lottery, config, eval_episodes=0, out="unscored")
+    (row,) = training.compare("unscored").behaviors["Pair"]
+    assert row.mean_return is not None and row.interval is None

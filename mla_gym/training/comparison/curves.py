@@ -51,10 +51,11 @@ def save_curves(behaviors: Mapping[str, Groups], path: Path) -> Path:
     return file
 
 
-def curve_of(runs: Sequence[Array]) -> Array:
+def curve_of(runs: Sequence[Array], in_groups: bool = False) -> Array:
     """Return rows of steps, mean return and the two ends of its band, from each run's episodes.
 
     A point has the episodes that ended in a stretch of steps, and exists if every run has any.
+    A single run `in_groups` gets no band, since its episodes are not independent.
     """
     last = max(episodes[:, 0].max(initial=0) for episodes in runs)
     count = int(np.clip(min(map(len, runs)) // _EPISODES_A_POINT, 5, _MOST_POINTS))
@@ -63,7 +64,8 @@ def curve_of(runs: Sequence[Array]) -> Array:
         stretches = [each[(start < each[:, 0]) & (each[:, 0] <= end)] for each in runs]
         if all(map(len, stretches)):
             steps, means = np.transpose([each.mean(0) for each in stretches])
-            band = interval_of_mean(stretches[0][:, 1].tolist()) if len(runs) == 1 else None
+            has_interval = len(runs) == 1 and not in_groups
+            band = interval_of_mean(stretches[0][:, 1].tolist()) if has_interval else None
             points.append([steps.mean(), means.mean(), *(band or (means.min(), means.max()))])
     return np.reshape(points, (-1, 4))
 
@@ -71,7 +73,8 @@ def curve_of(runs: Sequence[Array]) -> Array:
 def _draw(axes: "Axes", groups: Groups) -> None:
     lines = []
     for place, runs in enumerate(groups.values()):
-        steps, means, low, high = curve_of([np.reshape(run.episodes(), (-1, 2)) for run in runs]).T
+        episodes = [np.reshape(run.episodes(), (-1, 2)) for run in runs]
+        steps, means, low, high = curve_of(episodes, runs[0].in_groups).T
         style = ("-", "--", ":")[place // 10 % 3]  # since there are only ten colours
         (line,) = axes.plot(steps, means, style, lw=2)
         axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.15, lw=0)

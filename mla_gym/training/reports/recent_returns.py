@@ -25,10 +25,12 @@ class RecentReturns:
 
     Attributes:
         returns: Those of the latest episodes that count.
+        in_groups: Whether any agent has had a group.
     """
 
     def __init__(self, since: int = 0) -> None:
         self.returns = collections.deque[float](maxlen=RECENT_EPISODES)
+        self.in_groups = False
         self._since = since
         self._awaited_since = since
         self._waiting: list[tuple[int, int, float]] = []  # a heap of (start, agent, return)
@@ -41,6 +43,7 @@ class RecentReturns:
     def add(self, ended: Iterable[EpisodeResult], open_starts: Iterable[int]) -> None:
         """Take in the episodes that a round has ended, and the starts of all that are open."""
         for episode in ended:
+            self.in_groups |= episode.in_group
             if episode.start >= self._since:
                 heapq.heappush(self._waiting, (episode.start, episode.agent_id, episode.total))
         starts = list(open_starts)

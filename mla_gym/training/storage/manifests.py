@@ -24,6 +24,7 @@ class CheckpointScore(BaseModel):
         episodes: How many of the latest episodes in that lesson are averaged. It is at most 100.
         mean_return: Their mean, if there are any.
         returns: Those of each. Format 3 did not store them.
+        in_groups: Whether agents played in groups, whose members' returns depend on each other.
         conditions: A digest of all that the returns depend on besides the policy and the lesson,
             such as the game's build and the opponents. Format 3 did not store it.
         elo: Under self-play, the rating.
@@ -34,6 +35,7 @@ class CheckpointScore(BaseModel):
     episodes: NonNegativeInt = 0
     mean_return: FiniteFloat | None = None
     returns: list[FiniteFloat] | None = None
+    in_groups: bool = False
     conditions: str | None = None
     elo: FiniteFloat | None = None
     points: FiniteFloat | None = None
