@@ -2,11 +2,17 @@
 
 import contextlib
 import math
+import sys
 import time
 from collections.abc import Callable
 
+from mla_gym.envs.core.env_core import EnvCore
+from mla_gym.envs.core.selection import Selection
 from mla_gym.errors import GameQuitError, UsageError
+from mla_gym.evaluation.sampling import fair_episodes
+from mla_gym.evaluation.scoreboard import Scoreboard
 from mla_gym.evaluation.scores import RECENT_EPISODES, Scores
+from mla_gym.options import parse_options
 from mla_gym.policies.onnx_policy import OnnxPolicy
 from mla_gym.policies.references import models_of_run
 from mla_gym.specs import bare_name
@@ -21,8 +27,6 @@ from mla_gym.training.results import (
 from mla_gym.training.schedule.curriculum import Curriculum
 from mla_gym.training.schedule.states import CurriculumState
 from mla_gym.training.storage.official_run import OfficialRun
-from mla_gym.trajectories.play import collect
-from mla_gym.trajectories.records import Trajectory
 
 
 class Inference:
@@ -42,7 +46,6 @@ class Inference:
         self._progress = progress
         self._stop_request = StopRequest()
         self._last_steps: dict[str, float] = {}
-        self._open_episodes: dict[int, tuple[float, int]] = {}  # return and length, by agent id
         self.result = _models_to_play(request)
 
     def run(self) -> Run:
@@ -51,21 +54,38 @@ class Inference:
         options = request.scene_options(self.result.parameters, self._settings.seed)
         options["policies"] = self._policies() | options["policies"]
         self.result.parameters = dict(options["parameters"])
+        instances = self._settings.instance_count
+        selection = Selection(autoreset=True, with_played=True, instances=instances)
+        core = EnvCore(parse_options(request.scene, options), selection)
+        board = Scoreboard(core, episodes=sys.maxsize)
+        # Stopping Play is how one ends this in the Editor.
+        endings = [GameQuitError] if request.scene is None else []
+        try:
+            with contextlib.closing(core), contextlib.suppress(*endings):
+                core.assignments.warn_of_unmatched_keys(core.specs)
+                self._play(core, board)
+        finally:
+            for behavior in board.samplers:
+                episodes, games = board.samples_of(behavior)
+                if counted := fair_episodes([episodes]):
+                    self.result.scores[behavior] = Scores.of(counted, fair_episodes([games]))
+        return self.result
+
+    def _play(self, core: EnvCore, board: Scoreboard) -> None:
         minutes = self._settings.minutes
         stop_at = math.inf if minutes is None else time.monotonic() + 60 * minutes
         next_progress = 0.0
-        played = collect(request.scene, instances=self._settings.instance_count, **options)
-        # Stopping Play is how one ends this in the Editor.
-        endings = [GameQuitError] if request.scene is None else []
-        with contextlib.closing(played), contextlib.suppress(*endings):
-            for trajectory in played:
-                self._count(trajectory)
-                if (now := time.monotonic()) >= next_progress:
-                    next_progress = now + SECONDS_BETWEEN_PROGRESS
-                    self._tell(stop_at)
-                if self._is_done() or self._stop_request.is_made or now >= stop_at:
-                    break
-        return self.result
+        latest = core.reset()
+        while not (self._is_done() or self._stop_request.is_made or time.monotonic() >= stop_at):
+            for behavior in latest.keys() - board.samplers.keys():
+                board.add_behavior(behavior, latest[behavior])
+            for behavior, step in latest.items():
+                self._count(bare_name(behavior), int(step.active.sum()))
+            latest = core.step(core.consult_policies())
+            board.observe(latest)
+            if (now := time.monotonic()) >= next_progress:
+                next_progress = now + SECONDS_BETWEEN_PROGRESS
+                self._tell(board, stop_at)
 
     def _policies(self) -> dict[str, OnnxPolicy]:
         settings = self._settings
@@ -76,28 +96,20 @@ class Inference:
                 policies[name] = OnnxPolicy(model, seed=settings.seed, deterministic=deterministic)
         return policies
 
-    def _count(self, trajectory: Trajectory) -> None:
-        name = bare_name(trajectory.behavior)
+    def _count(self, name: str, decisions: int) -> None:
         if name not in self._last_steps:
             self._last_steps[name] = self._settings.last_step(self._request.settings_of(name))
-        self.result.steps[name] = self.result.steps.get(name, 0) + len(trajectory)
-        total, length = self._open_episodes.pop(trajectory.agent_id, (0, 0))
-        total += float(trajectory.rewards.sum())
-        length += len(trajectory)
-        if trajectory.terminated or trajectory.truncated:
-            scores = self.result.scores.setdefault(trajectory.behavior, Scores())
-            scores.returns.append(total)
-            scores.lengths.append(length)
-        else:
-            self._open_episodes[trajectory.agent_id] = total, length
+        self.result.steps[name] = self.result.steps.get(name, 0) + decisions
 
     def _is_done(self) -> bool:
-        return all(steps >= self._last_steps[name] for name, steps in self.result.steps.items())
+        steps = self.result.steps
+        return bool(steps) and all(steps[name] >= self._last_steps[name] for name in steps)
 
-    def _tell(self, stop_at: float) -> None:
+    def _tell(self, board: Scoreboard, stop_at: float) -> None:
         for name, steps in self.result.steps.items():
-            teams = [each for key, each in self.result.scores.items() if bare_name(key) == name]
-            recent = Scores([total for each in teams for total in each.returns[-RECENT_EPISODES:]])
+            teams = [sampler for key, sampler in board.samplers.items() if bare_name(key) == name]
+            episodes = [episode for team in teams for episode in team.episodes[-RECENT_EPISODES:]]
+            recent = Scores.of(episodes, games=())
             last_step = self._last_steps[name]
             progress = Progress(
                 behavior=name,

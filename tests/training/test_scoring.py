@@ -126,3 +126,22 @@ def test_where_no_episode_ends_the_cure_is_named_and_no_advice_given(cli, monkey
         training.train(Endless, quick(steps=40), out="run")
     shown = cli("inspect", "run")
     assert "Max Step" in shown and "Deterministic" not in shown
+
+
+def test_inference_counts_neither_cut_episodes_nor_only_the_quick_ones():
+    class Uneven(games.Steady):
+        """One agent's episodes have a single step. The game crashes once."""
+
+        has_crashed = False
+
+        def update(self):
+            self.agents.end_episode([0])
+            if self.tick == 5 and not Uneven.has_crashed:
+                Uneven.has_crashed = True
+                raise mla_gym.PlayerExitedError("It has crashed.")
+
+    training.train(games.Steady, quick(steps=8), out="run", eval_episodes=0)
+    config = quick(steps=4 * 24) | {"checkpoint_settings": {"inference": True}}
+    with pytest.warns(MLAGymWarning, match="Relaunching"):
+        returns = training.train(Uneven, config, resume="run").scores["Steady?team=0"].returns
+    assert set(returns) == {1, 10} and returns.count(10) == 3 and returns.count(1) <= 15
