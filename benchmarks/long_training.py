@@ -40,7 +40,7 @@ def instances(folder: Path, ray: str | None = None) -> None:
 
 
 def _decisions_a_second(build: Path, count: int, ray: str | None, out: Path) -> tuple:
-    """Train for 20 seconds. Return the rate from the first harvest to the last, and the shares."""
+    """Train for 20 seconds. Return the rate from the first round to the last, and the shares."""
     first_seen = {}
     run = training.train(
         build,

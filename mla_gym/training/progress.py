@@ -63,6 +63,7 @@ class ProgressReporter:
             stats=report.last_stats if metrics else {},
             lessons=self._state.curriculum.positions,
             elo=self._state.elo_of(name),
+            has_rivals=self._state.has_rivals(name),
             seconds_left=seconds_until(self._deadline),
             scored=self.scored,
             stop_request=self._stop_request,

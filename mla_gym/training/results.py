@@ -39,6 +39,7 @@ class Progress:
         stats: At a summary, those of them that the game has recorded.
         lessons: The number of each curriculum's present lesson, from 0.
         elo: Its rating, if it plays itself.
+        has_rivals: Whether another team learns against it. Then `mean_return` shows no progress.
         seconds_left: What remains of a time limit, if there is one.
         scored: During the final scoring, the share of it that is done. Before that, it is None.
     """
@@ -52,6 +53,7 @@ class Progress:
     stats: Mapping[str, float] = field(default_factory=dict, hash=False)
     lessons: Mapping[str, int] = field(default_factory=dict, hash=False)
     elo: float | None = None
+    has_rivals: bool = False
     seconds_left: float | None = None
     scored: float | None = None
     stop_request: InitVar[StopRequest | None] = None

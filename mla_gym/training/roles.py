@@ -115,6 +115,7 @@ class Roles:
                 continue
             name = bare_name(behavior)
             learner = self.learners[behavior] = self._learner_of(name)
+            self._state.behaviors.add(behavior)
             self._agents[name] += seen.agents * self._settings.instance_count
             if seen.has_groups and learner.settings.trainer_type != "poca":
                 logger.info(

@@ -149,7 +149,7 @@ class Training:
         seconds = self._time_limit.seconds_to_score(trained_for)
         checkpoints = Checkpoints(self._folder)
         scorer = Scorer(
-            workers, roles, state.self_play, checkpoints, self._settings, reporter, seconds
+            workers, roles, state.rivals, checkpoints, self._settings, reporter, seconds
         )
         final = scorer.score_models(run.models)
         final.steps = run.steps

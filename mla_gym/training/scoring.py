@@ -5,7 +5,7 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from mla_gym.errors import Mention, warn
@@ -16,10 +16,9 @@ from mla_gym.policies.interface import PolicyLike
 from mla_gym.policies.onnx.model_file import is_whole_model
 from mla_gym.policies.onnx_policy import OnnxPolicy
 from mla_gym.policies.simple import RandomPolicy
-from mla_gym.specs import bare_name, has_teams, in_order, team_of
+from mla_gym.specs import bare_name, in_order, team_of
 from mla_gym.training.progress import ProgressReporter
 from mla_gym.training.roles import Roles
-from mla_gym.training.schedule.self_play import SelfPlay
 from mla_gym.training.settings.run_settings import RunSettings
 from mla_gym.training.storage.checkpoints import Checkpoints
 from mla_gym.training.storage.final_scores import FinalScores
@@ -43,7 +42,7 @@ class Scorer:
     Args:
         workers: They have just played the run.
         roles: Who plays each behavior.
-        self_play: The run's.
+        rivals: The behaviors, with their teams, that have learned against each other.
         checkpoints: The run's.
         settings: The run's.
         reporter: Is told how much is done.
@@ -55,7 +54,7 @@ class Scorer:
         self,
         workers: WorkerPool,
         roles: Roles,
-        self_play: SelfPlay,
+        rivals: Sequence[str],
         checkpoints: Checkpoints,
         settings: RunSettings,
         reporter: ProgressReporter,
@@ -63,26 +62,26 @@ class Scorer:
     ) -> None:
         self._workers = workers
         self._roles = roles
-        self._self_play = self_play
+        self._rivals = rivals
         self._checkpoints = checkpoints
         self._seed = settings.seed
         self._episodes = settings.eval_episodes or _DEFAULT_EPISODES
         self._reporter = reporter
         self._deadline = time.monotonic() + seconds
-        self._entrants = _entrants(checkpoints, self_play)
-        self._teams = self_play.teams or [0]
+        self._entrants = _entrants(checkpoints, rivals)
+        self._teams = sorted(set(map(team_of, rivals))) or [0]
         ways = 2 if any(learner.blueprint.samples for learner in roles.learners.values()) else 1
         self._stages = ways * len(self._teams) + bool(self._entrants)
         self._stages_done = 0.0
 
     def score_models(self, models: Mapping[str, Path]) -> FinalScores:
-        """Score each model, sampling and not. Under self-play, each team meets random play."""
+        """Score each model, sampling and not. Each of several teams meets random play."""
         final = FinalScores()
         learners = self._roles.learners
         trained = [name for name in in_order(learners) if bare_name(name) in models]
         at_random = RandomPolicy(self._seed)
         for team in self._teams:
-            rivals = [name for name in self._self_play.players if team_of(name) != team]
+            rivals = [name for name in self._rivals if team_of(name) != team]
             playing = [name for name in trained if name not in rivals]
             scored = [name for name in playing if name not in final.scores]
             ways = {True: final.deterministic_scores}
@@ -105,7 +104,7 @@ class Scorer:
         return final
 
     def play_tournament(self) -> dict[str, dict[int, float]]:
-        """Let the likeliest checkpoints of self-play meet, and return each one's points.
+        """Let the likeliest checkpoints of rivals meet, and return each one's points.
 
         Each entrant also meets itself, so that all have the same opponents. A tournament that runs
         out of time gives no points.
@@ -113,7 +112,7 @@ class Scorer:
         if not self._entrants:
             return {}
         logger.info("%d checkpoints now play each other.", len(self._entrants))
-        players = {name: bare_name(name) for name in in_order(self._self_play.players)}
+        players = {name: bare_name(name) for name in self._rivals}
         model_at = {own: self._checkpoints.files_of(own).model_at for own in players.values()}
         lineups = [
             {name: model_at[own](steps[own]) for name, own in players.items()}
@@ -132,7 +131,7 @@ class Scorer:
         try:
             results = play_matches(lineups, pairings, play)
         except _OutOfTimeError:
-            logger.info("The time for scoring is up, so the checkpoints' ratings decide.")
+            logger.info("The time for scoring is up, so the checkpoints' matches do not count.")
             return {}
         played = collections.defaultdict[tuple[str, int], list[Scores]](list)
         for result in results:
@@ -191,13 +190,13 @@ class Scorer:
             logger.info("There was time to score %s episodes of %s.", count, behavior)
 
 
-def _entrants(checkpoints: Checkpoints, self_play: SelfPlay) -> list[dict[str, int]]:
+def _entrants(checkpoints: Checkpoints, rivals: Sequence[str]) -> list[dict[str, int]]:
     """Return each behavior's steps in each entrant: its newest, its winner, and its highest rated.
 
     An earlier tournament may have left a winner. A behavior with few checkpoints repeats them.
     """
     candidates = {}
-    for name in self_play.pools:
+    for name in dict.fromkeys(map(bare_name, rivals)):
         model_at = checkpoints.files_of(name).model_at
         stored = scores_of(name, checkpoints.manifests.readable()).items()
         scores = {steps: score for steps, score in stored if is_whole_model(model_at(steps))}
@@ -206,7 +205,7 @@ def _entrants(checkpoints: Checkpoints, self_play: SelfPlay) -> list[dict[str, i
         by_promise = filter(None, [max(scores), winner_of(scores), *ranking(scores)])
         candidates[name] = list(dict.fromkeys(by_promise))
     count = min(_MOST_ENTRANTS, max(map(len, candidates.values()), default=0))
-    if count < 2 or not has_teams(self_play.players):
+    if count < 2:
         return []
     return [
         {name: steps[place % len(steps)] for name, steps in candidates.items()}

@@ -8,6 +8,7 @@ from pathlib import Path
 from mla_gym.errors import ExportError
 from mla_gym.files.writing import is_unfinished, remove_file
 from mla_gym.policies.simple import generator
+from mla_gym.specs import bare_name, has_teams, in_order
 from mla_gym.training.algorithms import Learner
 from mla_gym.training.algorithms.off_policy import OffPolicyLearner
 from mla_gym.training.learners import new_learner, resumed_learner
@@ -36,6 +37,7 @@ class RunState:
         curriculum: The lessons.
         start_of_lessons: When the present ones began, on the workers' clock.
         self_play: Whose turn it is.
+        behaviors: Those that learn, by their names with the team.
     """
 
     def __init__(self, folder: RunFolder, start: Checkpoint) -> None:
@@ -50,6 +52,7 @@ class RunState:
         self.start_of_lessons = 0
         rng = generator(self._settings.seed, "self-play", str(self._manifest.number))
         self.self_play = SelfPlay(self._manifest.self_play, rng)
+        self.behaviors: set[str] = set()
         self._steps_at_start: dict[str, int] = {}
         self._versions: dict[str, int] = {}  # of the weights in the last checkpoint
         self._saved_number = self._manifest.number
@@ -64,6 +67,19 @@ class RunState:
         """The behaviors that have made steps since the run began or was resumed."""
         learners = self.learners.items()
         return [name for name, each in learners if each.steps > self._steps_at_start[name]]
+
+    @property
+    def rivals(self) -> list[str]:
+        """The behaviors, with their teams, that learn against each other.
+
+        Their returns in training say nothing, since each one's opponent improves too.
+        """
+        candidates = self.self_play.players, self.behaviors
+        return in_order(next(filter(has_teams, candidates), ()))
+
+    def has_rivals(self, name: str) -> bool:
+        """Tell whether any team of a behavior is among `rivals`."""
+        return name in map(bare_name, self.rivals)
 
     def begin(self) -> None:
         """Bring the folder of a killed run in line with its checkpoint, once the records stand."""
@@ -196,6 +212,7 @@ class RunState:
             mean_return=recent.mean,
             returns=list(recent.returns),
             in_groups=recent.in_groups,
+            has_rivals=self.has_rivals(name),
             conditions=digest_of_conditions(self._settings, self._folder.run.game),
             elo=self.elo_of(name),
         )

@@ -76,8 +76,12 @@ class BehaviorSummary:
 
     @property
     def plays_itself(self) -> bool:
-        """Whether it learns by self-play."""
-        return any(key.startswith("self_play.") for key in self.settings)
+        """Whether it learns against other teams of its run, with self-play or without."""
+        if any(key.startswith("self_play.") for key in self.settings):
+            return True
+        # Format 3 shows rivals only by games that were scored without a fixed opponent.
+        has_met_itself = self.final_scores and self.final_scores.outcomes and not self.opponent
+        return bool(has_met_itself or (self.checkpoints and self.checkpoints[-1].score.has_rivals))
 
     @property
     def in_groups(self) -> bool:

@@ -209,3 +209,15 @@ def test_an_only_checkpoint_is_the_best_though_no_episode_has_ended():
     assert [each.mean_return for each in checkpoints("Corridor").values()] == [None]
     (model,) = training.export_run(RUN, step="best", out="models")
     assert model.read_bytes() == run.models["Corridor"].read_bytes()
+
+
+@pytest.mark.parametrize("eval_episodes", [0, 8])
+def test_returns_against_a_rival_that_learns_do_not_choose_the_best(eval_episodes):
+    """Left soon wins every game, so Right's returns are at their highest before it has learned."""
+    config = quick(steps=2048, checkpoint_interval=256, keep_checkpoints=3)
+    run = training.train(games.Duel, config, seed=0, eval_episodes=eval_episodes)
+    right = training.summarize_run(run.folder).behaviors["Right"]
+    assert [checkpoint.steps for checkpoint in right.checkpoints] == [1536, 1792, 2048]
+    has_met = [checkpoint.score.points is not None for checkpoint in right.checkpoints]
+    assert has_met == [bool(eval_episodes)] * 3
+    assert eval_episodes or run.best_steps["Right"] == 2048

@@ -108,12 +108,13 @@ def test_under_self_play_nothing_is_pruned_and_the_leaders_play_each_other(tune)
     assert strengths[0] > 0 > strengths[-1]
 
 
-def test_teams_that_only_meet_themselves_draw_a_warning(tune):
+def test_rivals_without_self_play_are_scored_against_random_play_too(tune):
     search = {"network_settings.memory.memory_size": "int:2,40"}
     config = quick(steps=16, network={"memory": {"sequence_length": 2}})
-    with pytest.warns(MLAGymWarning, match="teams play each other") as caught:
-        study = tune("Duel", config, search=search, trials=2, leaders=2)
-    assert len(caught) == 1 and all(each.points is not None for each in study.leaders)
+    study = tune("Duel", config, search=search, trials=2, leaders=2)
+    assert all(each.points is not None for each in study.leaders)
+    behaviors = training.summarize_run(study.trials[0].folder).behaviors.values()
+    assert [behavior.opponent for behavior in behaviors] == ["random play"] * 2
 
 
 def test_a_study_that_is_killed_finishes_with_no_trial_lost_or_repeated(cli):

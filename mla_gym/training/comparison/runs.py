@@ -54,7 +54,7 @@ class Comparison:
         behaviors: For each, its groups of runs, the best first. Each has `folders`, the
             `settings` that differ, `steps`, `seconds`, `mean_return`, `interval` and `win_rate`.
         has_final_scores: Whether the returns are the runs' final scores. If any run lacks those,
-            all returns are those of the last 100 episodes in training. Under self-play those say
+            all returns are those of the last 100 episodes in training. Among rival teams those say
             nothing, so such a run has its final score or none.
         plot: The picture, if one was asked for.
     """
@@ -79,7 +79,7 @@ def compare(runs: PathLike | Iterable[PathLike], *, plot: PathLike | None = None
     trained = [each for run in summaries for each in run.behaviors.values() if each.steps]
     has_final_scores = all(each.final_scores or each.plays_itself for each in trained)
     if plot and any(each.plays_itself for each in trained):
-        warn("Under self-play the curves show no progress, since the opponent learns too.")
+        warn("The curves of rival teams show no progress, since the opponent learns too.")
     behaviors = {}
     curves = {}
     for behavior in dict.fromkeys(name for run in summaries for name in run.behaviors):

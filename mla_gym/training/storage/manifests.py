@@ -25,10 +25,11 @@ class CheckpointScore(BaseModel):
         mean_return: Their mean, if there are any.
         returns: Those of each. Format 3 did not store them.
         in_groups: Whether agents played in groups, whose members' returns depend on each other.
+        has_rivals: Whether another team learned against it, so that its returns say nothing.
         conditions: A digest of all that the returns depend on besides the policy and the lesson,
             such as the game's build and the opponents. Format 3 did not store it.
         elo: Under self-play, the rating.
-        points: Under self-play, its mean outcome against other checkpoints, if it has played them.
+        points: Among rivals, its mean outcome against other checkpoints, if it has played them.
     """
 
     lesson: NonNegativeInt = 0
@@ -36,14 +37,22 @@ class CheckpointScore(BaseModel):
     mean_return: FiniteFloat | None = None
     returns: list[FiniteFloat] | None = None
     in_groups: bool = False
+    has_rivals: bool = False
     conditions: str | None = None
     elo: FiniteFloat | None = None
     points: FiniteFloat | None = None
 
+    @property
+    def measure(self) -> Literal["rating", "steps", "return"]:
+        """What it is ranked by. Against rivals and without a rating, more training is better."""
+        if self.elo is not None:
+            return "rating"
+        return "steps" if self.has_rivals else "return"
+
     def is_comparable_to(self, other: Self) -> bool:
-        """Tell whether both are ratings or both are returns, under the same conditions."""
+        """Tell whether both have the same measure, under the same conditions."""
         known = {self.conditions, other.conditions} - {None}
-        return (self.elo is None) == (other.elo is None) and len(known) < 2
+        return self.measure == other.measure and len(known) < 2
 
 
 class Manifest(BaseModel):
@@ -135,15 +144,13 @@ def scores_of(behavior: str, manifests: list[Manifest]) -> dict[int, CheckpointS
 def ranking(scores: Mapping[int, CheckpointScore]) -> list[int]:
     """Return the steps of the checkpoints that can be judged by their training, the best first.
 
-    A further lesson wins. Within a lesson, the rating decides under self-play, and else the recent
-    return. Of two that are equal, the newer one wins. Only those that are comparable to the newest
-    take part.
+    A further lesson wins. Within a lesson, the `measure` decides. Of two that are equal, the newer
+    one wins. Only those that are comparable to the newest take part.
     """
     ranks = {}
     for steps, score in _comparable_to_the_newest(scores).items():
-        is_rated = score.elo is not None
-        figure = score.elo if is_rated else score.mean_return
-        is_reliable = is_rated or score.episodes >= _ENOUGH_EPISODES
+        figure = {"rating": score.elo, "steps": steps, "return": score.mean_return}[score.measure]
+        is_reliable = score.measure != "return" or score.episodes >= _ENOUGH_EPISODES
         if figure is not None:
             ranks[steps] = (score.lesson, is_reliable, figure, steps)
     return sorted(ranks, key=ranks.__getitem__, reverse=True)

@@ -108,7 +108,7 @@ class Runner:
             raise RunFailedError(MLAGymError("Its episodes did not end while it was scored."), True)
         return merit
 
-    def warn_once(self, warning: MLAGymWarning) -> None:
+    def _warn_once(self, warning: MLAGymWarning) -> None:
         """Give a warning, unless another run has given it."""
         if str(warning) not in self._warnings:
             self._warnings.add(str(warning))
@@ -122,7 +122,7 @@ class Runner:
         cores = max(1, core_count() // self._jobs)
         try:
             if not self._is_stopping.is_set():
-                train_in(container, arguments, cores, should_go_on, self.warn_once)
+                train_in(container, arguments, cores, should_go_on, self._warn_once)
         finally:
             self._containers.remove(container)
             container.kill()
@@ -142,8 +142,8 @@ class Runner:
 def _standing(behaviors: list[Progress]) -> tuple[float, Merit | None]:
     share = statistics.fmean(each.steps / max(1, each.max_steps or 0) for each in behaviors)
     returns = [each.mean_return for each in behaviors if each.mean_return is not None]
-    if not returns or any(each.elo is not None for each in behaviors):
-        return share, None  # under self-play, returns in training say nothing
+    if not returns or any(each.has_rivals for each in behaviors):
+        return share, None
     return share, _merit(behaviors[0].lessons, returns)
 
 

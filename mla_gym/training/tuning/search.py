@@ -10,13 +10,13 @@ import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
-from mla_gym.errors import MLAGymWarning, TrainingError, UsageError
+from mla_gym.errors import TrainingError, UsageError
 from mla_gym.training.comparison.models import compare_models
 from mla_gym.training.request import Request
 from mla_gym.training.schedule.curriculum import Curriculum
 from mla_gym.training.schedule.states import CurriculumState
 from mla_gym.training.settings.overrides import as_text
-from mla_gym.training.summary import BehaviorSummary, summarize_run
+from mla_gym.training.summary import summarize_run
 from mla_gym.training.tuning.ledger import Ledger
 from mla_gym.training.tuning.results import Leader, Merit, Trial, TrialState
 from mla_gym.training.tuning.runner import RunFailedError, Runner
@@ -93,8 +93,6 @@ class Search:
         except UsageError as error:
             state = "failed"
             cause = str(error)
-        if merit:
-            self._warn_of_mirror_matches(trial.folder)
         self._note(trial.folder, 1)
         logger.info("%s", _in_words(self._ledger.end(trial.number, state, merit, cause)))
 
@@ -110,15 +108,6 @@ class Search:
             self._raise_if_all_would_fail(failure)
             logger.info("Trial %d fails on a fresh seed. %s", leader.trial.number, failure)
         self._note(run, 1)
-
-    def _warn_of_mirror_matches(self, run: Path) -> None:
-        if any(map(_has_met_itself, summarize_run(run).behaviors.values())):
-            self._runner.warn_once(
-                MLAGymWarning(
-                    "A trial's teams play each other, so its return may say nothing. If they are "
-                    "rivals, start a study with self-play or with a fixed opponent."
-                )
-            )
 
     def _check_together(self, trial: Trial) -> None:
         """Refuse values that are right one by one, such as a sequence that outgrows the batch."""
@@ -170,12 +159,7 @@ def _rank(leader: Leader) -> tuple[int, float, float]:
 
 def _has_rival_teams(run: Path) -> bool:
     behaviors = summarize_run(run).behaviors.values()
-    return any(each.plays_itself or _has_met_itself(each) for each in behaviors)
-
-
-def _has_met_itself(behavior: BehaviorSummary) -> bool:
-    """Tell whether a behavior was scored against the run's own models."""
-    return bool(behavior.final_scores and behavior.final_scores.outcomes and not behavior.opponent)
+    return any(each.plays_itself for each in behaviors)
 
 
 def _in_words(trial: Trial) -> str:
