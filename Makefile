@@ -15,15 +15,16 @@ demo: $(VENV)/.demo-ready
 	$(BIN)/mla-gym run BalanceBall --policy $(DEMO) --video $(DEMO)/BalanceBall.gif
 
 test: $(VENV)/.test-ready
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal --quiet -m "not outside"
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal --quiet -m "not outside and not ray"
 
 # Against Unity's C#, real files and the official client. It skips without conftest.py's variables.
 outside: $(VENV)/.test-ready
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal --quiet -m outside
 
-# The trainer on Ray, with up to two nodes on 127.0.0.1.
+# All that starts Ray: the trainer with up to two nodes on 127.0.0.1, and then RLlib.
 cluster: $(VENV)/.test-ready
 	$(BIN)/python -m pytest --numprocesses 2 --quiet tests/cluster
+	$(BIN)/python -m pytest --numprocesses 2 --quiet -m ray tests/rllib tests/test_examples.py
 
 # Other libraries as our clients, and then Gymnasium's wrappers on its oldest and newest release.
 clients: $(CLIENTS)/.ready

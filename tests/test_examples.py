@@ -37,7 +37,13 @@ def test_every_example_is_listed():
     assert {path.stem for path in ROOT.glob("examples/*.py")} == {*EXAMPLES, *run_elsewhere}
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.ray] if needs == "ray" else [])
+        for name, (_, needs, _) in EXAMPLES.items()
+    ],
+)
 def test_example(name, tmp_path, monkeypatch, capsys):
     (arguments, needs, words), script = EXAMPLES[name], str(ROOT / f"examples/{name}.py")
     if needs and not importlib.util.find_spec(needs):

@@ -9,6 +9,7 @@ import mla_gym
 rllib = pytest.importorskip("mla_gym.rllib", exc_type=ImportError)
 
 
+@pytest.mark.ray
 def test_two_runners_train_and_one_recovers_from_a_dead_player(served):
     script = HELPERS / "ray_recovery.py"
     done = subprocess.run(
@@ -39,6 +40,7 @@ def test_a_player_that_keeps_failing_is_given_up_on(faulty, closing):
     assert cuts == [{"Faulty?team=0_0": True, "Faulty?team=0_1": True, "__all__": True}]
 
 
+@pytest.mark.ray
 def test_default_modules_export(tmp_path):
     command = [sys.executable, HELPERS / "ray_export.py", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, timeout=220)
