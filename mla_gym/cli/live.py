@@ -48,7 +48,7 @@ class LiveReport:
 
     def _show_scoring(self, share: float) -> None:
         if self._scoring is None:
-            self._scoring = self._bars.add_task("Scoring", total=100, detail="%")
+            self._scoring = self._bars.add_task("Scoring", total=100, detail="")
         self._bars.update(self._scoring, completed=round(100 * share))
 
 

@@ -26,6 +26,7 @@ _OPTIONS_FOR_PLAYING = (
     "additional_args",
 )
 _IDLE_LEARNER = 0.5  # below this share of the time, it would keep up with twice the steps
+_IDLE_GAME = 0.25  # above this share of the time, the waits for updates are worth a hint
 
 
 def run_and_report(request: Request) -> None:
@@ -94,7 +95,10 @@ def _show_time_shares(request: Request, run: Run) -> None:
         f"The game played for {shares.playing:.0%} of the time, and waited for "
         f"{shares.waiting:.0%}. Learning took {shares.learning:.0%}."
     )
-    if request.scene is not None and shares.learning < _IDLE_LEARNER:
+    lags = [request.settings_of(name).policy_lag for name in run.steps]
+    if shares.can_overlap and shares.waiting > _IDLE_GAME and min(lags) < 1:
+        output.note("  To wait less, try --set policy_lag=1. Each step may then teach less.")
+    elif request.scene is not None and shares.learning < _IDLE_LEARNER:
         more = 2 * request.settings.instance_count
         output.note(
             f"  The learner could keep up with more. With cores to spare, try --instances {more}."

@@ -83,7 +83,11 @@ class Loop:
                 self._finish_early(cause)
                 raise
         seconds = time.perf_counter() - began
-        return TimeShares(self._seconds_played / seconds, self._updates.seconds / seconds)
+        return TimeShares(
+            playing=self._seconds_played / seconds,
+            learning=self._updates.seconds / seconds,
+            can_overlap=self._workers.backend.overlaps,
+        )
 
     def _step(self) -> None:
         """Take in one round, and do all that is due after it."""

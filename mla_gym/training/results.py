@@ -69,15 +69,17 @@ class Progress:
 
 @dataclass(frozen=True)
 class TimeShares:
-    """How the time of training was spent. Playing and learning may overlap.
+    """How the time of training was spent.
 
     Attributes:
         playing: The share in which an instance played, as the mean of all.
         learning: The share in which a learner was in an update.
+        can_overlap: Whether the game can play during an update. A scene in this process cannot.
     """
 
     playing: float
     learning: float
+    can_overlap: bool = False
 
     @property
     def waiting(self) -> float:

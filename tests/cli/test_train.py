@@ -12,8 +12,12 @@ from builds import HELPERS
 from PIL import Image
 
 from mla_gym import training
+from mla_gym.cli import output
+from mla_gym.training import loop
+from mla_gym.training.results import TimeShares
 
 pytestmark = pytest.mark.filterwarnings("default::mla_gym.MLAGymWarning")
+
 GAMES = f"{HELPERS / 'games.py'}:"
 
 
@@ -45,6 +49,26 @@ def test_from_a_scene_to_a_played_model(cli, train):
     assert "actions: trained on 1 continuous; found branches [2]" in refusal
     train("--resume", folder, "--steps", 300)
     assert sorted(path.stem for path in folder.glob("checkpoints/*.onnx")) == ["300", "72"]
+
+
+@pytest.mark.parametrize(
+    ("shares", "lag", "hint"),
+    [
+        (TimeShares(0.6, 0.5, can_overlap=True), 0.25, "policy_lag=1"),
+        (TimeShares(0.6, 0.9, can_overlap=True), 1, None),
+        (TimeShares(0.4, 0.6, can_overlap=False), 0.25, None),
+        (TimeShares(0.9, 0.2, can_overlap=True), 0.25, "--instances 2"),
+    ],
+)
+def test_the_hint_on_speed_follows_from_how_the_time_was_spent(
+    train, monkeypatch, shares, lag, hint
+):
+    notes = []
+    monkeypatch.setattr(output, "note", notes.append)
+    monkeypatch.setattr(loop, "TimeShares", lambda **_: shares)
+    train(GAMES + "Aim", "--set", f"policy_lag={lag}")
+    hints = [text for text in ("policy_lag=1", "--instances 2") if text in notes[-1]]
+    assert hints == ([hint] if hint else [])
 
 
 def test_a_stack_that_unity_cannot_make_is_refused_before_training(train):
