@@ -122,7 +122,8 @@ def test_the_games_of_joined_records_stay_apart():
     assert Scores.join([Scores([1]), Scores([2])]).games == []
 
 
-def test_a_run_of_groups_has_an_interval_only_where_it_knows_the_games():
+def test_a_run_of_groups_has_an_interval_only_where_it_knows_the_games(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     config = games.quick(steps=640)
     training.train(Lottery, config, instances=2, eval_episodes=64, out="scored", seed=0)
     scores = training.summarize_run("scored").behaviors["Pair"].final_scores
