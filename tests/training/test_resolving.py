@@ -48,6 +48,14 @@ def test_what_is_taken_out_of_the_file_goes_back_to_its_default():
     assert list(after.reward_signals.in_use) == ["rnd"]
 
 
+def test_what_keeps_files_stays_when_it_is_taken_out_of_the_file():
+    saving = {"save_replay_buffer": True}
+    train(config=quick("sac", 112, saving, checkpoint_interval=16, keep_checkpoints=-1))
+    after = train(config=quick("sac", 128, checkpoint_interval=16))
+    assert after.hyperparameters.save_replay_buffer
+    assert len(training.summarize_run(RUN).behaviors["Aim"].checkpoints) == 8
+
+
 def test_the_other_schedules_follow_a_new_one_of_the_learning_rate():
     train(steps=16)
     after = train(steps=32, overrides={"hyperparameters.learning_rate_schedule": "linear"})
@@ -56,7 +64,8 @@ def test_the_other_schedules_follow_a_new_one_of_the_learning_rate():
 
 def test_a_finished_run_with_a_camera_goes_on_for_a_time_at_a_rate_above_zero():
     assert train(games.InAGrid, steps=16).hyperparameters.learning_rate_schedule == "linear"
-    assert train(games.InAGrid, minutes=0.001).hyperparameters.learning_rate_schedule == "constant"
+    after = train(games.InAGrid, minutes=0.001).hyperparameters
+    assert (after.learning_rate_schedule, after.buffer_size) == ("constant", 1024)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from mla_gym.training.settings.run_settings import RunSettings, Traits
 from mla_gym.training.settings.section import merged
 
 _SCHEDULES = ("beta_schedule", "epsilon_schedule")  # which follow the learning rate's
+_RATES = ("learning_rate", "learning_rate_schedule", *_SCHEDULES)
 
 
 def revised(
@@ -28,9 +29,9 @@ def revised(
     """Return stored settings with the changes that a run's present file and flags ask for.
 
     A setting that was stated before and is no longer, such as a signal that has been taken out of
-    the file, goes back to its default.
+    the file, goes back to its default. Only those that keep files stay as they were.
     """
-    named = merged(stated_before, run.stated_for(behavior, traits))
+    named = merged(_without_those_that_keep_files(stated_before), run.stated_for(behavior, traits))
     if "trainer_type" not in named:
         traits = traits._replace(
             inherited={**traits.inherited, "trainer_type": stored.trainer_type}
@@ -41,7 +42,8 @@ def revised(
     if "learning_rate_schedule" in (named.get("hyperparameters") or {}):
         named = merged(named, {"hyperparameters": dict.fromkeys(_SCHEDULES)})
     if run.is_endless and stored.hyperparameters.learning_rate_schedule == "linear":
-        named["hyperparameters"] = None  # with no end to fall towards, the rate would stay at 0
+        # With no end to fall towards, the rate would stay at 0.
+        named = merged(named, {"hyperparameters": dict.fromkeys(_RATES)})
     try:
         return BehaviorSettings.model_validate(
             _with_changes(
@@ -50,6 +52,15 @@ def revised(
         )
     except ValidationError as error:
         raise UsageError(f"The settings do not suit {behavior!r}:{problems_of(error)}") from None
+
+
+def _without_those_that_keep_files(stated: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out the settings whose defaults would have files deleted."""
+    return {
+        key: _without_those_that_keep_files(value) if isinstance(value, Mapping) else value
+        for key, value in stated.items()
+        if key not in ("keep_checkpoints", "save_replay_buffer")
+    }
 
 
 def _with_changes(stored: Any, fresh: Any, named: Any) -> Any:
