@@ -110,7 +110,11 @@ def test_a_few_lucky_episodes_beat_no_full_window_and_a_tie_goes_to_the_newer():
 
 @pytest.mark.parametrize(
     "earlier",
-    [CheckpointScore(elo=1200), CheckpointScore(episodes=99, mean_return=5, conditions="a")],
+    [
+        CheckpointScore(elo=1200),
+        CheckpointScore(episodes=99, mean_return=5, conditions="a"),
+        CheckpointScore(episodes=99, mean_return=5),  # of format 3
+    ],
 )
 def test_a_score_is_ranked_only_against_its_own_kind_and_each_kind_keeps_its_best(earlier):
     later = CheckpointScore(episodes=99, mean_return=1, conditions="b")

@@ -50,9 +50,14 @@ class CheckpointScore(BaseModel):
         return "steps" if self.has_rivals else "return"
 
     def is_comparable_to(self, other: Self) -> bool:
-        """Tell whether both have the same measure, under the same conditions."""
-        known = {self.conditions, other.conditions} - {None}
-        return self.measure == other.measure and len(known) < 2
+        """Tell whether both have the same measure, under the same conditions.
+
+        The ratings of format 3 go on in later formats. Its returns favoured short episodes.
+        """
+        conditions = {self.conditions, other.conditions}
+        if self.measure == "rating":
+            conditions.discard(None)
+        return self.measure == other.measure and len(conditions) < 2
 
 
 class Manifest(BaseModel):
