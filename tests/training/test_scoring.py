@@ -117,6 +117,12 @@ def test_advice_on_deterministic_inference_needs_a_clear_difference(cli, game, s
     assert ("no clear difference" in trained) != bool(advice)
 
 
+def test_the_scoring_goes_on_for_as_long_as_episodes_end(monkeypatch):
+    monkeypatch.setattr(worker, "MOST_SCORED_STEPS", 25)
+    run = training.train(games.Steady, quick(steps=40), eval_episodes=40)
+    assert run.scores["Steady?team=0"].returns == [10] * 40
+
+
 def test_where_no_episode_ends_the_cure_is_named_and_no_advice_given(cli, monkeypatch):
     class Endless(games.Steady):
         max_step = 0

@@ -37,7 +37,7 @@ from mla_gym.training.workers.messages import (
 from mla_gym.trajectories.collector import Collector
 
 MOST_SCORED_STEPS = 10_000
-"""Those of the scene, after which the episodes that have ended have to do."""
+"""After so many steps of the scene without a scored ending, the episodes seem endless."""
 
 _SECONDS_OF_SCORING = 0.25  # between two results
 _AGENT_IDS_AN_INSTANCE = 2**32
@@ -130,7 +130,10 @@ class Worker:
         pause_at = time.monotonic() + _SECONDS_OF_SCORING
         while not self._has_scored() and time.monotonic() < pause_at:
             self._latest = self._step(self._core.consult_policies())
+            ended_before = board.ended
             board.observe(self._latest)
+            if board.ended > ended_before:
+                self._last_scored_step = self._scene_steps + MOST_SCORED_STEPS
         samples = {behavior: board.samples_of(behavior) for behavior in board.samplers}
         return ScoringResult(samples, self._has_scored())
 
