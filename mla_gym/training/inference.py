@@ -23,6 +23,7 @@ from mla_gym.training.results import (
     Run,
     StopRequest,
     seconds_until,
+    warn_of_no_episodes,
 )
 from mla_gym.training.schedule.curriculum import Curriculum
 from mla_gym.training.schedule.states import CurriculumState
@@ -69,6 +70,8 @@ class Inference:
                 episodes, games = board.samples_of(behavior)
                 if counted := fair_episodes([episodes]):
                     self.result.scores[behavior] = Scores.of(counted, fair_episodes([games]))
+        for behavior in sorted(board.samplers.keys() - self.result.scores.keys()):
+            warn_of_no_episodes(behavior)
         return self.result
 
     def _play(self, core: EnvCore, board: Scoreboard) -> None:

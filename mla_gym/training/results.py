@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import InitVar, dataclass, field
 from pathlib import Path
 
+from mla_gym.errors import warn
 from mla_gym.evaluation.scores import Scores, is_higher
 from mla_gym.protocol.parameters import Parameter
 
@@ -122,3 +123,12 @@ class Run:
         """Tell whether a scored behavior did better with Deterministic Inference off than on."""
         sampled = self.sampled_scores.get(behavior, Scores())
         return is_higher(sampled, self.deterministic_scores[behavior])
+
+
+def warn_of_no_episodes(behavior: str) -> None:
+    """Say why a behavior has no score."""
+    warn(
+        f"{behavior!r} has no score, since its episodes did not end in time. An episode ends at "
+        "the agent's Max Step, or when the game calls EndEpisode. If yours are just long, score "
+        "the model with mla-gym run."
+    )

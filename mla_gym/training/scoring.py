@@ -8,7 +8,6 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from mla_gym.errors import Mention, warn
 from mla_gym.evaluation.sampling import fair_episodes
 from mla_gym.evaluation.scores import Scores, is_higher
 from mla_gym.evaluation.tournament import play_matches
@@ -18,6 +17,7 @@ from mla_gym.policies.onnx_policy import OnnxPolicy
 from mla_gym.policies.simple import RandomPolicy
 from mla_gym.specs import bare_name, in_order, team_of
 from mla_gym.training.progress import ProgressReporter
+from mla_gym.training.results import warn_of_no_episodes
 from mla_gym.training.roles import Roles
 from mla_gym.training.settings.run_settings import RunSettings
 from mla_gym.training.storage.checkpoints import Checkpoints
@@ -178,13 +178,7 @@ class Scorer:
 
     def _tell_of_missing_episodes(self, behavior: str, scores: Scores) -> None:
         if not scores.returns:
-            warn(
-                f"{behavior!r} has no score, since its episodes did not end in time. An episode "
-                "ends at the agent's Max Step, or when the game calls EndEpisode. If yours are "
-                "just long, give ",
-                Mention.of("eval_episodes"),
-                " for more time.",
-            )
+            warn_of_no_episodes(behavior)
         elif len(scores.returns) < self._episodes:
             count = f"{len(scores.returns)} of {self._episodes}"
             logger.info("There was time to score %s episodes of %s.", count, behavior)

@@ -132,6 +132,9 @@ def test_where_no_episode_ends_the_cure_is_named_and_no_advice_given(cli, monkey
         training.train(Endless, quick(steps=40), out="run")
     shown = cli("inspect", "run")
     assert "Max Step" in shown and "Deterministic" not in shown
+    config = quick(steps=40) | {"checkpoint_settings": {"inference": True}}
+    with pytest.warns(MLAGymWarning, match="Max Step.*EndEpisode"):
+        training.train(Endless, config, resume="run")
 
 
 def test_inference_counts_neither_cut_episodes_nor_only_the_quick_ones():
