@@ -3,6 +3,7 @@
 import hashlib
 from pathlib import Path
 
+from mla_gym.errors import BuildNotFoundError
 from mla_gym.scenes.references import names_a_program
 from mla_gym.unity.executable import find_executable
 
@@ -11,15 +12,18 @@ _MEDIA = (".resS", ".resource")
 
 
 def fingerprint(scene: str | None) -> str | None:
-    """Return a digest of a SCENE's code and levels, if it is a build or a file."""
+    """Return a digest of a SCENE's code and levels, if it is a build or a file that can be read."""
     if not (scene and names_a_program(scene)):
         return None
     source = scene.rpartition(":")[0]
-    files = [Path(source)] if source.endswith(".py") else _files_of(find_executable(scene))
     digest = hashlib.sha256()
-    for file in files:
-        with file.open("rb") as stream:
-            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    try:
+        files = [Path(source)] if source.endswith(".py") else _files_of(find_executable(scene))
+        for file in files:
+            with file.open("rb") as stream:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+    except (BuildNotFoundError, OSError):  # as while Unity replaces it, which must not end a run
+        return None
     return digest.hexdigest()[:8]
 
 
