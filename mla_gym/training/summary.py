@@ -119,7 +119,7 @@ class RunSummary:
 
     folder: Path
     seed: int | None
-    game: str | None
+    game: str | None = None
     settings: dict[str, Any]
     lessons: dict[str, int]
     behaviors: dict[str, BehaviorSummary]
