@@ -32,7 +32,13 @@ def lessons_of(behavior, **criteria):
 
 
 def stop_at(behavior, steps):
-    return lambda now: now.behavior == behavior and now.steps >= steps and now.stop()
+    """Return a `progress` that stops a run at a summary. The other reports come by the clock."""
+
+    def stop_if_there(now):
+        if now.is_summary and now.behavior == behavior and now.steps >= steps:
+            now.stop()
+
+    return stop_if_there
 
 
 def all_of(state):
@@ -123,11 +129,11 @@ def test_each_kept_checkpoint_of_several_behaviors_is_whole():
 
 def test_only_the_newest_replay_buffer_is_kept_and_only_its_used_rows():
     given = {"save_replay_buffer": True, "buffer_size": 10**6}
-    train(
-        games.Aim, quick("sac", 10**6, given, checkpoint_interval=160), progress=stop_at("Aim", 320)
-    )
+    config = quick("sac", 10**6, given, checkpoint_interval=160, summary_freq=400)
+    train(games.Aim, config, progress=stop_at("Aim", 400))
     (file,) = RUN.glob("checkpoints/*.replay.safetensors")
-    assert len(read_arrays(file)["rewards"]) == 2 * int(file.name.partition(".")[0])
+    assert file.name == "400.replay.safetensors"
+    assert len(read_arrays(file)["rewards"]) == 2 * 400  # each step, and the observation after it
 
 
 def test_minutes_keep_a_resumed_runs_step_limit_unless_that_is_reached(state_at_start):

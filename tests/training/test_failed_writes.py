@@ -146,7 +146,7 @@ def test_a_divergence_leaves_the_last_checkpoint_as_it_was_though_a_lesson_has_p
         games.Aim,
         config,
         overrides={"summary_freq": 64},
-        progress=lambda now: now.steps and now.stop(),
+        progress=lambda now: now.is_summary and now.stop(),
     )
     before = files_of_checkpoints(RUN)
     overrides = {"hyperparameters.learning_rate": 1e30, "hyperparameters.buffer_size": 999}
