@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, FiniteFloat
 
 from mla_gym.errors import warn
-from mla_gym.files.validation import read_json, read_side_file
+from mla_gym.files.validation import read_side_file
 from mla_gym.files.writing import claim_file, set_aside, store
 
 FIRST_RATING = 1200.0
@@ -45,17 +45,14 @@ class SnapshotPool:
     ) -> None:
         self.folder = folder
         self._file = folder / "ratings.json"
+        stored = read_side_file(Ratings, self._file)
+        if not stored and self._file.exists():
+            set_aside(self._file)  # which `save` would write over
+        self.ratings = stored or Ratings(elo=first_rating)
         if latest:
-            earlier = read_side_file(Ratings, self._file) or Ratings()
-            self.ratings = Ratings(
-                elo=latest.elo,
-                history=latest.history or earlier.history,
-                snapshots=earlier.snapshots | latest.snapshots,
-            )
-        elif self._file.exists():
-            self.ratings = read_json(Ratings, self._file)
-        else:
-            self.ratings = Ratings(elo=first_rating)
+            self.ratings.elo = latest.elo
+            self.ratings.history = latest.history or self.ratings.history
+            self.ratings.snapshots |= latest.snapshots
         listed = self.ratings.snapshots.items()
         self.ratings.snapshots = {name: elo for name, elo in listed if (folder / name).is_file()}
 

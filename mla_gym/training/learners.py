@@ -7,7 +7,8 @@ import torch
 from mla_gym.errors import DeviceError, UsageError, warn
 from mla_gym.policies.simple import generator
 from mla_gym.steps import Array
-from mla_gym.training.algorithms import LEARNERS, Learner
+from mla_gym.training.algorithms import LEARNERS
+from mla_gym.training.algorithms.learner import Learner
 from mla_gym.training.algorithms.off_policy import OffPolicyLearner
 from mla_gym.training.networks.blueprint import Blueprint
 from mla_gym.training.networks.experience import Experience

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 
 from mla_gym.errors import TrainingError, warn
 from mla_gym.specs import bare_name
-from mla_gym.training.algorithms import Learner
+from mla_gym.training.algorithms.learner import Learner
 from mla_gym.training.interrupts import Interrupts, Terminated
 from mla_gym.training.progress import ProgressReporter
 from mla_gym.training.results import TimeShares

@@ -10,7 +10,7 @@ from mla_gym.errors import Mention, UsageError, suggestion, warn
 from mla_gym.inspection import fit
 from mla_gym.protocol.trainer_codec import parse_version
 from mla_gym.specs import bare_name, unmatched_keys
-from mla_gym.training.algorithms import Learner
+from mla_gym.training.algorithms.learner import Learner
 from mla_gym.training.memory import check_memory
 from mla_gym.training.recordings import pupil_of
 from mla_gym.training.reports.announcing import announce

@@ -8,7 +8,7 @@ import dataclasses
 import math
 from collections.abc import Collection
 
-from mla_gym.training.algorithms import Learner
+from mla_gym.training.algorithms.learner import Learner
 from mla_gym.training.roles import Roles
 from mla_gym.training.settings.behavior import BehaviorSettings
 from mla_gym.training.state import RunState

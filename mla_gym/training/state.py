@@ -9,7 +9,7 @@ from mla_gym.errors import ExportError
 from mla_gym.files.writing import is_unfinished, remove_file
 from mla_gym.policies.simple import generator
 from mla_gym.specs import bare_name, has_teams, in_order
-from mla_gym.training.algorithms import Learner
+from mla_gym.training.algorithms.learner import Learner
 from mla_gym.training.algorithms.off_policy import OffPolicyLearner
 from mla_gym.training.learners import new_learner, resumed_learner
 from mla_gym.training.networks.for_unity import for_unity

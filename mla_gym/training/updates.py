@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 
 import torch
 
-from mla_gym.training.algorithms import Learner
+from mla_gym.training.algorithms.learner import Learner
 from mla_gym.training.networks.for_workers import for_workers
 from mla_gym.training.rewards.signal import Metrics
 from mla_gym.training.state import RunState

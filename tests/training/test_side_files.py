@@ -11,7 +11,7 @@ import pytest
 from games import quick
 
 from mla_gym import MLAGymWarning, UsageError, training
-from mla_gym.policies.snapshots import Ratings
+from mla_gym.policies.snapshots import Ratings, SnapshotPool
 from mla_gym.training.reports.tables import Table
 from mla_gym.training.storage.manifests import Manifests
 
@@ -124,3 +124,12 @@ def test_a_file_system_without_locks_costs_a_warning(monkeypatch, number):
     monkeypatch.setattr("fcntl.flock", refuse)
     with pytest.warns(MLAGymWarning, match="has no locks"):
         assert training.train(games.Aim, quick(steps=16), eval_episodes=0).steps == {"Aim": 16}
+
+
+def test_damaged_ratings_that_no_checkpoint_repeats_are_kept_and_begin_anew(tmp_path):
+    (tmp_path / "ratings.json").write_text("{")
+    with pytest.warns(MLAGymWarning, match="ratings.json' is damaged"):
+        pool = SnapshotPool(tmp_path, first_rating=1000)
+    pool.save()
+    assert pool.ratings.elo == 1000
+    assert (tmp_path / "ratings.json.set-aside").read_text() == "{"

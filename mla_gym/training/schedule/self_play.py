@@ -8,7 +8,7 @@ import numpy as np
 
 from mla_gym.policies.snapshots import SnapshotPool
 from mla_gym.specs import bare_name, team_of
-from mla_gym.training.algorithms import Learner
+from mla_gym.training.algorithms.learner import Learner
 from mla_gym.training.networks.for_unity import for_unity
 from mla_gym.training.schedule.states import Opponent, SelfPlayState
 from mla_gym.training.settings.behavior import SelfPlaySettings
