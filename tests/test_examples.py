@@ -97,7 +97,7 @@ def test_docstring_examples_of_the_trainer(name):
 
 def test_the_manual_has_every_setting_of_a_trainer_file():
     page = (ROOT / "docs/config.md").read_text("utf-8")
-    sections = mla_gym.training.settings.section.Section.__subclasses__()
+    sections = mla_gym.training.config.section.Section.__subclasses__()
     for section in sections:
         sections += section.__subclasses__()
     keys = {key for section in sections for key in section.model_fields}

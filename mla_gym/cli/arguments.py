@@ -180,7 +180,7 @@ def policies_from(texts: list[str] | None) -> dict[str | None, str]:
     given.sort(key=lambda pair: pair[0] is not None)  # so that a named behavior's model wins
     for behavior, model in given:
         if _names_a_checkpoint(model):
-            from mla_gym.training.comparison.finding import checkpoint_for  # loads the trainer
+            from mla_gym.experiments.comparison.finding import checkpoint_for  # loads the trainer
 
             policies |= checkpoint_for(behavior, model)
         else:
@@ -224,7 +224,7 @@ def texts_by_key(flag: str, texts: list[str] | None, example: str) -> dict[str, 
 
 def overrides_from(texts: list[str] | None) -> dict[str, Any]:
     """Return the values that `--set` gives, by their keys."""
-    from mla_gym.training.settings.overrides import parse_value  # loads the trainer
+    from mla_gym.training.config.overrides import parse_value  # loads the trainer
 
     given = texts_by_key("--set", texts, "hyperparameters.learning_rate=1e-4")
     return {key: parse_value(key, text) for key, text in given.items()}

@@ -5,9 +5,9 @@ from typing import Any
 
 from mla_gym.cli import figures, output
 from mla_gym.evaluation.scores import RECENT_EPISODES
+from mla_gym.experiments.comparison.runs import RunGroup
 from mla_gym.training import Comparison, Standing
-from mla_gym.training.comparison.runs import RunGroup
-from mla_gym.training.settings.overrides import as_text
+from mla_gym.training.config.overrides import as_text
 
 
 def show_runs(comparison: Comparison) -> None:

@@ -60,7 +60,7 @@ def inspect(
         model = next(iter(models.values())) if models else model_file(user_path(target))
         report = facts.of_model(model, seen)
     elif kind == "trainer file":
-        from mla_gym.training.settings.trainer_file import load_config, usage_of
+        from mla_gym.training.config.loading import load_config, usage_of
 
         report = dict(zip(_USES, usage_of(load_config(target)), strict=True))
     elif kind == "recording":
@@ -110,7 +110,7 @@ def _inspect_official_run(target: str, json: bool) -> None:
 def _models_of(path: Path, kind: str) -> dict[str, Path]:
     """Return the models that a target stands for, by the behaviors that they were trained for."""
     if kind == "official run":
-        from mla_gym.training.storage.official_run import OfficialRun
+        from mla_gym.training.legacy.official_run import OfficialRun
 
         return OfficialRun(path).models()
     if kind == "run":

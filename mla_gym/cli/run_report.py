@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from mla_gym.cli import figures, output
+from mla_gym.experiments.summary import BehaviorSummary
 from mla_gym.files.shell import command_line
 from mla_gym.training import RunSummary
-from mla_gym.training.settings.trainer_file import reason_to_ignore
-from mla_gym.training.storage.official_run import OfficialRun
-from mla_gym.training.summary import BehaviorSummary
+from mla_gym.training.config.loading import reason_to_ignore
+from mla_gym.training.legacy.official_run import OfficialRun
 
 
 def run_report(run: RunSummary) -> dict[str, Any]:

@@ -8,10 +8,10 @@ from typing import Any
 from mla_gym.cli import figures, output
 from mla_gym.cli.arguments import as_flags
 from mla_gym.evaluation.scores import interval_of_mean
+from mla_gym.experiments.tuning.results import Leader
 from mla_gym.files.shell import command_line
 from mla_gym.training import Study
-from mla_gym.training.settings.overrides import as_text
-from mla_gym.training.tuning.results import Leader
+from mla_gym.training.config.overrides import as_text
 
 
 def show_study(study: Study, arguments: Mapping[str, Any], steps: int | None) -> None:

@@ -11,10 +11,10 @@ from mla_gym.cli.figures import advice_on_sampling, final_scores_in_words, mean_
 from mla_gym.cli.live import LiveReport
 from mla_gym.evaluation.scores import differ_clearly
 from mla_gym.files.shell import command_line
+from mla_gym.training.config.scene_options import scene_options
 from mla_gym.training.interrupts import Terminated
 from mla_gym.training.request import Request
 from mla_gym.training.results import Run
-from mla_gym.training.settings.scene_options import scene_options
 
 _OPTIONS_FOR_PLAYING = (
     "no_graphics",
@@ -46,7 +46,7 @@ def _play(request: Request, live: LiveReport) -> None:
 
 
 def _train(request: Request, live: LiveReport) -> None:
-    from mla_gym.training.run import Training
+    from mla_gym.training.trainer import Training
 
     atexit.register(gc.freeze)  # or Python would go through all of torch's objects as it exits
     training = Training(request, live.show)

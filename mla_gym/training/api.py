@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, Unpack
 
 from mla_gym.options import Options, SceneLike
+from mla_gym.training.config.behavior import TrainerType
+from mla_gym.training.config.schema import Config
 from mla_gym.training.folders import FolderArguments, IfTaken, PathLike
 from mla_gym.training.request import Request
 from mla_gym.training.results import Progress, Run
-from mla_gym.training.settings.behavior import TrainerType
-from mla_gym.training.settings.schema import Config
 
 
 def train(
@@ -102,6 +102,6 @@ def train(
         from mla_gym.training.inference import Inference  # loads onnxruntime
 
         return Inference(request, progress).run()
-    from mla_gym.training.run import Training
+    from mla_gym.training.trainer import Training
 
     return Training(request, progress).run()

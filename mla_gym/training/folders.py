@@ -9,10 +9,10 @@ from typing import Literal, get_args
 from mla_gym.errors import Mention, OptionError, UsageError, warn
 from mla_gym.files.paths import safe_name, user_path
 from mla_gym.files.writing import name_aside
-from mla_gym.training.settings.run_settings import RunSettings
-from mla_gym.training.settings.schema import CheckpointSettings
-from mla_gym.training.storage.official_run import OfficialRun
-from mla_gym.training.storage.run_folder import RunFolder
+from mla_gym.training.checkpoints.run_folder import RunFolder
+from mla_gym.training.config.run_settings import RunSettings
+from mla_gym.training.config.schema import CheckpointSettings
+from mla_gym.training.legacy.official_run import OfficialRun
 
 logger = logging.getLogger(__name__)
 

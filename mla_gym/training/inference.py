@@ -16,6 +16,9 @@ from mla_gym.options import parse_options
 from mla_gym.policies.onnx_policy import OnnxPolicy
 from mla_gym.policies.references import models_of_run
 from mla_gym.specs import bare_name
+from mla_gym.training.checkpoints.states import CurriculumState
+from mla_gym.training.curriculum import Curriculum
+from mla_gym.training.legacy.official_run import OfficialRun
 from mla_gym.training.request import Request
 from mla_gym.training.results import (
     SECONDS_BETWEEN_PROGRESS,
@@ -25,9 +28,6 @@ from mla_gym.training.results import (
     seconds_until,
     warn_of_no_episodes,
 )
-from mla_gym.training.schedule.curriculum import Curriculum
-from mla_gym.training.schedule.states import CurriculumState
-from mla_gym.training.storage.official_run import OfficialRun
 
 
 class Inference:

@@ -8,16 +8,16 @@ from mla_gym.errors import DeviceError, UsageError, warn
 from mla_gym.policies.simple import generator
 from mla_gym.steps import Array
 from mla_gym.training.algorithms import LEARNERS
-from mla_gym.training.algorithms.learner import Learner
+from mla_gym.training.algorithms.base import Learner
 from mla_gym.training.algorithms.off_policy import OffPolicyLearner
-from mla_gym.training.networks.blueprint import Blueprint
-from mla_gym.training.networks.experience import Experience
-from mla_gym.training.networks.for_unity import sensors_in_unity
-from mla_gym.training.recordings import read_steps
-from mla_gym.training.settings.run_settings import RunSettings
-from mla_gym.training.storage.behavior_files import BehaviorFiles
-from mla_gym.training.storage.first_weights import first_weights
-from mla_gym.training.storage.run_file import BehaviorRecord
+from mla_gym.training.checkpoints.behavior_files import BehaviorFiles
+from mla_gym.training.checkpoints.run_file import BehaviorRecord
+from mla_gym.training.checkpoints.warm_start import first_weights
+from mla_gym.training.config.run_settings import RunSettings
+from mla_gym.training.data.demonstrations import read_steps
+from mla_gym.training.data.experience import Experience
+from mla_gym.training.models.for_unity import sensors_in_unity
+from mla_gym.training.models.spec import Blueprint
 
 logger = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from collections.abc import Collection, Mapping
 
 from mla_gym.errors import TrainingError, warn
 from mla_gym.specs import bare_name
-from mla_gym.training.algorithms.learner import Learner
+from mla_gym.training.algorithms.base import Learner
+from mla_gym.training.checkpoints.states import Opponent
 from mla_gym.training.interrupts import Interrupts, Terminated
 from mla_gym.training.progress import ProgressReporter
 from mla_gym.training.results import TimeShares
 from mla_gym.training.roles import Roles
 from mla_gym.training.rounds import checkpoint_interval, flush_request, next_request
-from mla_gym.training.schedule.states import Opponent
 from mla_gym.training.state import RunState
 from mla_gym.training.updates import Updates
 from mla_gym.training.workers.messages import RolloutRequest, RolloutResult, start_of_round

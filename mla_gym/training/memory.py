@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 import psutil
 
 from mla_gym.errors import UsageError
-from mla_gym.training.algorithms.learner import Learner
+from mla_gym.training.algorithms.base import Learner
 
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")

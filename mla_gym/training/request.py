@@ -15,20 +15,20 @@ from mla_gym.policies.references import is_random, load_policy
 from mla_gym.protocol.parameters import Parameter
 from mla_gym.scenes.references import EDITOR, portable, scene_from
 from mla_gym.specs import bare_name
-from mla_gym.training.folders import FolderArguments, Folders, PathLike
-from mla_gym.training.settings.behavior import BehaviorSettings
-from mla_gym.training.settings.overrides import with_absolute_paths, without_covered
-from mla_gym.training.settings.run_settings import RunSettings
-from mla_gym.training.settings.scene_options import scene_options
-from mla_gym.training.settings.schema import Config
-from mla_gym.training.settings.trainer_file import (
+from mla_gym.training.checkpoints.run_file import BehaviorRecord
+from mla_gym.training.config.behavior import BehaviorSettings
+from mla_gym.training.config.loading import (
     as_config,
     load_config,
     reason_to_ignore,
     usage_of,
     with_recordings_found,
 )
-from mla_gym.training.storage.run_file import BehaviorRecord
+from mla_gym.training.config.overrides import with_absolute_paths, without_covered
+from mla_gym.training.config.run_settings import RunSettings
+from mla_gym.training.config.scene_options import scene_options
+from mla_gym.training.config.schema import Config
+from mla_gym.training.folders import FolderArguments, Folders, PathLike
 from mla_gym.training.trust import Command
 
 _STORED_OPTIONS = {

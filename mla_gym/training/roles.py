@@ -10,12 +10,12 @@ from mla_gym.errors import Mention, UsageError, suggestion, warn
 from mla_gym.inspection import fit
 from mla_gym.protocol.trainer_codec import parse_version
 from mla_gym.specs import bare_name, unmatched_keys
-from mla_gym.training.algorithms.learner import Learner
+from mla_gym.training.algorithms.base import Learner
+from mla_gym.training.checkpoints.run_folder import RunFolder
+from mla_gym.training.data.demonstrations import pupil_of
 from mla_gym.training.memory import check_memory
-from mla_gym.training.recordings import pupil_of
 from mla_gym.training.reports.announcing import announce
 from mla_gym.training.state import RunState
-from mla_gym.training.storage.run_folder import RunFolder
 from mla_gym.training.workers.messages import SceneBehavior
 
 logger = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ import dataclasses
 import math
 from collections.abc import Collection
 
-from mla_gym.training.algorithms.learner import Learner
+from mla_gym.training.algorithms.base import Learner
+from mla_gym.training.config.behavior import BehaviorSettings
 from mla_gym.training.roles import Roles
-from mla_gym.training.settings.behavior import BehaviorSettings
 from mla_gym.training.state import RunState
 from mla_gym.training.updates import Updates
 from mla_gym.training.workers.messages import ActorRequest, RolloutRequest, start_of_round

@@ -16,13 +16,13 @@ from mla_gym.policies.onnx.model_file import is_whole_model
 from mla_gym.policies.onnx_policy import OnnxPolicy
 from mla_gym.policies.simple import RandomPolicy
 from mla_gym.specs import bare_name, in_order, team_of
+from mla_gym.training.checkpoints.checkpoints import Checkpoints
+from mla_gym.training.checkpoints.final_scores import FinalScores
+from mla_gym.training.checkpoints.manifests import ranking, scores_of, winner_of
+from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.progress import ProgressReporter
 from mla_gym.training.results import warn_of_no_episodes
 from mla_gym.training.roles import Roles
-from mla_gym.training.settings.run_settings import RunSettings
-from mla_gym.training.storage.checkpoints import Checkpoints
-from mla_gym.training.storage.final_scores import FinalScores
-from mla_gym.training.storage.manifests import ranking, scores_of, winner_of
 from mla_gym.training.workers.messages import ScoringRequest
 from mla_gym.training.workers.pool import WorkerPool
 

@@ -9,18 +9,18 @@ from mla_gym.errors import ExportError
 from mla_gym.files.writing import is_unfinished, remove_file
 from mla_gym.policies.simple import generator
 from mla_gym.specs import bare_name, has_teams, in_order
-from mla_gym.training.algorithms.learner import Learner
+from mla_gym.training.algorithms.base import Learner
 from mla_gym.training.algorithms.off_policy import OffPolicyLearner
+from mla_gym.training.checkpoints.checkpoints import Checkpoint, Checkpoints
+from mla_gym.training.checkpoints.manifests import CheckpointScore, best_of, scores_of
+from mla_gym.training.checkpoints.run_folder import RunFolder
+from mla_gym.training.config.scene_options import digest_of_conditions
+from mla_gym.training.curriculum import Curriculum
 from mla_gym.training.learners import new_learner, resumed_learner
-from mla_gym.training.networks.for_unity import for_unity
+from mla_gym.training.models.for_unity import for_unity
 from mla_gym.training.reports.marks import Mark
 from mla_gym.training.reports.report import Report
-from mla_gym.training.schedule.curriculum import Curriculum
-from mla_gym.training.schedule.self_play import SelfPlay
-from mla_gym.training.settings.scene_options import digest_of_conditions
-from mla_gym.training.storage.checkpoints import Checkpoint, Checkpoints
-from mla_gym.training.storage.manifests import CheckpointScore, best_of, scores_of
-from mla_gym.training.storage.run_folder import RunFolder
+from mla_gym.training.self_play import SelfPlay
 
 
 class RunState:

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Self
 
-from mla_gym.training.settings.run_settings import RunSettings
+from mla_gym.training.config.run_settings import RunSettings
 
 _SHARE_FOR_SCORING = 1 / 5  # of the time of training
 _LEAST_SECONDS_TO_SCORE = 10

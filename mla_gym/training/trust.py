@@ -13,8 +13,8 @@ from typing import NamedTuple, Self
 from mla_gym.errors import MissingExtraError, UsageError
 from mla_gym.files.shell import command_line
 from mla_gym.scenes.references import names_a_program
-from mla_gym.training.settings.run_settings import RunSettings
-from mla_gym.training.settings.scene_options import scene_options
+from mla_gym.training.config.run_settings import RunSettings
+from mla_gym.training.config.scene_options import scene_options
 
 
 class Command(NamedTuple):

@@ -13,9 +13,9 @@ from typing import NamedTuple, Self
 
 import torch
 
-from mla_gym.training.algorithms.learner import Learner
-from mla_gym.training.networks.for_workers import for_workers
-from mla_gym.training.rewards.signal import Metrics
+from mla_gym.training.algorithms.base import Learner
+from mla_gym.training.models.for_workers import for_workers
+from mla_gym.training.rewards.base import Metrics
 from mla_gym.training.state import RunState
 from mla_gym.training.workers.backend import Backend
 from mla_gym.training.workers.pool import POLL_SECONDS

@@ -15,8 +15,8 @@ from PIL import Image
 
 from mla_gym import MLAGymWarning, UsageError, training
 from mla_gym.evaluation.scores import interval_of_mean
+from mla_gym.experiments.comparison.curves import curve_of
 from mla_gym.scenes.fingerprint import fingerprint
-from mla_gym.training.comparison.curves import curve_of
 from mla_gym.unity.executable import find_executable
 
 GAMES = f"{HELPERS / 'games.py'}:"

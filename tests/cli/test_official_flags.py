@@ -9,7 +9,7 @@ import pytest
 
 from mla_gym import OptionError, training
 from mla_gym.cli import training_report
-from mla_gym.training.storage.run_folder import RunFolder
+from mla_gym.training.checkpoints.run_folder import RunFolder
 
 pytestmark = pytest.mark.filterwarnings("default::mla_gym.MLAGymWarning")
 AIM = f"{games.__file__}:Aim"

@@ -22,9 +22,9 @@ from torch import nn
 import mla_gym
 from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec, export, sb3, wrappers
 from mla_gym.scenes.sensors import Sensor
-from mla_gym.training.networks.actor import Actor
-from mla_gym.training.networks.for_unity import for_unity
-from mla_gym.training.networks.inputs import Inputs
+from mla_gym.training.models.actor import Actor
+from mla_gym.training.models.for_unity import for_unity
+from mla_gym.training.models.inputs import Inputs
 
 VECTOR = ObservationSpec.vector(6, name="Vector")
 CAMERA = ObservationSpec.visual(36, 40, 3, name="Camera")

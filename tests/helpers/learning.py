@@ -7,8 +7,8 @@ import torch
 
 from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec
 from mla_gym.training.algorithms import LEARNERS
-from mla_gym.training.networks.blueprint import Blueprint
-from mla_gym.training.settings.run_settings import RunSettings
+from mla_gym.training.config.run_settings import RunSettings
+from mla_gym.training.models.spec import Blueprint
 from mla_gym.trajectories.records import Choices, Trajectory
 
 CPU = torch.device("cpu")

@@ -21,7 +21,7 @@ from processes import assert_gone, offspring
 from ray.cluster_utils import Cluster
 
 from mla_gym import training
-from mla_gym.training.workers.parcels import Parcel
+from mla_gym.training.workers.artifacts import Parcel
 
 
 def players_of(processes):

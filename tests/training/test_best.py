@@ -10,8 +10,8 @@ import pytest
 from games import quick
 
 from mla_gym import MLAGymWarning, UsageError, training
+from mla_gym.training.checkpoints.manifests import CheckpointScore, Manifest, best_of, worth_keeping
 from mla_gym.training.reports.recent_returns import RecentReturns
-from mla_gym.training.storage.manifests import CheckpointScore, Manifest, best_of, worth_keeping
 from mla_gym.trajectories.records import EpisodeResult
 
 RUN = Path("run")

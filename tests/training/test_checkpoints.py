@@ -10,10 +10,10 @@ from games import quick
 
 from mla_gym import ActionSpec, MLAGymWarning, UsageError, training
 from mla_gym.scenes import VectorSensor
-from mla_gym.training.networks.weights import part_of
+from mla_gym.training.checkpoints.arrays import read_arrays
+from mla_gym.training.checkpoints.manifests import Manifests
+from mla_gym.training.models.weights import part_of
 from mla_gym.training.state import RunState
-from mla_gym.training.storage.arrays import read_arrays
-from mla_gym.training.storage.manifests import Manifests
 
 RUN = Path("run")
 SELF_PLAY = {"save_steps": 160, "team_change": 320, "swap_steps": 200}

@@ -13,10 +13,10 @@ from learning import CPU, SCALAR, blueprint_of, feed, learner_of, trajectory
 import mla_gym
 from mla_gym import ActionSpec, BehaviorSpec, DemoError, ObservationSpec, UsageError, training
 from mla_gym.scenes import ImageSensor
-from mla_gym.training.networks.experience import Experience
-from mla_gym.training.recordings import read_steps
-from mla_gym.training.settings import defaults
-from mla_gym.training.settings.run_settings import RunSettings
+from mla_gym.training.config import defaults
+from mla_gym.training.config.run_settings import RunSettings
+from mla_gym.training.data.demonstrations import read_steps
+from mla_gym.training.data.experience import Experience
 
 NO_REWARD = {"extrinsic": {"strength": 0}}
 CHOICE = BehaviorSpec([ObservationSpec.vector(1)], ActionSpec(0, (2,)))

@@ -8,11 +8,11 @@ import pytest
 
 from mla_gym import MLAGymWarning, UsageError
 from mla_gym.training import Config, load_config
+from mla_gym.training.config.loading import usage_of
+from mla_gym.training.config.run_settings import RunSettings
+from mla_gym.training.config.scene_options import scene_options
 from mla_gym.training.folders import FolderArguments
 from mla_gym.training.request import Request
-from mla_gym.training.settings.run_settings import RunSettings
-from mla_gym.training.settings.scene_options import scene_options
-from mla_gym.training.settings.trainer_file import usage_of
 
 CORPUS = Path(os.environ.get("MLA_GYM_CORPUS", "none"), "configs")
 MANIFEST = json.loads((CORPUS / "manifest.json").read_bytes()) if CORPUS.exists() else {}

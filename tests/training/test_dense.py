@@ -4,9 +4,9 @@ import pytest
 import torch
 from learning import learner_of
 
-from mla_gym.training.networks import dense
-from mla_gym.training.networks.for_unity import for_unity
-from mla_gym.training.networks.inputs import Inputs
+from mla_gym.training.models import dense
+from mla_gym.training.models.for_unity import for_unity
+from mla_gym.training.models.inputs import Inputs
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from learning import CPU, SCALAR, learner_of, trajectory
 
-from mla_gym.training.algorithms.advantages import ReturnScale, estimate_advantages
-from mla_gym.training.algorithms.replay import ReplayBuffer
-from mla_gym.training.algorithms.rollout import Rollout
-from mla_gym.training.networks.experience import Experience
+from mla_gym.training.algorithms.returns import ReturnScale, estimate_advantages
+from mla_gym.training.data.experience import Experience
+from mla_gym.training.data.replay_buffer import ReplayBuffer
+from mla_gym.training.data.rollout_buffer import Rollout
 
 
 def experience_of(*trajectories):

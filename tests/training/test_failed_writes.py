@@ -13,9 +13,9 @@ from games import quick
 import mla_gym
 from mla_gym import training
 from mla_gym.policies.references import models_of_run
+from mla_gym.training.checkpoints.manifests import Manifests
 from mla_gym.training.reports import plots
 from mla_gym.training.state import RunState
-from mla_gym.training.storage.manifests import Manifests
 
 RUN = Path("run")
 SETTINGS = {

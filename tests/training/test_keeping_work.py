@@ -18,10 +18,10 @@ from processes import free_port
 
 import mla_gym
 from mla_gym import MLAGymWarning, UsageError, training
+from mla_gym.training.checkpoints.arrays import read_arrays
 from mla_gym.training.interrupts import Terminated
 from mla_gym.training.reports import plots
 from mla_gym.training.state import RunState
-from mla_gym.training.storage.arrays import read_arrays
 from mla_gym.training.updates import Updates
 
 AIM = f"{HELPERS / 'games.py'}:Aim"

@@ -5,10 +5,10 @@ import pytest
 from learning import CPU, SCALAR, blueprint_of, feed, learner_of, trajectory
 
 from mla_gym import ActionSpec, BehaviorSpec, MLAGymWarning, ObservationSpec
-from mla_gym.training.algorithms.outliers import Outliers
-from mla_gym.training.algorithms.rollout import Rollout
-from mla_gym.training.networks.experience import Experience
-from mla_gym.training.networks.weights import part_of
+from mla_gym.training.data.experience import Experience
+from mla_gym.training.data.outliers import Outliers
+from mla_gym.training.data.rollout_buffer import Rollout
+from mla_gym.training.models.weights import part_of
 
 SMALL = {"hidden_units": 8}
 CHOICE = BehaviorSpec([ObservationSpec.vector(1)], ActionSpec(0, (2,)))

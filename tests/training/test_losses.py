@@ -10,7 +10,7 @@ from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec, spaces
 from mla_gym.training.algorithms import on_policy
 from mla_gym.training.algorithms.off_policy import ReplayBatch
 from mla_gym.training.algorithms.on_policy import Minibatch
-from mla_gym.training.networks.inputs import Inputs
+from mla_gym.training.models.inputs import Inputs
 
 sb3 = pytest.importorskip("stable_baselines3")
 from stable_baselines3.common.logger import Logger  # noqa: E402

@@ -14,7 +14,7 @@ from learning import CPU
 from mla_gym import UsageError, training
 from mla_gym.scenes import ImageSensor
 from mla_gym.training import memory
-from mla_gym.training.networks.experience import copy_to
+from mla_gym.training.data.experience import copy_to
 from mla_gym.trajectories.pictures import column_of
 
 PICTURE = 84 * 84 * 3

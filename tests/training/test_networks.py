@@ -5,12 +5,12 @@ import torch
 from learning import blueprint_of, learner_of, settings_of
 
 from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec
-from mla_gym.training.networks.actor import Actor
-from mla_gym.training.networks.attention import Attention
-from mla_gym.training.networks.critics import MemberAttention
-from mla_gym.training.networks.distribution import Distribution
-from mla_gym.training.networks.inputs import Inputs
-from mla_gym.training.networks.sampling import draw_continuous, draw_discrete
+from mla_gym.training.models.actor import Actor
+from mla_gym.training.models.attention import Attention
+from mla_gym.training.models.critics import MemberAttention
+from mla_gym.training.models.distributions import Distribution
+from mla_gym.training.models.inputs import Inputs
+from mla_gym.training.models.sampling import draw_continuous, draw_discrete
 
 
 def test_a_buffers_features_depend_neither_on_its_order_nor_on_the_batch():

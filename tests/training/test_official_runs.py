@@ -20,11 +20,11 @@ from learning import trajectory
 
 from mla_gym import ActionSpec, MLAGymWarning, Scene, UsageError, training
 from mla_gym.scenes import VectorSensor
+from mla_gym.training.config.schema import CheckpointSettings
 from mla_gym.training.folders import FolderArguments, Folders
-from mla_gym.training.networks.for_unity import for_unity
-from mla_gym.training.networks.inputs import Inputs
-from mla_gym.training.settings.schema import CheckpointSettings
-from mla_gym.training.storage.official_run import OfficialRun
+from mla_gym.training.legacy.official_run import OfficialRun
+from mla_gym.training.models.for_unity import for_unity
+from mla_gym.training.models.inputs import Inputs
 
 STORED = Path(__file__).with_name("official")
 RESULTS = Path("results/zoo")

@@ -9,9 +9,9 @@ from builds import HELPERS
 from games import quick
 
 from mla_gym import MLAGymWarning, UsageError, training
-from mla_gym.training.settings.overrides import parse_value
-from mla_gym.training.settings.run_settings import RunSettings
-from mla_gym.training.storage.run_file import read_run
+from mla_gym.training.checkpoints.run_file import read_run
+from mla_gym.training.config.overrides import parse_value
+from mla_gym.training.config.run_settings import RunSettings
 
 DUEL = f"{HELPERS / 'games.py'}:Duel"
 

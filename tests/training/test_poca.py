@@ -8,7 +8,7 @@ from games import quick
 from learning import CPU, SCALAR, feed, learner_of, trajectory
 
 from mla_gym import UsageError, training
-from mla_gym.training.networks.experience import Experience
+from mla_gym.training.data.experience import Experience
 from mla_gym.trajectories.records import Observation, Teammates
 
 NOTHING = np.zeros(0, np.float32)

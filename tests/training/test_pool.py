@@ -25,8 +25,8 @@ import mla_gym
 from mla_gym import MLAGymWarning, training
 from mla_gym.side_channels import EnvironmentParametersChannel
 from mla_gym.training import loop
-from mla_gym.training.algorithms.learner import Learner
-from mla_gym.training.networks.critics import ValueCritic
+from mla_gym.training.algorithms.base import Learner
+from mla_gym.training.models.critics import ValueCritic
 from mla_gym.training.updates import Updates
 from mla_gym.training.workers import pool, processes
 from mla_gym.training.workers.pool import WorkerPool

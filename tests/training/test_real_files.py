@@ -9,7 +9,7 @@ import pytest
 
 from mla_gym import ActionSpec, Scene, training
 from mla_gym.scenes import VectorSensor
-from mla_gym.training.settings.section import merged
+from mla_gym.training.config.section import merged
 
 CONFIGS = Path(os.environ.get("MLA_GYM_CORPUS", "none"), "configs")
 MANIFEST = json.loads((CONFIGS / "manifest.json").read_bytes()) if CONFIGS.exists() else {}

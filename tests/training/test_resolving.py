@@ -8,8 +8,8 @@ import pytest
 from games import quick
 
 from mla_gym import training
-from mla_gym.training.settings import defaults
-from mla_gym.training.storage.run_file import read_run
+from mla_gym.training.checkpoints.run_file import read_run
+from mla_gym.training.config import defaults
 
 RUN = Path("run")
 

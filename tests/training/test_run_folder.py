@@ -3,8 +3,8 @@
 import pytest
 
 from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec
-from mla_gym.training.settings.run_settings import RunSettings
-from mla_gym.training.storage.run_folder import RunFolder
+from mla_gym.training.checkpoints.run_folder import RunFolder
+from mla_gym.training.config.run_settings import RunSettings
 
 SPEC = BehaviorSpec([ObservationSpec.vector(1)], ActionSpec(1))
 

@@ -12,9 +12,9 @@ from games import quick
 
 from mla_gym import training
 from mla_gym.policies.snapshots import SnapshotPool
-from mla_gym.training.schedule.curriculum import Curriculum
-from mla_gym.training.schedule.states import CurriculumState
-from mla_gym.training.settings.parameters import Lessons
+from mla_gym.training.checkpoints.states import CurriculumState
+from mla_gym.training.config.parameters import Lessons
+from mla_gym.training.curriculum import Curriculum
 from mla_gym.training.workers.acting import ActorCopy
 
 

@@ -14,7 +14,7 @@ from mla_gym import MLAGymWarning, training
 from mla_gym.evaluation.sampling import Episode, Sample, fair_episodes
 from mla_gym.evaluation.scores import Scores, differ_clearly
 from mla_gym.training import time_limit
-from mla_gym.training.settings.run_settings import RunSettings
+from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.time_limit import TimeLimit
 from mla_gym.training.workers import worker
 

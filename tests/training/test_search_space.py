@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from games import quick
 
-from mla_gym.training.settings.run_settings import RunSettings
+from mla_gym.training.config.run_settings import RunSettings
 
 optuna = pytest.importorskip("optuna")
-space = pytest.importorskip("mla_gym.training.tuning.space")
+space = pytest.importorskip("mla_gym.experiments.tuning.space")
 kinds = optuna.distributions
 
 

@@ -12,8 +12,8 @@ from games import quick
 
 from mla_gym import MLAGymWarning, UsageError, training
 from mla_gym.policies.snapshots import Ratings, SnapshotPool
+from mla_gym.training.checkpoints.manifests import Manifests
 from mla_gym.training.reports.tables import Table
-from mla_gym.training.storage.manifests import Manifests
 
 RUN = Path("run")
 SELF_PLAY = {"save_steps": 16, "team_change": 32, "play_against_latest_model_ratio": 0, "window": 3}

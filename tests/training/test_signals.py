@@ -8,8 +8,8 @@ from learning import SCALAR, feed, learner_of, trajectory
 
 import mla_gym
 from mla_gym import training
-from mla_gym.training.networks.experience import Experience
-from mla_gym.training.networks.weights import part_of
+from mla_gym.training.data.experience import Experience
+from mla_gym.training.models.weights import part_of
 
 SMALL = {"network_settings": {"hidden_units": 16}, "learning_rate": 0.01}
 

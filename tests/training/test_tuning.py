@@ -17,7 +17,7 @@ from games import quick
 from PIL import Image
 
 from mla_gym import MLAGymError, MLAGymWarning, UsageError, training
-from mla_gym.training.tuning.results import Merit
+from mla_gym.experiments.tuning.results import Merit
 
 pytest.importorskip("optuna")
 
@@ -36,7 +36,7 @@ def tune(monkeypatch):
         with contextlib.suppress(KeyboardInterrupt):
             training.train(**arguments, progress=ask)
 
-    monkeypatch.setattr("mla_gym.training.tuning.runner.train_in", train_here)
+    monkeypatch.setattr("mla_gym.experiments.tuning.runner.train_in", train_here)
     monkeypatch.setattr("mla_gym.training.reports.report.Report.draw_curve", lambda *_: None)
     common = {"out": FOLDER, "jobs": 1, "leaders": 1, "fresh_seeds": 1, "eval_episodes": 16}
     return lambda scene, config, **more: training.tune(GAMES + scene, config, **common | more)

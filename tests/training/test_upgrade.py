@@ -24,7 +24,7 @@ from games import quick
 import mla_gym
 from mla_gym import MLAGymWarning, UsageError, training
 from mla_gym.scenes import ImageSensor
-from mla_gym.training.networks.inputs import Inputs
+from mla_gym.training.models.inputs import Inputs
 
 STORED = Path(__file__).with_name("format_2")
 RUN = Path("run")

@@ -10,8 +10,8 @@ from learning import CPU, feed, learner_of, trajectory
 
 from mla_gym import MLAGymWarning, training
 from mla_gym.scenes import VectorSensor
-from mla_gym.training.algorithms.learner import Learner
-from mla_gym.training.networks.experience import Experience
+from mla_gym.training.algorithms.base import Learner
+from mla_gym.training.data.experience import Experience
 
 MEMORY = {"memory": {"sequence_length": 4, "memory_size": 32}}
 

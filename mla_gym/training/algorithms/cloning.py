@@ -9,12 +9,12 @@ from torch import Tensor
 
 from mla_gym.steps import Array
 from mla_gym.training.algorithms.optimizers import Adam
-from mla_gym.training.algorithms.rollout import Rollout
-from mla_gym.training.networks.actor import Actor, Outputs
-from mla_gym.training.networks.experience import Experience
-from mla_gym.training.networks.inputs import Inputs, to_device
-from mla_gym.training.rewards.signal import Figures
-from mla_gym.training.settings.behavior import BehaviorSettings, CloningSettings
+from mla_gym.training.config.behavior import BehaviorSettings, CloningSettings
+from mla_gym.training.data.experience import Experience
+from mla_gym.training.data.rollout_buffer import Rollout
+from mla_gym.training.models.actor import Actor, Outputs
+from mla_gym.training.models.inputs import Inputs, to_device
+from mla_gym.training.rewards.base import Figures
 
 _EPOCHS = 3
 

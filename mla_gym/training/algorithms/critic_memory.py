@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from mla_gym.steps import Array
-from mla_gym.training.networks.experience import ROWS_AT_ONCE, Experience
+from mla_gym.training.data.experience import ROWS_AT_ONCE, Experience
 from mla_gym.trajectories.records import Trajectory
 
 

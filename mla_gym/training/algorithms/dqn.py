@@ -8,9 +8,9 @@ from torch import nn
 from mla_gym.errors import UsageError
 from mla_gym.training.algorithms.off_policy import OffPolicyLearner, ReplayBatch
 from mla_gym.training.algorithms.optimizers import Adam
-from mla_gym.training.networks.actor import Actor
-from mla_gym.training.networks.distribution import FORBIDDEN
-from mla_gym.training.rewards.signal import Figures, Metrics
+from mla_gym.training.models.actor import Actor
+from mla_gym.training.models.distributions import FORBIDDEN
+from mla_gym.training.rewards.base import Figures, Metrics
 from mla_gym.trajectories.records import Trajectory
 
 _STEPS_BETWEEN_TARGETS = 1000

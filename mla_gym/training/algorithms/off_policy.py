@@ -9,12 +9,12 @@ from torch import Tensor
 
 from mla_gym.errors import warn
 from mla_gym.steps import Array
-from mla_gym.training.algorithms.learner import Learner
-from mla_gym.training.algorithms.replay import ReplayBuffer
-from mla_gym.training.networks.experience import Experience
-from mla_gym.training.networks.inputs import Inputs
-from mla_gym.training.rewards.signal import Figures, Metrics, detached, mean_metrics
-from mla_gym.training.settings.behavior import OffPolicySettings
+from mla_gym.training.algorithms.base import Learner
+from mla_gym.training.config.behavior import OffPolicySettings
+from mla_gym.training.data.experience import Experience
+from mla_gym.training.data.replay_buffer import ReplayBuffer
+from mla_gym.training.models.inputs import Inputs
+from mla_gym.training.rewards.base import Figures, Metrics, detached, mean_metrics
 from mla_gym.trajectories.pictures import dense
 from mla_gym.trajectories.records import Trajectory
 

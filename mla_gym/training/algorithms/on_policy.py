@@ -11,25 +11,25 @@ import torch
 from torch import Tensor, nn
 
 from mla_gym.steps import Array
-from mla_gym.training.algorithms.advantages import (
+from mla_gym.training.algorithms.base import Learner
+from mla_gym.training.algorithms.critic_memory import CriticMemory
+from mla_gym.training.algorithms.optimizers import Adam
+from mla_gym.training.algorithms.returns import (
     ReturnScale,
     centred_by_version,
     estimate_advantages,
     value_offsets,
 )
-from mla_gym.training.algorithms.critic_memory import CriticMemory
-from mla_gym.training.algorithms.learner import Learner
-from mla_gym.training.algorithms.optimizers import Adam
-from mla_gym.training.algorithms.rollout import Rollout
 from mla_gym.training.algorithms.side_by_side import side_by_side
-from mla_gym.training.algorithms.signals import Pay
-from mla_gym.training.networks.critics import TeamCritic, ValueCritic
-from mla_gym.training.networks.experience import Experience
-from mla_gym.training.networks.initializers import initialize_normally, initialize_orthogonally
-from mla_gym.training.networks.inputs import Inputs
-from mla_gym.training.networks.weights import as_part, part_of
-from mla_gym.training.rewards.signal import Metrics, detached, mean_metrics
-from mla_gym.training.settings.behavior import OnPolicySettings
+from mla_gym.training.config.behavior import OnPolicySettings
+from mla_gym.training.data.experience import Experience
+from mla_gym.training.data.rollout_buffer import Rollout
+from mla_gym.training.models.critics import TeamCritic, ValueCritic
+from mla_gym.training.models.initializers import initialize_normally, initialize_orthogonally
+from mla_gym.training.models.inputs import Inputs
+from mla_gym.training.models.weights import as_part, part_of
+from mla_gym.training.rewards.base import Metrics, detached, mean_metrics
+from mla_gym.training.rewards.signals import Pay
 from mla_gym.trajectories.records import Trajectory
 
 _LARGEST_GRADIENT = 0.5

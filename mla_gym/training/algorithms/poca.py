@@ -13,8 +13,8 @@ from mla_gym.errors import warn
 from mla_gym.steps import Array
 from mla_gym.training.algorithms.on_policy import Loss, Minibatch, OnPolicyLearner
 from mla_gym.training.algorithms.ppo import clipped_policy_loss
-from mla_gym.training.algorithms.rollout import Rollout
-from mla_gym.training.networks.critics import TeamCritic
+from mla_gym.training.data.rollout_buffer import Rollout
+from mla_gym.training.models.critics import TeamCritic
 
 
 class POCA(OnPolicyLearner):

@@ -8,13 +8,13 @@ from torch import Tensor
 from mla_gym.steps import Array
 from mla_gym.training.algorithms.critic_memory import CriticMemory
 from mla_gym.training.algorithms.on_policy import Loss, Minibatch, OnPolicyLearner
-from mla_gym.training.algorithms.rollout import Rollout
 from mla_gym.training.algorithms.side_by_side import side_by_side
-from mla_gym.training.networks.actor import Outputs
-from mla_gym.training.networks.critics import ValueCritic
-from mla_gym.training.networks.distribution import Distribution
-from mla_gym.training.networks.inputs import Inputs
-from mla_gym.training.networks.parts import make_encoder
+from mla_gym.training.data.rollout_buffer import Rollout
+from mla_gym.training.models.actor import Outputs
+from mla_gym.training.models.critics import ValueCritic
+from mla_gym.training.models.distributions import Distribution
+from mla_gym.training.models.inputs import Inputs
+from mla_gym.training.models.parts import make_encoder
 
 _FEW_WEIGHTS = 100_000  # an actor and a critic with 2 x 128 units stay below this
 

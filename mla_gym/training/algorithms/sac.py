@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from mla_gym.training.algorithms.off_policy import OffPolicyLearner, ReplayBatch
 from mla_gym.training.algorithms.optimizers import Adam
-from mla_gym.training.networks.critics import TwinQCritic
-from mla_gym.training.networks.initializers import initialize_normally
-from mla_gym.training.networks.inputs import Inputs
-from mla_gym.training.networks.parts import make_encoder
-from mla_gym.training.rewards.signal import Figures
+from mla_gym.training.models.critics import TwinQCritic
+from mla_gym.training.models.initializers import initialize_normally
+from mla_gym.training.models.inputs import Inputs
+from mla_gym.training.models.parts import make_encoder
+from mla_gym.training.rewards.base import Figures
 
 _SHARE_OF_DISCRETE_ENTROPY = 0.2  # of the most that a branch can have, as in ML-Agents
 

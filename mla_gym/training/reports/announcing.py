@@ -5,8 +5,8 @@ import platform
 import torch
 
 from mla_gym import analytics
-from mla_gym.training.algorithms.learner import Learner
-from mla_gym.training.settings.run_settings import RunSettings
+from mla_gym.training.algorithms.base import Learner
+from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.version import __version__
 
 

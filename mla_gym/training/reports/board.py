@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
-from mla_gym.training.settings.behavior import BehaviorSettings
+from mla_gym.training.config.behavior import BehaviorSettings
 
 
 class Board:

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from mla_gym.files.writing import claim_file, store
 from mla_gym.protocol.stats import Stats, StatsAggregationMethod, StatTotals
+from mla_gym.training.config.behavior import BehaviorSettings
 from mla_gym.training.reports import plots
 from mla_gym.training.reports.board import Board
 from mla_gym.training.reports.marks import Mark, Marks
 from mla_gym.training.reports.preloading import preload
 from mla_gym.training.reports.recent_returns import RecentReturns
 from mla_gym.training.reports.tables import Table, seconds_trained
-from mla_gym.training.settings.behavior import BehaviorSettings
 from mla_gym.trajectories.records import EpisodeResult
 
 _EPISODE_COLUMNS = ("steps", "return", "length")

@@ -5,13 +5,13 @@ import torch
 from torch import Tensor, nn
 
 from mla_gym.steps import Array
-from mla_gym.training.networks.blueprint import Blueprint
-from mla_gym.training.networks.dense import dense_layers
-from mla_gym.training.networks.encoder import Encoder
-from mla_gym.training.networks.experience import Experience
-from mla_gym.training.networks.parts import make_normalizer
-from mla_gym.training.rewards.signal import Figures, LearnedSignal
-from mla_gym.training.settings.signals import LearnedSignalSettings
+from mla_gym.training.config.signals import LearnedSignalSettings
+from mla_gym.training.data.experience import Experience
+from mla_gym.training.models.dense import dense_layers
+from mla_gym.training.models.encoders import Encoder
+from mla_gym.training.models.parts import make_normalizer
+from mla_gym.training.models.spec import Blueprint
+from mla_gym.training.rewards.base import Figures, LearnedSignal
 
 _HIDDEN_UNITS = 256
 _FORWARD_WEIGHT = 2

@@ -1,8 +1,8 @@
 """The game's own reward as a signal."""
 
 from mla_gym.steps import Array
-from mla_gym.training.networks.experience import Experience
-from mla_gym.training.rewards.signal import Signal
+from mla_gym.training.data.experience import Experience
+from mla_gym.training.rewards.base import Signal
 
 
 class Extrinsic(Signal):

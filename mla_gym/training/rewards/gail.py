@@ -6,14 +6,14 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from mla_gym.steps import Array
-from mla_gym.training.networks.blueprint import Blueprint
-from mla_gym.training.networks.dense import dense_layers
-from mla_gym.training.networks.encoder import Encoder
-from mla_gym.training.networks.experience import Experience
-from mla_gym.training.networks.inputs import Inputs
-from mla_gym.training.networks.parts import make_normalizer
-from mla_gym.training.rewards.signal import Figures, LearnedSignal
-from mla_gym.training.settings.signals import GailSettings
+from mla_gym.training.config.signals import GailSettings
+from mla_gym.training.data.experience import Experience
+from mla_gym.training.models.dense import dense_layers
+from mla_gym.training.models.encoders import Encoder
+from mla_gym.training.models.inputs import Inputs
+from mla_gym.training.models.parts import make_normalizer
+from mla_gym.training.models.spec import Blueprint
+from mla_gym.training.rewards.base import Figures, LearnedSignal
 
 _MOST_REWARD = 16
 _PENALTY_WEIGHT = 10

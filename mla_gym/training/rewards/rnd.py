@@ -3,12 +3,12 @@
 from torch import Tensor
 
 from mla_gym.steps import Array
-from mla_gym.training.networks.blueprint import Blueprint
-from mla_gym.training.networks.encoder import Encoder
-from mla_gym.training.networks.experience import Experience
-from mla_gym.training.networks.parts import make_normalizer
-from mla_gym.training.rewards.signal import Figures, LearnedSignal
-from mla_gym.training.settings.signals import RndSettings
+from mla_gym.training.config.signals import RndSettings
+from mla_gym.training.data.experience import Experience
+from mla_gym.training.models.encoders import Encoder
+from mla_gym.training.models.parts import make_normalizer
+from mla_gym.training.models.spec import Blueprint
+from mla_gym.training.rewards.base import Figures, LearnedSignal
 
 
 class Rnd(LearnedSignal):

@@ -9,7 +9,7 @@ from mla_gym import spaces
 from mla_gym.policies.devices import CPU_PROVIDER
 from mla_gym.policies.telemetry import silence_onnxruntime
 from mla_gym.steps import Array, all_finite
-from mla_gym.training.networks.sampling import draw_continuous, draw_discrete
+from mla_gym.training.models.sampling import draw_continuous, draw_discrete
 from mla_gym.training.workers.messages import ActorRequest
 from mla_gym.trajectories.collector import Asking
 from mla_gym.trajectories.episode import Tracking

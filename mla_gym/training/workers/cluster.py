@@ -21,9 +21,9 @@ import ray
 
 from mla_gym.errors import LaunchError
 from mla_gym.files.writing import claim_file
+from mla_gym.training.workers.artifacts import Parcel
 from mla_gym.training.workers.backend import SECONDS_BETWEEN_HEARTBEATS, Backend, Replies, Task
 from mla_gym.training.workers.messages import Launch
-from mla_gym.training.workers.parcels import Parcel
 from mla_gym.training.workers.processes import core_count
 from mla_gym.training.workers.worker import Worker
 from mla_gym.version import __version__

@@ -14,7 +14,7 @@ from mla_gym.policies.simple import generator
 from mla_gym.protocol.parameters import Parameter
 from mla_gym.protocol.stats import Stats
 from mla_gym.specs import BehaviorSpec, bare_name
-from mla_gym.training.networks.blueprint import Blueprint
+from mla_gym.training.models.spec import Blueprint
 from mla_gym.trajectories.records import EpisodeResult, Trajectory
 
 LONGEST_ROUND = 32

@@ -1,0 +1,163 @@
+"""Carries out the runs of a study side by side, and stops them all together."""
+
+import statistics
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent import futures
+from pathlib import Path
+from typing import Any
+
+from mla_gym.errors import LaunchError, MLAGymError, MLAGymWarning, PlayerError, UsageError, warn
+from mla_gym.experiments.summary import summarize_run
+from mla_gym.experiments.tuning.process import TrialInterruptedError, train_in
+from mla_gym.experiments.tuning.results import Merit
+from mla_gym.training.results import Progress
+from mla_gym.training.workers.processes import core_count
+from mla_gym.unity.containment import Container
+
+_SECONDS_TO_SAVE = 30
+_SECONDS_FOR_A_SIGNAL = 2
+_CAUSED_BY_SIGNALS = (TrialInterruptedError, PlayerError, LaunchError, ChildProcessError)
+
+Watcher = Callable[[float, Merit | None], bool]
+"""Hears a run's share of its steps and its recent merit, and tells whether it should go on."""
+
+
+class StudyStoppedError(Exception):
+    """The study is ending, so a run is left where it can be continued."""
+
+
+class RunFailedError(Exception):
+    """A run has ended without a score.
+
+    Attributes:
+        error: What has ended it.
+        has_stepped: Whether it had begun to train.
+    """
+
+    def __init__(self, error: Exception, has_stepped: bool) -> None:
+        super().__init__(str(error))
+        self.error = error
+        self.has_stepped = has_stepped
+
+
+class Runner:
+    """Trains with some arguments that all runs share.
+
+    Args:
+        arguments: Those of `train`.
+        jobs: How many runs there are at a time.
+    """
+
+    def __init__(self, arguments: Mapping[str, Any], jobs: int) -> None:
+        self._arguments = arguments
+        self._jobs = jobs
+        self._is_stopping = threading.Event()
+        self._containers: set[Container] = set()
+        self._warnings: set[str] = set()
+
+    def side_by_side(self, tasks: Iterable[Callable[[], object]]) -> None:
+        """Call functions that `train`. An error in one, or an interrupt, stops them all."""
+        with futures.ThreadPoolExecutor(self._jobs) as threads:
+            waiting = {threads.submit(task) for task in tasks}
+            try:
+                while waiting:  # in short waits, since Windows interrupts no long one
+                    done, waiting = futures.wait(waiting, 0.25, futures.FIRST_EXCEPTION)
+                    for each in done:
+                        each.result()
+            except BaseException:
+                self._stop([each for each in waiting if not each.cancel()])
+                raise
+
+    def train(
+        self, folder: Path, settings: Mapping[str, Any], seed: int, watch: Watcher
+    ) -> Merit | None:
+        """Start a run or go on with it, and return its merit, or None if `watch` has stopped it.
+
+        Raises:
+            RunFailedError: If it has diverged, or has ended in any other way without a score.
+        """
+        if merit := _final_merit(folder):
+            return merit
+        latest: dict[str, Progress] = {}
+        is_wanted = True
+
+        def should_go_on(now: Progress) -> bool:
+            nonlocal is_wanted
+            latest[now.behavior] = now
+            is_wanted = is_wanted and watch(*_standing(list(latest.values())))
+            return is_wanted and not self._is_stopping.is_set()
+
+        overrides = {**self._arguments.get("overrides", {}), **settings}
+        own = {"overrides": overrides, "seed": seed, "out": folder, "if_taken": "continue"}
+        while True:
+            try:
+                self._train_in_a_process({**self._arguments, **own}, should_go_on)
+                break
+            except (TrialInterruptedError, MLAGymError, ChildProcessError) as error:
+                # A scheduler signals all processes of a job, and may reach the study's own last.
+                if isinstance(error, _CAUSED_BY_SIGNALS) and self._is_stopping.wait(
+                    _SECONDS_FOR_A_SIGNAL
+                ):
+                    raise StudyStoppedError from None
+                if not isinstance(error, TrialInterruptedError):
+                    has_stepped = any(each.steps for each in latest.values())
+                    raise RunFailedError(error, has_stepped) from None
+        merit = _final_merit(folder)
+        if is_wanted and not merit:
+            raise RunFailedError(MLAGymError("Its episodes did not end while it was scored."), True)
+        return merit
+
+    def _warn_once(self, warning: MLAGymWarning) -> None:
+        """Give a warning, unless another run has given it."""
+        if str(warning) not in self._warnings:
+            self._warnings.add(str(warning))
+            warn(*warning.parts)
+
+    def _train_in_a_process(
+        self, arguments: Mapping[str, Any], should_go_on: Callable[[Progress], bool]
+    ) -> None:
+        container = Container()
+        self._containers.add(container)
+        cores = max(1, core_count() // self._jobs)
+        try:
+            if not self._is_stopping.is_set():
+                train_in(container, arguments, cores, should_go_on, self._warn_once)
+        finally:
+            self._containers.remove(container)
+            container.kill()
+            if self._is_stopping.is_set():
+                raise StudyStoppedError
+
+    def _stop(self, running: list[futures.Future[object]]) -> None:
+        """Let the runs save themselves. A second interrupt cuts that short."""
+        self._is_stopping.set()
+        try:
+            futures.wait(running, _SECONDS_TO_SAVE)
+        finally:
+            for container in list(self._containers):
+                container.kill()
+
+
+def _standing(behaviors: list[Progress]) -> tuple[float, Merit | None]:
+    share = statistics.fmean(each.steps / max(1, each.max_steps or 0) for each in behaviors)
+    returns = [each.mean_return for each in behaviors if each.mean_return is not None]
+    if not returns or any(each.has_rivals for each in behaviors):
+        return share, None
+    return share, _merit(behaviors[0].lessons, returns)
+
+
+def _final_merit(folder: Path) -> Merit | None:
+    if not (folder / "run.json").is_file():
+        return None
+    try:
+        run = summarize_run(folder)
+    except UsageError as error:  # that file is damaged
+        raise RunFailedError(error, has_stepped=True) from None
+    scores = [each.final_scores for each in run.behaviors.values() if each.final_scores]
+    returns = [each.mean_return for each in scores if each.returns]
+    return _merit(run.lessons, returns) if returns and len(returns) == len(scores) else None
+
+
+def _merit(lessons: Mapping[str, int], returns: list[float]) -> Merit:
+    return Merit(sum(lessons.values()) if lessons else None, statistics.fmean(returns))

@@ -1,0 +1,99 @@
+"""Generalized advantage estimation (Schulman et al., 2016), and the scale of PPO's rewards."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from gymnasium.wrappers.utils import RunningMeanStd
+
+from mla_gym.steps import Array
+from mla_gym.training.rewards.signals import Pay
+from mla_gym.trajectories.records import Trajectory
+
+_STATISTICS = ("mean", "var", "count")
+
+
+def estimate_advantages(pay: Pay, values: Array, steps_left: Array, lambd: float) -> Array:
+    """Return the advantage of each row of an `Experience`, for each signal."""
+    advantages: Array = pay.rewards - values
+    advantages[:-1] += pay.discounts[:-1] * values[1:]
+    last_rows = np.flatnonzero(steps_left == 0)
+    advantages[last_rows] = 0
+    rows = last_rows - 1
+    while rows.size:  # all trajectories at once, from their ends
+        advantages[rows] += lambd * pay.discounts[rows] * advantages[rows + 1]
+        rows = rows[steps_left[rows - 1] > 0] - 1
+    return advantages
+
+
+def value_offsets(pay: Pay, values: Array, steps_left: Array) -> Array:
+    """Return what to add to each signal's values, so that their errors over a step average 0.
+
+    A critic takes many updates to reach the common level of its values. Until then, a step's
+    advantage depends mostly on how many steps follow it in its trajectory, which drowns a small
+    reward such as curiosity's. Naik et al. (2024) centre the rewards to the same end.
+    """
+    is_step = steps_left[:-1] > 0
+    errors = (pay.rewards[:-1] + pay.discounts[:-1] * values[1:] - values[:-1])[is_step].sum(0)
+    weights = (1 - pay.discounts[:-1][is_step]).sum(0)
+    # Without discounts and endings, no level is better than another.
+    offsets: Array = np.divide(errors, weights, out=np.zeros_like(errors), where=weights >= 1)
+    return offsets
+
+
+def centred_by_version(advantages: Array, versions: Array) -> Array:
+    """Return the advantages of some steps, less the mean of those that the same weights played.
+
+    Newer weights earn more, and the critic cannot see which played a step. So all their actions
+    would look good, and all those of older weights bad.
+    """
+    _, groups = np.unique(versions, return_inverse=True)
+    means = np.bincount(groups, advantages) / np.bincount(groups)
+    centred: Array = advantages - means[groups]
+    return centred
+
+
+class ReturnScale:
+    """The spread of one signal's discounted returns so far.
+
+    It is the unit of the critic's estimates, so that its targets are about 1 in any game. Ahead of
+    the first returns, it is 1.
+    """
+
+    def __init__(self, gamma: float) -> None:
+        self._statistics = RunningMeanStd()  # type: ignore[no-untyped-call]
+        self._gamma = gamma
+        self._open_returns: dict[int, float] = {}  # by agent id
+
+    @property
+    def scale(self) -> float:
+        """What to divide by. Returns that hardly vary are not blown up."""
+        statistics = self._statistics
+        return max(float(statistics.var) ** 0.5, abs(float(statistics.mean)) / 10, 1e-4)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has had no return yet."""
+        return bool(self._statistics.count < 1)
+
+    def state(self) -> dict[str, Array]:
+        """Return the mean, the variance and the number of the returns."""
+        return {name: np.array(getattr(self._statistics, name)) for name in _STATISTICS}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        """Do the reverse of `state`."""
+        for name in _STATISTICS:
+            setattr(self._statistics, name, np.float64(state[name].item()))
+
+    def update(self, trajectories: Iterable[Trajectory], rewards: Array) -> None:
+        """Take in trajectories, with the reward of each of their steps in one array."""
+        remaining = iter(rewards.tolist())
+        returns = []
+        for trajectory in trajectories:
+            total = self._open_returns.pop(trajectory.agent_id, 0.0)
+            if trajectory.starts_episode:
+                total = 0.0
+            for _ in range(len(trajectory)):
+                total = self._gamma * total + next(remaining)
+                returns.append(total)
+            self._open_returns[trajectory.agent_id] = total
+        self._statistics.update(np.array(returns))  # type: ignore[no-untyped-call]

@@ -1,0 +1,117 @@
+"""Models for Unity from a run folder's checkpoints, without the scene."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from mla_gym.errors import Mention, MissingExtraError, UsageError, suggestion
+from mla_gym.files.paths import user_path
+from mla_gym.files.writing import claim
+from mla_gym.steps import Array
+from mla_gym.training.checkpoints.manifests import best_step, step_near
+from mla_gym.training.checkpoints.run_folder import RunFolder
+from mla_gym.training.folders import PathLike
+from mla_gym.training.legacy.run_files import recover_record
+
+if TYPE_CHECKING:  # these need the extra
+    import onnx
+
+    from mla_gym.training.checkpoints.checkpoints import Checkpoints
+
+
+def export_run(
+    run: PathLike,
+    *,
+    step: int | Literal["best"] | None = None,
+    behavior: str | None = None,
+    package: str | None = None,
+    samples: bool | None = None,
+    out: PathLike | None = None,
+) -> list[Path]:
+    """Export a run's checkpoints as models for Unity, and return the files. It needs no scene.
+
+    Args:
+        run: The run folder.
+        step: The steps of a checkpoint, to within 2%, or "best". Left out, it is the newest.
+        behavior: The only one to export.
+        package: The game's ML-Agents package, if it is not the one that was trained on.
+        samples: Whether a model can sample its actions. By default it does as in training.
+        out: A folder for the models. With a `step`, each is named `<behavior>-<steps>.onnx`. A name
+            that another model has gets a number. Left out, the newest model takes the place of the
+            run's own, and one of a `step` goes into the run's `exports` if it differs from that
+            checkpoint's.
+    """
+    try:
+        from mla_gym.export.model import write_model
+        from mla_gym.training.checkpoints.checkpoints import Checkpoints
+    except ImportError as error:
+        raise MissingExtraError.of("train", error) from error
+
+    if out and user_path(out).suffix.lower() == ".onnx" and not user_path(out).is_dir():
+        raise UsageError(Mention.of("out"), " names a folder for the models, and not a file.")
+    folder = RunFolder.open(user_path(run))
+    if folder.is_of_format_1:
+        recover_record(folder)
+    checkpoints = Checkpoints(folder)
+    models = []
+    for name, (steps, state) in _chosen(folder, checkpoints, behavior, step).items():
+        files = checkpoints.files_of(name)
+        model = files.export(state, package, samples)
+        numbered = f"{files.model.stem}-{steps}.onnx"
+        if out:
+            path = _free_place(model, user_path(out) / (numbered if step else files.model.name))
+        elif step is None:
+            path = files.model
+        elif _holds(files.model_at(steps), model):
+            models.append(files.model_at(steps))
+            continue
+        else:
+            path = _free_place(model, folder.path / "exports" / numbered)
+        models.append(write_model(model, path))
+    return models
+
+
+def _chosen(
+    folder: RunFolder, checkpoints: "Checkpoints", behavior: str | None, step: int | str | None
+) -> dict[str, tuple[int, dict[str, Array]]]:
+    """Return the steps and the state to export, for each behavior that has made a step."""
+    found = {name: checkpoints.files_of(name).steps() for name in folder.run.behaviors}
+    names = [name for name, steps in found.items() if any(steps)]
+    nothing_there = UsageError(f"'{folder.path}' holds no checkpoint to export.")
+    if not names:
+        raise nothing_there
+    if behavior:
+        if behavior not in names:
+            listing = f" must be one of {names}.{suggestion(behavior, names)}"
+            raise UsageError(Mention.of("behavior"), listing)
+        names = [behavior]
+    if step is None:
+        manifest, states = checkpoints.newest()
+        if not states.keys() & names:
+            raise nothing_there
+        return {name: (manifest.steps[name], states[name]) for name in names if name in states}
+    if step == "best":
+        wanted = {name: best_step(folder.path, name) for name in names}
+    elif len(names) > 1:
+        raise UsageError(
+            "Each behavior has its own steps. Choose one with ", Mention.of("behavior"), "."
+        )
+    elif isinstance(step, int) and (near := step_near(step, found[names[0]])) is not None:
+        wanted = {names[0]: near}
+    else:
+        choices = f" must be one of {found[names[0]]}, or best; got {step!r}."
+        raise UsageError(Mention.of("step"), choices)
+    return {name: (at, checkpoints.files_of(name).read_state(at)) for name, at in wanted.items()}
+
+
+def _free_place(model: "onnx.ModelProto", wanted: Path) -> Path:
+    """Return a path that is numbered if another model has it, such as that of another run."""
+
+    def check(path: Path) -> None:
+        if path.exists() and not _holds(path, model):
+            raise FileExistsError
+
+    return claim(wanted, check)[0]
+
+
+def _holds(path: Path, model: "onnx.ModelProto") -> bool:
+    return path.is_file() and path.read_bytes() == model.SerializeToString()

@@ -1,0 +1,230 @@
+"""The manifests of a run's checkpoints: what each holds, how good it is, and which are kept."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, FiniteFloat, NonNegativeInt
+
+from mla_gym.errors import UsageError, warn
+from mla_gym.files.paths import numbered_files
+from mla_gym.files.shell import command_line
+from mla_gym.files.validation import read_json, read_side_file
+from mla_gym.files.writing import set_aside, store, store_new
+from mla_gym.training.checkpoints.states import CurriculumState, SelfPlayState
+
+_ENOUGH_EPISODES = 10  # the mean of fewer is mostly luck
+
+
+class CheckpointScore(BaseModel):
+    """How well one behavior did at a checkpoint.
+
+    Attributes:
+        lesson: How many lessons had been completed, over all parameters.
+        episodes: How many of the latest episodes in that lesson are averaged. It is at most 100.
+        mean_return: Their mean, if there are any.
+        returns: Those of each. Format 3 did not store them.
+        in_groups: Whether agents played in groups, whose members' returns depend on each other.
+        has_rivals: Whether another team learned against it, so that its returns say nothing.
+        conditions: A digest of all that the returns depend on besides the policy and the lesson,
+            such as the game's build and the opponents. Format 3 did not store it.
+        elo: Under self-play, the rating.
+        points: Among rivals, its mean outcome against other checkpoints, if it has played them.
+    """
+
+    lesson: NonNegativeInt = 0
+    episodes: NonNegativeInt = 0
+    mean_return: FiniteFloat | None = None
+    returns: list[FiniteFloat] | None = None
+    in_groups: bool = False
+    has_rivals: bool = False
+    conditions: str | None = None
+    elo: FiniteFloat | None = None
+    points: FiniteFloat | None = None
+
+    @property
+    def measure(self) -> Literal["rating", "steps", "return"]:
+        """What it is ranked by. Against rivals and without a rating, more training is better."""
+        if self.elo is not None:
+            return "rating"
+        return "steps" if self.has_rivals else "return"
+
+    def is_comparable_to(self, other: Self) -> bool:
+        """Tell whether both have the same measure, under the same conditions.
+
+        The ratings of format 3 go on in later formats. Its returns favoured short episodes.
+        """
+        conditions = {self.conditions, other.conditions}
+        if self.measure == "rating":
+            conditions.discard(None)
+        return self.measure == other.measure and len(conditions) < 2
+
+
+class Manifest(BaseModel):
+    """A checkpoint, but for its arrays.
+
+    Attributes:
+        steps: Those of each behavior, which name its files.
+        kept_for: The behaviors among whose `keep_checkpoints` it counts. If there are none, it was
+            made by the clock, and the next checkpoint takes its place.
+        scores: Those of each behavior that had made steps.
+    """
+
+    format: Literal[3, 4] = 4
+    steps: dict[str, NonNegativeInt] = {}
+    kept_for: list[str] = []
+    scores: dict[str, CheckpointScore] = {}
+    curriculum: CurriculumState = CurriculumState()
+    self_play: SelfPlayState = SelfPlayState()
+
+    @property
+    def number(self) -> int:
+        """The steps of all behaviors together."""
+        return sum(self.steps.values())
+
+
+class _Tournament(BaseModel):
+    """The content of `tournament.json`: the points of the last one, by behavior and steps."""
+
+    format: Literal[1] = 1
+    points: dict[str, dict[int, FiniteFloat]] = {}
+
+
+class Manifests:
+    """The files `checkpoints/<number>.json` of a run folder. None is changed once it is written."""
+
+    def __init__(self, run_folder: Path) -> None:
+        self._folder = run_folder / "checkpoints"
+        self._tournament = run_folder / "tournament.json"
+
+    def numbers(self) -> list[int]:
+        """Return those of all files, in order."""
+        return numbered_files(self._folder, ".json")
+
+    def path_of(self, number: int) -> Path:
+        """Return where a manifest is stored."""
+        return self._folder / f"{number}.json"
+
+    def read(self, number: int) -> Manifest:
+        """Return one manifest, or raise `UsageError`."""
+        return read_json(Manifest, self.path_of(number))
+
+    def readable(self) -> list[Manifest]:
+        """Return all that are not damaged, in order, with the points of the last tournament."""
+        manifests = []
+        for number in self.numbers():
+            with contextlib.suppress(UsageError, FileNotFoundError):  # a trainer may remove one
+                manifests.append(self.read(number))
+        if tournament := read_side_file(_Tournament, self._tournament):
+            for manifest in manifests:
+                for name, score in manifest.scores.items():
+                    score.points = tournament.points.get(name, {}).get(manifest.steps.get(name, 0))
+        return manifests
+
+    def write(self, manifest: Manifest) -> None:
+        """Store a manifest under its number."""
+        manifest.format = 4
+        store_new(self.path_of(manifest.number), manifest.model_dump_json(indent=2).encode())
+
+    def write_points(self, points: Mapping[str, Mapping[int, float]]) -> None:
+        """Store a tournament's results, by behavior and steps, in place of any earlier ones."""
+        tournament = _Tournament.model_validate({"points": points})
+        store(self._tournament, tournament.model_dump_json().encode())
+
+    def set_aside_after(self, number: int) -> None:
+        """Rename the manifests that are ahead of one, and a tournament that they were in."""
+        later = [each for each in self.numbers() if each > number]
+        if later and self._tournament.exists():
+            set_aside(self._tournament)
+        for each in later:
+            set_aside(self.path_of(each))
+
+
+def scores_of(behavior: str, manifests: list[Manifest]) -> dict[int, CheckpointScore]:
+    """Return a behavior's scores by its own steps, in order."""
+    scored = [each for each in manifests if behavior in each.scores.keys() & each.steps.keys()]
+    return {each.steps[behavior]: each.scores[behavior] for each in scored}
+
+
+def ranking(scores: Mapping[int, CheckpointScore]) -> list[int]:
+    """Return the steps of the checkpoints that can be judged by their training, the best first.
+
+    A further lesson wins. Within a lesson, the `measure` decides. Of two that are equal, the newer
+    one wins. Only those that are comparable to the newest take part.
+    """
+    ranks = {}
+    for steps, score in _comparable_to_the_newest(scores).items():
+        figure = {"rating": score.elo, "steps": steps, "return": score.mean_return}[score.measure]
+        is_reliable = score.measure != "return" or score.episodes >= _ENOUGH_EPISODES
+        if figure is not None:
+            ranks[steps] = (score.lesson, is_reliable, figure, steps)
+    return sorted(ranks, key=ranks.__getitem__, reverse=True)
+
+
+def best_of(scores: Mapping[int, CheckpointScore]) -> int | None:
+    """Return the steps of the best checkpoint. A tournament decides, if the newest was in it."""
+    if scores and scores[max(scores)].points is not None:
+        return winner_of(scores)
+    return next(iter(ranking(scores)), None)
+
+
+def worth_keeping(manifests: list[Manifest], keep: Mapping[str, int]) -> set[int]:
+    """Return the numbers of the newest manifest, and of each behavior's latest and best.
+
+    Args:
+        manifests: All that there are, in order.
+        keep: For each behavior, its `keep_checkpoints`. Below 1, all are kept.
+    """
+    kept = {each.number for each in manifests[-1:]}
+    for behavior, count in keep.items():
+        own = [each.number for each in manifests if behavior in each.kept_for]
+        kept.update(own[-count:] if count > 0 else own)
+    for behavior in keep:
+        scores = scores_of(behavior, manifests)
+        # The winner of an earlier tournament stays until it has played in the next.
+        for steps in {*_best_under_any_conditions(scores), winner_of(scores)} - {None}:
+            holders = {each.number for each in manifests if each.steps.get(behavior) == steps}
+            if not holders & kept:
+                kept.add(max(holders))
+    return kept
+
+
+def winner_of(scores: Mapping[int, CheckpointScore]) -> int | None:
+    """Return the steps of the checkpoint that has won the last tournament, if there was one."""
+    entrants = [(each.points, steps) for steps, each in scores.items() if each.points is not None]
+    return max(entrants)[1] if entrants else None
+
+
+def _comparable_to_the_newest(scores: Mapping[int, CheckpointScore]) -> dict[int, CheckpointScore]:
+    newest = scores[max(scores)] if scores else CheckpointScore()
+    return {steps: score for steps, score in scores.items() if score.is_comparable_to(newest)}
+
+
+def _best_under_any_conditions(scores: Mapping[int, CheckpointScore]) -> Iterator[int | None]:
+    """Yield the best checkpoint, and then the best of each kind that is not comparable to it."""
+    while scores:
+        yield best_of(scores)
+        ranked = _comparable_to_the_newest(scores)
+        scores = {steps: score for steps, score in scores.items() if steps not in ranked}
+
+
+def best_step(folder: Path, behavior: str) -> int:
+    """Return the steps of a behavior's best checkpoint, or say why it has none."""
+    scores = scores_of(behavior, Manifests(folder).readable())
+    steps = best_of(scores) if len(scores) != 1 else max(scores)  # which has no rival
+    cure = f"To play them: {command_line('compare', f'{folder}@all', '--scene', 'SCENE')}"
+    if steps is None:
+        raise UsageError(
+            f"No checkpoint of {behavior!r} has a score. They are of an earlier release, or too "
+            f"few episodes had ended. {cure}"
+        )
+    if len(scores) > 1 and scores[steps].elo is not None and scores[max(scores)].points is None:
+        warn(f"The checkpoints of {behavior!r} have not met, so their ratings decide. {cure}")
+    return steps
+
+
+def step_near(wanted: int, stored: Iterable[int]) -> int | None:
+    """Return the checkpoint within 2% of some steps. One comes a little after its interval."""
+    near = [steps for steps in stored if abs(steps - wanted) <= wanted / 50]
+    return min(near, key=lambda steps: abs(steps - wanted), default=None)

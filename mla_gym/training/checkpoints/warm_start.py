@@ -1,0 +1,203 @@
+"""The weights of another run that a new behavior starts from: `init_path` and `initialize_from`."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from mla_gym.errors import ModelError, UsageError, warn
+from mla_gym.files.paths import safe_name, user_path
+from mla_gym.files.shell import command_line
+from mla_gym.inspection import fit
+from mla_gym.policies.devices import InferenceDevice
+from mla_gym.steps import Array
+from mla_gym.training.checkpoints.arrays import read_arrays
+from mla_gym.training.checkpoints.checkpoints import Checkpoints
+from mla_gym.training.checkpoints.run_file import BehaviorRecord
+from mla_gym.training.checkpoints.run_folder import RunFolder
+from mla_gym.training.config.behavior import BehaviorSettings
+from mla_gym.training.config.run_settings import RunSettings
+from mla_gym.training.config.section import merged
+from mla_gym.training.legacy.official_run import OfficialRun, model_beside
+from mla_gym.training.legacy.official_weights import NoCounterpartError, OfficialCheckpoint
+from mla_gym.training.legacy.states import read_state
+from mla_gym.training.models.spec import Blueprint
+
+
+class FirstWeights(NamedTuple):
+    """A learner's state from another run.
+
+    Attributes:
+        source: Where it is from.
+        steps: Those to go on from.
+        record: What that run says of its behavior, if it is one of ours.
+    """
+
+    source: Path
+    state: dict[str, Array]
+    steps: int = 0
+    record: BehaviorRecord | None = None
+
+    def check_spec(self, behavior: str, blueprint: Blueprint) -> None:
+        """Refuse other sensors or actions, even if the weights happen to have the right shapes."""
+        if self.record:
+            trained = self.record.blueprint(self.record.settings, {}).observed_spec
+            if found := fit.differences(trained, blueprint.observed_spec, "trained on"):
+                raise _other_sensors(behavior, self.source, found)
+
+    def misfit(self, behavior: str, settings: BehaviorSettings) -> UsageError:
+        """Return the error for weights of another network, with the settings that may cause it."""
+        found = []
+        if self.record:
+            theirs, ours = _shaping_settings(self.record.settings), _shaping_settings(settings)
+            differing = [key for key in ours if theirs[key] != ours[key]]
+            found = [f"{key}: trained with {theirs[key]}, found {ours[key]}" for key in differing]
+        return UsageError(
+            f"{behavior!r} cannot start from '{self.source}', which has another network. Give it "
+            f"the same sensors, actions, trainer_type and network_settings.{fit.as_list(found)}"
+        )
+
+
+def first_weights(
+    settings: RunSettings, behavior: str, record: BehaviorRecord
+) -> FirstWeights | None:
+    """Return those that the settings name for a behavior, if any.
+
+    As in `mlagents-learn`, an `init_path` without a folder names one of the source's checkpoints.
+    A checkpoint of that trainer also sets what the behavior's record has `inherited`.
+    """
+    init_path = None if settings.takes_over else settings.for_behavior(behavior).init_path
+    source = settings.initialize_from
+    if init_path and not (source and Path(init_path).name == init_path):
+        source = init_path
+        init_path = None
+    if not source:
+        return None
+    path = user_path(source)
+    if official := OfficialRun.at(path):
+        is_named_for_it = source != settings.initialize_from and official.file
+        file = official.file if is_named_for_it else official.checkpoint_of(behavior, init_path)
+        return _of_mlagents_learn(file, settings, behavior, record) if file else None
+    if path.suffix.lower() == ".onnx":
+        raise _clone_instead(path, "A model for Unity is only for playing.", path, settings)
+    if path.is_dir():
+        return _of_a_run(RunFolder.open(path), behavior, init_path, record)
+    return _of_a_file(path, record)
+
+
+def _of_a_run(
+    folder: RunFolder, behavior: str, file_name: str | None, record: BehaviorRecord
+) -> FirstWeights | None:
+    path = folder.path
+    names = list(folder.run.behaviors)
+    if folder.is_of_format_1:
+        raise UsageError(f"'{path}' has the networks of release 0.1, so it can only be resumed.")
+    if behavior not in names and len(names) != 1:
+        warn(f"'{path}' has not trained {behavior!r}, which starts afresh.")
+        return None
+    name = behavior if behavior in names else names[0]
+    if network := folder.run.behaviors[name].inherited.get("network_settings"):
+        record.inherited = {"network_settings": network}
+    checkpoints = Checkpoints(folder)
+    if file_name:
+        return _of_a_file(checkpoints.files_of(name).folder / "checkpoints" / file_name, record)
+    if not (state := checkpoints.newest().states.get(name)):
+        raise UsageError(f"'{path}' holds no checkpoint of {name!r} to start from.")
+    return FirstWeights(path, state, record=folder.run.behaviors[name])
+
+
+def _of_a_file(file: Path, record: BehaviorRecord) -> FirstWeights:
+    if file.suffix not in (".safetensors", ".zip") or not file.is_file():
+        raise UsageError(
+            f"Cannot start from '{file}'. Give a run folder or a results folder, or a checkpoint "
+            "in one: a .safetensors, .zip or .pt file."
+        )
+    is_old = file.suffix == ".zip"
+    state = read_state(file, None, record) if is_old else read_arrays(file)
+    return FirstWeights(file, state, record=_record_beside(file))
+
+
+def _record_beside(file: Path) -> BehaviorRecord | None:
+    """Return the record of a checkpoint's behavior, if the file still lies in its run folder."""
+    for folder in file.parents[:4]:
+        if (folder / "run.json").is_file():
+            records = RunFolder.open(folder).run.behaviors.values()
+            return next((each for each in records if folder / each.folder == file.parents[1]), None)
+    return None
+
+
+def _of_mlagents_learn(
+    file: Path, settings: RunSettings, behavior: str, record: BehaviorRecord
+) -> FirstWeights:
+    try:
+        checkpoint = OfficialCheckpoint(file)
+    except NoCounterpartError as error:
+        raise _clone_instead(file, str(error), model_beside(file), settings) from None
+    _inherit(checkpoint, settings, behavior, record)
+    own = record.settings_under(settings, behavior)
+    refusal = f"{behavior!r} cannot start from '{file}'."
+    if (own.trainer_type == "sac") != (checkpoint.trainer_type == "sac"):
+        raise UsageError(f"{refusal} Give it the trainer_type {checkpoint.trainer_type}.")
+    blueprint = record.blueprint(own, {})
+    if found := _differences_from_its_model(file, blueprint):
+        raise _other_sensors(behavior, file, found)
+    try:
+        state = checkpoint.state_for(blueprint)
+    except KeyError:
+        raise UsageError(f"{refusal} It was trained on other sensors than the scene's.") from None
+    except ValueError as error:
+        raise UsageError(f"{refusal} {error}") from None
+    return FirstWeights(file, state, checkpoint.steps if settings.takes_over else 0)
+
+
+def _differences_from_its_model(checkpoint: Path, blueprint: Blueprint) -> list[str]:
+    """Compare a behavior with the model beside an official checkpoint, which names no sensor."""
+    from mla_gym.policies.onnx.runner import load_model  # loads onnxruntime
+
+    try:
+        _, contract = load_model(model_beside(checkpoint), InferenceDevice.CPU)
+    except ModelError:
+        return []
+    return contract.differences(blueprint.observed_spec)
+
+
+def _other_sensors(behavior: str, source: Path, found: list[str]) -> UsageError:
+    return UsageError(
+        f"{behavior!r} cannot start from '{source}', which was trained on other sensors or "
+        f"actions. Undo the change to the game, or train from the start.{fit.as_list(found)}"
+    )
+
+
+def _shaping_settings(settings: BehaviorSettings) -> dict[str, object]:
+    """Return the settings on which the shapes of an actor's weights depend."""
+    network = settings.network_settings
+    shaping = network.model_dump(exclude={"deterministic", "memory", "conditioning_type"})
+    memory_size = network.memory.memory_size if network.memory else "no memory"
+    return {"trainer_type": settings.trainer_type, "memory_size": memory_size, **shaping}
+
+
+def _inherit(
+    checkpoint: OfficialCheckpoint, settings: RunSettings, behavior: str, record: BehaviorRecord
+) -> None:
+    """Give a behavior the checkpoint's network, and warn if a trainer file asks for another."""
+    record.inherited = {"network_settings": checkpoint.network_settings()}
+    if settings.leaves_the_algorithm_open:
+        record.inherited["trainer_type"] = checkpoint.trainer_type
+        record.plays_as_a_team = False
+    asked = settings.for_behavior(behavior).network_settings.model_dump()
+    kept = merged(asked, record.inherited["network_settings"])
+    named = settings.stated_for(behavior, record.traits).get("network_settings") or {}
+    differing = [key for key in asked if key in named and kept[key] != asked[key]]
+    if differing := [key for key in differing if key != "goal_conditioning_type"]:
+        listing = ", ".join(f"{key}: {kept[key]}" for key in differing)
+        warn(f"Unlike the trainer file or a flag, {behavior!r} keeps its checkpoint's {listing}.")
+
+
+def _clone_instead(source: Path, cause: str, model: Path, settings: RunSettings) -> UsageError:
+    """Return an error with the two commands that record a model's play, and clone that."""
+    scene = settings.scene or "SCENE"
+    recording = f"{safe_name(model.stem)}.demo"
+    playing = ["--policy", model, "--episodes", 100, "--record", recording]
+    return UsageError(
+        f"Cannot start from '{source}'. {cause} Record its play, and clone that:\n"
+        f"  {command_line('run', scene, *playing)}\n"
+        f"  {command_line('train', scene, '--demo', recording)}"
+    )

@@ -1,0 +1,1 @@
+"""What learners learn from: played and recorded steps, as tables and in batches."""

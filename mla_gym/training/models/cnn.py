@@ -1,0 +1,90 @@
+"""The encoder of a camera or a grid, in the kinds that `vis_encode_type` names."""
+
+import torch
+from torch import Tensor, nn
+
+from mla_gym.specs import ObservationSpec
+from mla_gym.training.models.spec import Blueprint
+
+_FOR_SMALL_IMAGES = [(32, 3, 1), (32, 3, 1)]
+
+
+class Gate(nn.Linear):
+    """Turns a goal signal into a factor from 0 to 2 for each unit or channel of a layer."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return 1 + super().forward(input).tanh()
+
+
+class Cnn(nn.Module):
+    """Convolutions, and then a dense layer. A goal signal scales the first one's channels."""
+
+    def __init__(self, sensor: ObservationSpec, blueprint: Blueprint, goal_size: int) -> None:
+        super().__init__()
+        self._scale = 255 if sensor.dtype == "uint8" else 1
+        convolutions = _convolutions_of(blueprint)
+        padding = 0
+        if not _leaves_anything(convolutions, min(sensor.shape[:2])):
+            convolutions = _FOR_SMALL_IMAGES
+            padding = 1
+        self.layers = nn.Sequential()
+        inputs = sensor.shape[2]
+        for channels, kernel, stride in convolutions:
+            self.layers.append(nn.Conv2d(inputs, channels, kernel, stride, padding))
+            self.layers.append(nn.LeakyReLU())
+            if blueprint.network.vis_encode_type == "resnet":
+                self.layers.extend([_Residual(channels), _Residual(channels)])
+            inputs = channels
+        size = self.layers(torch.zeros(1, sensor.shape[2], *sensor.shape[:2])).numel()
+        dense = nn.Linear(size, blueprint.network.hidden_units)
+        self.layers.extend([nn.Flatten(), dense, nn.LeakyReLU()])
+        self.gate = Gate(goal_size, convolutions[0][0]) if goal_size and convolutions else None
+
+    def forward(self, images: Tensor, goal: Tensor | None) -> Tensor:
+        first, *others = self.layers
+        maps = self._convolve(first, images.permute(0, 3, 1, 2))  # channels stay last in memory
+        if self.gate:
+            maps = maps * self.gate(goal).reshape(-1, self.gate.out_features, 1, 1)
+        for layer in others:
+            maps = layer(maps)
+        return maps
+
+    def _convolve(self, first: nn.Module, images: Tensor) -> Tensor:
+        """Apply the first layer to scaled images. Scaling its weights instead is cheaper."""
+        is_exported = torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+        if isinstance(first, nn.Conv2d) and not is_exported:
+            weight = first.weight / self._scale
+            return nn.functional.conv2d(images, weight, first.bias, first.stride, first.padding)
+        maps: Tensor = first(images / self._scale)
+        return maps
+
+
+class _Residual(nn.Sequential):
+    """Adds two convolutions of its input to that input."""
+
+    def __init__(self, channels: int) -> None:
+        first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+        super().__init__(first, nn.SiLU(), second)
+
+    def forward(self, input: Tensor) -> Tensor:
+        result: Tensor = input + super().forward(input)  # type: ignore[no-untyped-call]
+        return result
+
+
+def _convolutions_of(blueprint: Blueprint) -> list[tuple[int, int, int]]:
+    """Return the channels, the kernel and the stride of each convolution."""
+    kinds = {
+        "simple": [(16, 8, 4), (32, 4, 2)],
+        "nature_cnn": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
+        "match3": [(35, 3, blueprint.match3_stride), (144, 3, 1)],
+        "resnet": [(16, 3, 2), (32, 3, 2), (32, 3, 2)],
+        "fully_connected": [],
+    }
+    return kinds[blueprint.network.vis_encode_type]
+
+
+def _leaves_anything(convolutions: list[tuple[int, int, int]], side: int) -> bool:
+    """Tell whether an image is large enough for some convolutions without padding."""
+    for _, kernel, stride in convolutions:
+        side = (side - kernel) // stride + 1
+    return side > 0

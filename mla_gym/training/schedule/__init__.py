@@ -1,1 +1,0 @@
-"""What changes in the game as a run goes on: its lessons, and its opponents."""
