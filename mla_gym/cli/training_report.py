@@ -1,8 +1,5 @@
 """What `mla-gym train` prints: the models, their scores, and the commands that follow."""
 
-import atexit
-import gc
-
 import typer
 
 from mla_gym.cli import output
@@ -48,7 +45,6 @@ def _play(request: Request, live: LiveReport) -> None:
 def _train(request: Request, live: LiveReport) -> None:
     from mla_gym.training.trainer import Training
 
-    atexit.register(gc.freeze)  # or Python would go through all of torch's objects as it exits
     training = Training(request, live.show)
     try:
         with live:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import importlib
 import logging
 from collections.abc import Callable, Iterator
@@ -235,24 +234,17 @@ class Training:
 @contextlib.contextmanager
 def _with_torch() -> Iterator[None]:
     """Load all that needs torch, and leave its number of threads as it was."""
-    collects = gc.isenabled()
-    gc.disable()  # which would go through torch's many objects again and again
     try:
         import torch
 
         importlib.import_module("mla_gym.training.loop")
     except ImportError as error:
         raise MissingExtraError.of("train", error) from error
-    finally:
-        gc.freeze()
-        if collects:
-            gc.enable()
     threads = torch.get_num_threads()
     try:
         yield
     finally:
         torch.set_num_threads(threads)
-        gc.unfreeze()
 
 
 @contextlib.contextmanager

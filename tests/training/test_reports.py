@@ -5,8 +5,6 @@ import dataclasses
 import json
 import math
 import pickle
-import subprocess
-import sys
 
 import games
 import numpy as np
@@ -102,19 +100,3 @@ def test_progress_can_stop_a_run_which_is_then_saved_and_scored():
     run = training.train(games.Aim, quick(steps=10**6, summary_freq=320), seed=0, progress=watch)
     assert run.steps["Aim"] % 320 == 0 and run.steps["Aim"] < 5000
     assert run.scores["Aim?team=0"].mean_return > 0.6
-
-
-def test_what_the_last_report_needs_is_loaded_during_the_run():
-    script = (
-        "import sys, threading\n"
-        "from mla_gym import training\n"
-        "def wait_for_imports(progress):\n"
-        "    if progress.is_summary:\n"
-        "        for thread in threading.enumerate()[1:]:\n"
-        "            thread.daemon or 'Executor' in thread.name or thread.join()\n"
-        "        print(*sys.modules)\n"
-        f"training.train('Corridor', {quick(summary_freq=512)}, steps=512, eval_episodes=0,\n"
-        "    progress=wait_for_imports)\n"
-    )
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert {"matplotlib.figure", "scipy.special"} <= set(loaded)

@@ -12,7 +12,6 @@ from mla_gym.training.config.behavior import BehaviorSettings
 from mla_gym.training.reports import plots
 from mla_gym.training.reports.board import Board
 from mla_gym.training.reports.marks import Mark, Marks
-from mla_gym.training.reports.preloading import preload
 from mla_gym.training.reports.recent_returns import RecentReturns
 from mla_gym.training.reports.tables import Table, seconds_trained
 from mla_gym.trajectories.records import EpisodeResult
@@ -85,7 +84,6 @@ class Report:
 
     def add_metrics(self, metrics: Mapping[str, float]) -> None:
         """Take in the figures of an update."""
-        preload()
         for tag, value in metrics.items():
             self._metrics.add_one(tag, (value, StatsAggregationMethod.AVERAGE))
 

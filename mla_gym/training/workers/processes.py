@@ -2,8 +2,6 @@
 
 import collections
 import contextlib
-import gc
-import importlib
 import os
 import pickle
 import sys
@@ -111,9 +109,6 @@ def serve() -> None:
     SharedSelector.may_poll = len(workers) == 1
     replies = Replies()
     writing = threading.Lock()
-    gc.freeze()
-    # The final scores need this slow import, and now the trainer is busy with its own.
-    threading.Thread(target=importlib.import_module, args=["onnx"]).start()
 
     def reply_to(packed_task: bytes, place: int) -> None:
         reply = replies.reply(workers[place], lambda: pickle.loads(packed_task))
