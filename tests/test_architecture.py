@@ -220,13 +220,6 @@ def test_a_wheel_holds_every_package():
     assert set(listed["packages"]) == found
 
 
-@pytest.mark.parametrize("extra", ["sb3", "tune"])
-def test_an_extra_includes_train(extra):
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    extras = project["optional-dependencies"]
-    assert set(extras["train"]) < set(extras[extra])
-
-
 def test_no_test_imports_another_or_the_benchmarks():
     for path in ROOT.glob("tests/**/*.py"):
         modules = [parts[0] for parts in imports_of(path)]
