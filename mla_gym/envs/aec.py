@@ -10,7 +10,6 @@ from mla_gym import spaces
 from mla_gym.envs.core.selection import Selection
 from mla_gym.envs.named import ByAgent
 from mla_gym.envs.pettingzoo_base import PettingZooEnv
-from mla_gym.envs.pitfalls import refuse_masked_action_of_tianshou
 from mla_gym.errors import ActionError
 from mla_gym.options import Options, SceneLike, parse_options
 
@@ -98,8 +97,6 @@ class UnityAECEnv(PettingZooEnv, AECEnv):  # type: ignore[misc]
                 raise ActionError(f"The agent {agent!r} must act, but its action is None.")
             spec = self._agent_specs[agent].action_spec
             checked = spaces.unpack_each(spec, [action], [agent])  # a copy: the caller may reuse it
-            table, slot = self._slot_of(agent)
-            refuse_masked_action_of_tianshou(agent, spec, checked, table.mask_of(slot))
             self._actions[agent] = spaces.pack_actions(spec, checked, row=0)
 
     def _remove(self, agent: str) -> None:

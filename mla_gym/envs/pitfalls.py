@@ -2,16 +2,12 @@
 
 import functools
 import logging
-import sys
 import traceback
 
 import gymnasium
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
-from mla_gym import spaces
-from mla_gym.errors import ActionError, Mention, UsageError
-from mla_gym.specs import ActionSpec
-from mla_gym.steps import Actions, Array
+from mla_gym.errors import Mention, UsageError
 
 logger = logging.getLogger(__name__)
 
@@ -33,18 +29,6 @@ def refuse_wrong_statistics() -> None:
             "mla_gym.wrappers.VectorEpisodeStatistics, Gymnasium 1.4, or ",
             Mention.of("autoreset_mode", "NextStep"),
             ".",
-        )
-
-
-def refuse_masked_action_of_tianshou(
-    agent: str, spec: ActionSpec, action: Actions, mask: Array
-) -> None:
-    """Raise if an agent's action is masked and Tianshou is in use, which makes up its own masks."""
-    if "tianshou" in sys.modules and spaces.breaks_mask(spec, action, mask[None]):
-        raise ActionError(
-            f"The action of {agent!r} is masked. Tianshou reads masks only from the observation, "
-            "so wrap the env in mla_gym.wrappers.AECMaskInObservation, and use a policy that obeys "
-            "them, such as DQN's."
         )
 
 

@@ -1,7 +1,6 @@
 """Tianshou, which reads action masks only from the observation."""
 
 import numpy as np
-import pytest
 from tianshou.algorithm.multiagent.marl import MultiAgentOffPolicyAlgorithm
 from tianshou.algorithm.random import MARLRandomDiscreteMaskedOffPolicyAlgorithm
 from tianshou.data import Collector, VectorReplayBuffer
@@ -29,12 +28,6 @@ def test_random_players_take_only_free_squares(closing):
     assert np.array_equal(moves.obs.mask, taken == 0) and taken.any()
     assert moves.obs.mask[np.arange(len(moves)), moves.act].all()
     assert collected.lens.min() >= 5 and np.abs(collected.returns).max() == 1
-
-
-def test_a_masked_action_is_refused_with_the_cure(closing):
-    env = closing(PettingZooEnv(mla_gym.aec_env("TicTacToe")))
-    with pytest.raises(mla_gym.ActionError, match="AECMaskInObservation"):
-        play_at_random(env, episodes=20)
 
 
 def test_a_game_without_masks_needs_no_wrapper(closing):
