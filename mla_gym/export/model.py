@@ -1,11 +1,9 @@
 """From an actor to a finished, checked file."""
 
 import contextlib
-import io
 import json
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,9 +17,9 @@ from mla_gym.errors import ExportError, Mention, OptionError, warn
 from mla_gym.export.actor import Actor
 from mla_gym.export.checks import check_form, check_operators, check_play
 from mla_gym.export.interface import UnityInterface
-from mla_gym.export.layers import PlainLayers
 from mla_gym.export.reshapes import settle_reshapes
 from mla_gym.export.tensors import action_widths, constants
+from mla_gym.export.tracing import TRACED_AGENTS, trace
 from mla_gym.export.transposes import cancel_transposes
 from mla_gym.files.paths import user_path
 from mla_gym.files.writing import replacing
@@ -32,7 +30,6 @@ from mla_gym.protocol.trainer_codec import parse_version
 from mla_gym.version import __version__
 
 _OPSET = 9  # the only one known to suit every engine, from Barracuda to Inference Engine
-_TRACED_AGENTS = 2
 
 
 def build_model(actor: Actor, package: str | None, stochastic: bool) -> onnx.ModelProto:
@@ -105,23 +102,11 @@ def _evaluating(module: torch.nn.Module) -> Iterator[torch.device]:
 
 
 def _trace(interface: UnityInterface, device: torch.device) -> onnx.ModelProto:
-    shapes = interface.inputs
-    examples = tuple(torch.ones(_TRACED_AGENTS, *shape, device=device) for shape in shapes.values())
-    interface(*examples)  # the actor's own errors read better without the tracer's on top
-    buffer = io.BytesIO()
+    shapes = interface.inputs.items()
+    examples = {name: torch.ones(TRACED_AGENTS, *shape, device=device) for name, shape in shapes}
+    interface(*examples.values())  # the actor's own errors read better without the tracer's on top
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of this exporter, the only one that writes opset 9
-            torch.onnx.export(
-                PlainLayers(interface).eval(),
-                examples,
-                buffer,  # type: ignore[arg-type]
-                input_names=list(shapes),
-                output_names=interface.outputs,
-                dynamic_axes={name: {0: "batch"} for name in [*shapes, *interface.outputs]},
-                opset_version=_OPSET,
-                dynamo=False,
-            )
+        return trace(interface, examples, interface.outputs, _OPSET)
     except RuntimeError as error:
         operator = re.search(r"operator '?([\w:]+)", str(error))
         raise ExportError(
@@ -129,7 +114,6 @@ def _trace(interface: UnityInterface, device: torch.device) -> onnx.ModelProto:
             "engine reads. Build it from simpler layers. "
             + (f"It uses {operator[1]}." if operator else str(error).splitlines()[0])
         ) from error
-    return onnx.ModelProto.FromString(buffer.getvalue())
 
 
 def _complete(model: onnx.ModelProto, interface: UnityInterface, package: str | None) -> None:

@@ -6,8 +6,6 @@ needs no torch starts in a fraction of the time and the memory. The model takes 
 """
 
 import functools
-import io
-import warnings
 from collections.abc import Mapping
 
 import onnx
@@ -15,15 +13,14 @@ import torch
 from onnx import numpy_helper
 from torch import Tensor, nn
 
-from mla_gym.export.layers import PlainLayers
+from mla_gym.export.tracing import TRACED_AGENTS, WEIGHT_PREFIX, trace
 from mla_gym.steps import Array
 from mla_gym.training.models.actor import Actor
 from mla_gym.training.models.inputs import Inputs
 from mla_gym.training.models.spec import Blueprint
 
 _OPSET = 13
-_TRACED_AGENTS = 2
-_PREFIX = "module.actor."
+_PREFIX = f"{WEIGHT_PREFIX}actor."
 
 
 def for_workers(blueprint: Blueprint, weights: Mapping[str, Array]) -> bytes:
@@ -43,28 +40,16 @@ def for_workers(blueprint: Blueprint, weights: Mapping[str, Array]) -> bytes:
 def _trace(blueprint: Blueprint) -> bytes:
     """Return a model in which the weights are inputs. So each update needs no new trace."""
     inputs = {
-        f"sensor_{place}": torch.ones(_TRACED_AGENTS, *sensor.shape)
+        f"sensor_{place}": torch.ones(TRACED_AGENTS, *sensor.shape)
         for place, sensor in enumerate(blueprint.sensors)
     }
     if blueprint.memory_size:
-        inputs["memories"] = torch.ones(_TRACED_AGENTS, blueprint.memory_size)
-    buffer = io.BytesIO()
-    with torch.no_grad(), torch.random.fork_rng(devices=[]), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of this exporter, the only one that needs no compiler
+        inputs["memories"] = torch.ones(TRACED_AGENTS, blueprint.memory_size)
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
         acting = _Acting(Actor(blueprint))
-        torch.onnx.export(
-            PlainLayers(acting).eval(),
-            tuple(inputs.values()),
-            buffer,  # type: ignore[arg-type]
-            input_names=list(inputs),
-            output_names=acting.outputs,
-            dynamic_axes={name: {0: "batch"} for name in [*inputs, *acting.outputs]},
-            opset_version=_OPSET,
-            export_params=False,
-            do_constant_folding=False,
-            dynamo=False,
-        )
-    return buffer.getvalue()
+        model = trace(acting, inputs, acting.outputs, _OPSET, with_weights=False)
+    serialized: bytes = model.SerializeToString()
+    return serialized
 
 
 class _Acting(nn.Module):
