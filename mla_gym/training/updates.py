@@ -58,9 +58,7 @@ class Updates:
         self._poll = poll
         self._overlaps = backend.overlaps
         self._thread = futures.ThreadPoolExecutor(1)
-        self._helper = futures.ThreadPoolExecutor(1, initializer=lambda: torch.set_num_threads(1))
-        self._cores = torch.get_num_threads()
-        self._spare_cores = max(1, int(self._cores * (1 - backend.busy_share)))
+        self._spare_cores = max(1, int(torch.get_num_threads() * (1 - backend.busy_share)))
         self._buffers = defaultdict[str, list[Trajectory]](list)
         self._buffered_steps = Counter[str]()
         self._running: dict[str, _Running] = {}
@@ -73,7 +71,6 @@ class Updates:
         for learner in self._state.learners.values():
             learner.is_cancelled = True
         self._thread.shutdown(cancel_futures=True)
-        self._helper.shutdown()
 
     def weights_of(self, name: str) -> Weights:
         """Return the weights that a behavior is to play with."""
@@ -134,14 +131,8 @@ class Updates:
             self._weights[name] = Weights(model, learner.version)
 
     def _threads(self, learner: Learner) -> int:
-        """Return the cores that the players leave, which is all once they have little to play."""
-        if learner.weight_count < _FEW_WEIGHTS:
-            return 1
-        steps_left = sum(
-            max(0, each.last_step - each.steps) for each in self._state.learners.values()
-        )
-        is_ending = steps_left < learner.steps_between_updates / 4
-        return self._cores if is_ending else self._spare_cores
+        """Return how many cores an update takes. A large network gets those that players leave."""
+        return 1 if learner.weight_count < _FEW_WEIGHTS else self._spare_cores
 
     def _update(
         self,
@@ -153,8 +144,6 @@ class Updates:
     ) -> Metrics:
         began = time.perf_counter()
         torch.set_num_threads(threads)
-        is_helped = learner.can_use_a_helper and threads == 1 and self._cores > 1
-        learner.helper = self._helper if is_helped else None
         metrics = learner.update(trajectories, steps, is_last)
         self.seconds += time.perf_counter() - began
         return metrics

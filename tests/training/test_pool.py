@@ -14,7 +14,6 @@ import numpy as np
 import probes
 import psutil
 import pytest
-import safetensors.numpy
 import torch
 from builds import HELPERS
 from games import quick
@@ -26,7 +25,6 @@ from mla_gym import MLAGymWarning, training
 from mla_gym.side_channels import EnvironmentParametersChannel
 from mla_gym.training import loop
 from mla_gym.training.algorithms.base import Learner
-from mla_gym.training.models.critics import ValueCritic
 from mla_gym.training.updates import Updates
 from mla_gym.training.workers import pool, processes
 from mla_gym.training.workers.pool import WorkerPool
@@ -332,31 +330,3 @@ def test_a_large_network_gets_the_share_of_eight_cores_that_is_left(
     crew = SimpleNamespace(overlaps=False, busy_share=processes.Processes(instances).busy_share)
     updates = Updates(SimpleNamespace(learners={"A": learner}), crew, lambda: None)
     assert updates._threads(learner) == threads
-
-
-@pytest.mark.parametrize(
-    ("game", "shared_critic", "is_helped"),
-    [(games.InABuffer, False, True), (games.InABuffer, True, False), (games.Aim, False, False)],
-)
-def test_a_second_core_runs_a_costly_critic_and_changes_no_weight(
-    monkeypatch, game, shared_critic, is_helped
-):
-    def train_on(cores):
-        threads = set()
-
-        def note(critic, *inputs):
-            threads.add(threading.current_thread())
-            return forward(critic, *inputs)
-
-        monkeypatch.setattr(ValueCritic, "forward", note)
-        monkeypatch.setattr(torch, "get_num_threads", lambda: cores)
-        monkeypatch.setattr(torch, "set_num_threads", lambda _: None)  # or later tests get two
-        run = train(game, quick(steps=600, hyperparameters={"shared_critic": shared_critic}))
-        (state,) = run.folder.rglob("*.safetensors")
-        return len(threads), safetensors.numpy.load_file(state)
-
-    forward = ValueCritic.forward
-    threads_on_one, weights_on_one = train_on(1)
-    threads_on_two, weights_on_two = train_on(2)
-    assert (threads_on_one, threads_on_two) == (1, 1 + is_helped)
-    np.testing.assert_equal(weights_on_two, weights_on_one)

@@ -4,7 +4,7 @@ import abc
 import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError, Executor
+from concurrent.futures import CancelledError
 from typing import TypeVar
 
 import numpy as np
@@ -55,7 +55,6 @@ class Learner(abc.ABC):
         version: How many times the actor has changed.
         has_diverged: Whether its weights are past use.
         is_cancelled: Set by another thread, it ends an update ahead of its next gradient step.
-        helper: A thread that it has been lent for its update, if it `can_use_a_helper`.
         actor: The network that chooses.
         networks: The actor and all others.
     """
@@ -79,7 +78,6 @@ class Learner(abc.ABC):
         self.version = 0
         self.has_diverged = False
         self.is_cancelled = False
-        self.helper: Executor | None = None
         self._rng = rng
         self._outliers = Outliers(behavior, blueprint)
         self._steps_at_update = 0
@@ -128,11 +126,6 @@ class Learner(abc.ABC):
     def weight_count(self) -> int:
         """How many weights all of its networks have."""
         return sum(each.numel() for each in self.networks.parameters())
-
-    @property
-    def can_use_a_helper(self) -> bool:
-        """Whether a second thread would shorten its updates, by running the critic."""
-        return False
 
     @abc.abstractmethod
     def bytes_needed(self, agents: int) -> float:

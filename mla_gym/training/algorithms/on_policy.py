@@ -20,7 +20,6 @@ from mla_gym.training.algorithms.returns import (
     estimate_advantages,
     value_offsets,
 )
-from mla_gym.training.algorithms.side_by_side import side_by_side
 from mla_gym.training.config.behavior import OnPolicySettings
 from mla_gym.training.data.experience import Experience
 from mla_gym.training.data.rollout_buffer import Rollout
@@ -266,12 +265,7 @@ class OnPolicyLearner(Learner):
 
     def _descend(self, loss: Loss) -> None:
         (optimizer,) = self._optimizers
-        if self.helper:
-            optimizer.forget_gradients()
-            side_by_side(loss.of_actor.backward, loss.of_critic.backward, self.helper)
-            optimizer.step(_LARGEST_GRADIENT)
-        else:
-            optimizer.descend(loss.of_actor + loss.of_critic, _LARGEST_GRADIENT)
+        optimizer.descend(loss.of_actor + loss.of_critic, _LARGEST_GRADIENT)
 
 
 def _split_by_agent(

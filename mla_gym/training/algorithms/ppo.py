@@ -8,15 +8,12 @@ from torch import Tensor
 from mla_gym.steps import Array
 from mla_gym.training.algorithms.critic_memory import CriticMemory
 from mla_gym.training.algorithms.on_policy import Loss, Minibatch, OnPolicyLearner
-from mla_gym.training.algorithms.side_by_side import side_by_side
 from mla_gym.training.data.rollout_buffer import Rollout
 from mla_gym.training.models.actor import Outputs
 from mla_gym.training.models.critics import ValueCritic
 from mla_gym.training.models.distributions import Distribution
 from mla_gym.training.models.inputs import Inputs
 from mla_gym.training.models.parts import make_encoder
-
-_FEW_WEIGHTS = 100_000  # an actor and a critic with 2 x 128 units stay below this
 
 
 class PPO(OnPolicyLearner):
@@ -35,16 +32,6 @@ class PPO(OnPolicyLearner):
         return Loss(policy_loss - beta * entropy, critic_loss, policy_loss, entropy, errors)
 
     @property
-    def can_use_a_helper(self) -> bool:
-        return self.device.type == "cpu" and not (self._has_small_layers or self._shares_encoder)
-
-    @property
-    def _has_small_layers(self) -> bool:
-        """Whether its time goes to the interpreter, more than to arithmetic."""
-        sees_only_vectors = len(self.blueprint.vectors) == len(self.blueprint.sensors)
-        return sees_only_vectors and self.weight_count < _FEW_WEIGHTS
-
-    @property
     def _shares_encoder(self) -> bool:
         return self._given.shared_critic or self.blueprint.is_of_format_1
 
@@ -52,7 +39,7 @@ class PPO(OnPolicyLearner):
         if self._shares_encoder:
             outputs = self.actor(inputs)
             return outputs, self.critic(inputs, outputs.features)
-        return side_by_side(lambda: self.actor(inputs), lambda: self.critic(inputs), self.helper)
+        return self.actor(inputs), self.critic(inputs)
 
     def _build_critic(self) -> ValueCritic:
         encoder = self.actor.encoder
