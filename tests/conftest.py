@@ -16,6 +16,7 @@ from builds import HELPERS, make_build
 from processes import Interruptible
 
 from mla_gym.cli import main
+from mla_gym.training.reports import plots
 
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some test modules import onnxruntime first
@@ -34,6 +35,15 @@ def pytest_collection_modifyitems(items):
 def a_data_folder_of_their_own(tmp_path_factory):
     """Keeps the marks of launched builds out of the user's own data folder."""
     os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(autouse=True)
+def without_charts(request):
+    """Leaves a run's charts empty unless a test is marked `charts`. Drawing one takes long."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("charts"):
+            patch.setattr(plots, "plot", lambda *_, **__: b"")
+        yield
 
 
 def outside(variable):

@@ -64,6 +64,7 @@ def test_the_bar_has_the_speed_of_this_sitting_and_the_nearer_of_the_two_limits(
     assert int(re.search(r"(\d+) steps/s", bar)[1]) < 5000
 
 
+@pytest.mark.charts
 def test_the_curves_mark_lessons_changes_of_side_and_resumptions(tmp_path):
     config = with_lessons(games.quick(steps=640, summary_freq=16, self_play=SELF_PLAY), "Left")
     training.train(games.Duel, config, out=tmp_path, eval_episodes=0)

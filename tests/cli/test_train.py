@@ -21,6 +21,7 @@ pytestmark = pytest.mark.filterwarnings("default::mla_gym.MLAGymWarning")
 GAMES = f"{HELPERS / 'games.py'}:"
 
 
+@pytest.mark.charts
 def test_from_a_scene_to_a_played_model(cli, train):
     assert "mla-gym train BalanceBall" in cli("inspect", "BalanceBall")
     printed = train("BalanceBall")

@@ -14,7 +14,6 @@ import mla_gym
 from mla_gym import training
 from mla_gym.policies.references import models_of_run
 from mla_gym.training.checkpoints.manifests import Manifests
-from mla_gym.training.reports import plots
 from mla_gym.training.state import RunState
 
 RUN = Path("run")
@@ -49,7 +48,6 @@ def around_each_write(function, methods=("write_bytes", "replace", "unlink", "to
     with pytest.MonkeyPatch.context() as patch:
         for name in methods:
             patch.setattr(Path, name, watched(getattr(Path, name)))
-        patch.setattr(plots, "plot", lambda *_, **__: b"")
         yield
 
 

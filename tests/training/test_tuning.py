@@ -37,7 +37,6 @@ def tune(monkeypatch):
             training.train(**arguments, progress=ask)
 
     monkeypatch.setattr("mla_gym.experiments.tuning.runner.train_in", train_here)
-    monkeypatch.setattr("mla_gym.training.reports.report.Report.draw_curve", lambda *_: None)
     common = {"out": FOLDER, "jobs": 1, "leaders": 1, "fresh_seeds": 1, "eval_episodes": 16}
     return lambda scene, config, **more: training.tune(GAMES + scene, config, **common | more)
 
