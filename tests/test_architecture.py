@@ -68,7 +68,6 @@ TRAINER_LAYERS = [
     "rewards",
     "algorithms",
     "workers",
-    "legacy",
     "checkpoints",
     "reports",
 ]
@@ -79,8 +78,17 @@ def test_the_trainers_packages_import_one_way_and_no_stable_baselines():
         home = path.relative_to(ROOT).parts[2]
         for package, *rest in imports_of(path):
             assert package not in ("stable_baselines3", "sb3_contrib") and rest[:1] != ["sb3"], path
-            if home in TRAINER_LAYERS and rest[:1] == ["training"]:
+            if home in TRAINER_LAYERS and rest[:1] == ["training"] and rest[1] != "legacy":
                 assert rest[1] in TRAINER_LAYERS[: TRAINER_LAYERS.index(home) + 1], path
+
+
+def test_only_legacy_compares_the_name_of_an_algorithm():
+    names = {"ppo", "poca", "sac", "dqn"}
+    for path in ROOT.glob("mla_gym/**/*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Compare | ast.Match) and "legacy" not in path.parts:
+                constants = [part for part in ast.walk(node) if isinstance(part, ast.Constant)]
+                assert not names & {constant.value for constant in constants}, path
 
 
 def test_the_core_knows_no_view():

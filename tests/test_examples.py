@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import mla_gym
+from mla_gym.training.config.section import all_sections
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {
@@ -97,9 +98,7 @@ def test_docstring_examples_of_the_trainer(name):
 
 def test_the_manual_has_every_setting_of_a_trainer_file():
     page = (ROOT / "docs/config.md").read_text("utf-8")
-    sections = mla_gym.training.config.section.Section.__subclasses__()
-    for section in sections:
-        sections += section.__subclasses__()
+    sections = [section for section in all_sections() if section.__module__.startswith("mla_gym")]
     keys = {key for section in sections for key in section.model_fields}
     assert {key for key in keys if not re.search(rf"[`.]{key}[`.]", page)} == set()
 

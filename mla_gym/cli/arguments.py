@@ -1,6 +1,5 @@
 """The arguments that several commands share, and the flags that are made from the options."""
 
-import enum
 import functools
 import inspect
 import re
@@ -39,18 +38,14 @@ RayAddress = Annotated[
 ]
 
 
-class Algorithm(enum.StrEnum):
-    """The choices for `--algorithm`."""
-
-    PPO = "ppo"
-    POCA = "poca"
-    SAC = "sac"
-    DQN = "dqn"
-
-
 AlgorithmFlag = Annotated[
-    Algorithm | None,
-    typer.Option("--algorithm", "--algo", case_sensitive=False, help="ppo; poca in groups."),
+    str | None,
+    typer.Option(
+        "--algorithm",
+        "--algo",
+        metavar="NAME",
+        help="ppo, poca, sac, dqn or a plugin's. By default ppo, or poca for groups.",
+    ),
 ]
 
 
@@ -228,3 +223,10 @@ def overrides_from(texts: list[str] | None) -> dict[str, Any]:
 
     given = texts_by_key("--set", texts, "hyperparameters.learning_rate=1e-4")
     return {key: parse_value(key, text) for key, text in given.items()}
+
+
+def algorithm_from(text: str | None) -> str | None:
+    """Return the algorithm that `--algorithm` names. A built-in one may be written in capitals."""
+    from mla_gym.training.config.hyperparameters import ALGORITHMS  # loads the trainer
+
+    return text.lower() if text and text not in ALGORITHMS.settings else text

@@ -80,7 +80,7 @@ def train(
         "overrides": args.overrides_from(settings),
         "steps": steps,
         "minutes": minutes,
-        "algorithm": algorithm and algorithm.value,
+        "algorithm": args.algorithm_from(algorithm),
         "instances": official.get("num_envs", instances),
         "ray": ray,
         "stack": stack,

@@ -90,7 +90,7 @@ def tune(
                 progress=lambda done, wanted: bar.update(task, completed=done, total=wanted),
                 overrides=args.overrides_from(settings),
                 steps=steps,
-                algorithm=algorithm and algorithm.value,
+                algorithm=args.algorithm_from(algorithm),
                 self_play=self_play,
                 ray=ray,
                 device=torch_device,

@@ -1,7 +1,6 @@
 """`evaluate`: playing a number of episodes with given policies."""
 
 import contextlib
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +16,7 @@ from mla_gym.evaluation.film import Film
 from mla_gym.evaluation.recorder import Recorder
 from mla_gym.evaluation.scoreboard import Scoreboard
 from mla_gym.evaluation.scores import Scores
-from mla_gym.files.paths import safe_name, user_path
+from mla_gym.files.paths import PathLike, safe_name, user_path
 from mla_gym.files.writing import check_writable
 from mla_gym.options import Options, SceneLike, check_count, parse_options
 from mla_gym.policies.assignments import as_policy
@@ -26,8 +25,6 @@ from mla_gym.policies.references import load_policies
 from mla_gym.policies.simple import DefaultPolicy
 from mla_gym.specs import BehaviorSpec, bare_name, covers, in_order, unmatched_keys
 from mla_gym.steps import Actions
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,8 @@ from mla_gym.training.checkpoints.manifests import (
     best_of,
     scores_of,
 )
-from mla_gym.training.checkpoints.run_file import BehaviorRecord, read_run
+from mla_gym.training.checkpoints.run_folder import read_run
+from mla_gym.training.config.run_file import BehaviorRecord
 from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.config.scene_options import scene_options
 from mla_gym.training.reports.tables import read_numbers, seconds_trained

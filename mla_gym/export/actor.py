@@ -16,18 +16,18 @@ class Choice(NamedTuple):
 
     Attributes:
         continuous: The most likely continuous actions.
-        scores: A score for each discrete choice, all branches side by side, not yet masked.
+        logits: A logit or a value for each discrete choice, before any mask is applied.
         memory: The next memory.
         noisy_continuous: The continuous actions with exploration noise, if there is any.
-        noisy_scores: Scores whose best is the exploring choice. Left out, `scores` are logits to
-            draw from.
+        noisy_logits: Values whose highest is the exploring choice. Left out, that choice is
+            sampled from `logits`.
     """
 
     continuous: Tensor | None = None
-    scores: Tensor | None = None
+    logits: Tensor | None = None
     memory: Tensor | None = None
     noisy_continuous: Tensor | None = None
-    noisy_scores: Tensor | None = None
+    noisy_logits: Tensor | None = None
 
 
 class Actor(torch.nn.Module):
@@ -60,11 +60,11 @@ class Actor(torch.nn.Module):
         """Raise `ExportError` if `forward` imitates a library's policy, and acts otherwise."""
 
 
-def masked(scores: Tensor, masks: Tensor) -> Tensor:
-    """Return scores in which every forbidden choice is far below the allowed ones."""
-    return scores * masks + (masks - 1) * _FORBIDDEN
+def masked(logits: Tensor, masks: Tensor) -> Tensor:
+    """Return logits in which every forbidden choice is far below the allowed ones."""
+    return logits * masks + (masks - 1) * _FORBIDDEN
 
 
-def scores_of(indices: Tensor, size: int) -> Tensor:
-    """Turn a column of indices into scores: 0 for the index, and 1 less for each step away."""
+def logits_of(indices: Tensor, size: int) -> Tensor:
+    """Turn a column of indices into logits: 0 for the index, and 1 less for each step away."""
     return -(indices.float() - torch.arange(size, device=indices.device).float()[None]).abs()

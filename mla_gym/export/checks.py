@@ -113,16 +113,16 @@ def _compare(
         check_close("continuous actions", found, choice.continuous.cpu().numpy(), advice)
     if choice.memory is not None:
         check_close("memory", outputs["recurrent_out"][:, 0], choice.memory.cpu().numpy(), advice)
-    if choice.scores is not None:
-        scores = masked(choice.scores, masks).cpu().numpy()
-        check_best(outputs["deterministic_discrete_actions"], scores, actions, advice)
+    if choice.logits is not None:
+        logits = masked(choice.logits, masks).cpu().numpy()
+        check_best(outputs["deterministic_discrete_actions"], logits, actions, advice)
 
 
-def check_best(indices: Array, scores: Array, actions: ActionSpec, advice: str) -> None:
-    """Refuse choices that lack the best score of their branch. Rounding may settle a tie."""
+def check_best(indices: Array, logits: Array, actions: ActionSpec, advice: str) -> None:
+    """Refuse choices that lack the highest logit of their branch. Rounding may settle a tie."""
     starts = [branch.start for branch in actions.branch_slices]
-    chosen = np.take_along_axis(scores, indices + starts, 1)
-    check_close("discrete actions", chosen, np.maximum.reduceat(scores, starts, axis=1), advice)
+    chosen = np.take_along_axis(logits, indices + starts, 1)
+    check_close("discrete actions", chosen, np.maximum.reduceat(logits, starts, axis=1), advice)
 
 
 def check_close(what: str, found: Array, expected: Array, advice: str) -> None:

@@ -45,12 +45,12 @@ class UnityInterface(torch.nn.Module):
             "deterministic_continuous_actions": choice.continuous,
             "continuous_actions": choice.noisy_continuous,
         }
-        if choice.scores is not None:
-            results["deterministic_discrete_actions"] = self._best(choice.scores, masks)
-            if choice.noisy_scores is not None:
-                results["discrete_actions"] = self._best(choice.noisy_scores, masks)
+        if choice.logits is not None:
+            results["deterministic_discrete_actions"] = self._best(choice.logits, masks)
+            if choice.noisy_logits is not None:
+                results["discrete_actions"] = self._best(choice.noisy_logits, masks)
             elif self._stochastic:
-                results["discrete_actions"] = self._draw(choice.scores, masks)
+                results["discrete_actions"] = self._draw(choice.logits, masks)
         if choice.noisy_continuous is None:
             results["continuous_actions"] = choice.continuous
         if choice.memory is not None:
@@ -71,13 +71,13 @@ class UnityInterface(torch.nn.Module):
             sensors.append(values)
         return sensors
 
-    def _branches(self, scores: Tensor, masks: Tensor) -> list[Tensor]:
-        allowed = masked(scores, masks)
+    def _branches(self, logits: Tensor, masks: Tensor) -> list[Tensor]:
+        allowed = masked(logits, masks)
         return [allowed[:, branch] for branch in self.actor.spec.action_spec.branch_slices]
 
-    def _best(self, scores: Tensor, masks: Tensor) -> Tensor:
+    def _best(self, logits: Tensor, masks: Tensor) -> Tensor:
         return torch.cat(
-            [each.argmax(1, keepdim=True) for each in self._branches(scores, masks)], 1
+            [each.argmax(1, keepdim=True) for each in self._branches(logits, masks)], 1
         )
 
     def _draw(self, logits: Tensor, masks: Tensor) -> Tensor:

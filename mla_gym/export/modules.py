@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mla_gym.envs.core.sensors import whole_of
 from mla_gym.errors import ExportError
-from mla_gym.export.actor import Actor, Choice, scores_of
+from mla_gym.export.actor import Actor, Choice, logits_of
 from mla_gym.options import check_count
 from mla_gym.specs import BehaviorSpec
 
@@ -65,11 +65,11 @@ class ModuleActor(Actor):
             if found == (count, size + actions.mask_size):
                 return Choice(answer[:, :size], answer[:, size:])
             if found in [[(count, size), form] for form in (logits, *indices)]:
-                return Choice(answer[0], self._scores(answer[1]))
+                return Choice(answer[0], self._logits(answer[1]))
         elif size and found == (count, size):
             return Choice(continuous=answer)
         elif not size and found in (logits, *indices):
-            return Choice(scores=self._scores(answer))
+            return Choice(logits=self._logits(answer))
         wanted = [f"continuous actions of the shape {(count, size)}"] if size else []
         wanted += [f"logits of the shape {logits}"] if actions.discrete_size else []
         raise ExportError(
@@ -77,7 +77,7 @@ class ModuleActor(Actor):
             f"{' and '.join(wanted)}. It returned {found}."
         )
 
-    def _scores(self, values: Tensor) -> Tensor:
+    def _logits(self, values: Tensor) -> Tensor:
         branches = self.spec.action_spec.discrete_branches
         if values.is_floating_point() and _shapes(values)[1:] == (sum(branches),):
             return values
@@ -87,7 +87,7 @@ class ModuleActor(Actor):
                 f"{list(branches)}. Return {sum(branches)} logits an agent, or integer indices."
             )
         columns = values.reshape(-1, len(branches))
-        each = [scores_of(columns[:, k : k + 1], size) for k, size in enumerate(branches)]
+        each = [logits_of(columns[:, k : k + 1], size) for k, size in enumerate(branches)]
         return torch.cat(each, 1)
 
 

@@ -8,6 +8,8 @@ _DEVICE_NAMES = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)$")  # reserved on
 _REFUSED = re.compile(r'[<>:"/\\|?*\x00-\x1f\x7f-\x9f]|[. ]$')
 _MOST_BYTES = 200  # of a file system's 255, which leaves room for a suffix and a temporary name
 
+PathLike = str | os.PathLike[str]
+
 
 def user_path(path: str | os.PathLike[str], start: str | Path = "") -> Path:
     """Return a path made absolute, with `~` expanded. An unknown `~name` stays as it is.

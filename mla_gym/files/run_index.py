@@ -1,6 +1,6 @@
 """The part of a run folder's `run.json` that playing needs: its format, and where its models are.
 
-The trainer reads and writes the whole file, in `training/storage/run_file.py`.
+The trainer reads and writes the whole file, as `training/config/run_file.py` describes it.
 """
 
 from pathlib import Path
@@ -61,11 +61,17 @@ class _Header(BaseModel):
     format: int
 
 
-def read_run_as(kind: type[Model], folder: Path) -> Model:
-    """Read as much of a folder's `run.json` as `kind` describes. A newer format is refused."""
+def format_of(folder: Path) -> int:
+    """Return the format of a run folder. One that is newer than this release's is refused."""
     file = folder / "run.json"
     if not file.is_file():
         raise UsageError(f"'{folder}' is not a run folder: it has no run.json.")
     if (found := read_json(_Header, file).format) not in range(1, FORMAT + 1):
         raise UsageError(f"'{file}' has format {found}. Upgrade mla_gym to read it.")
-    return read_json(kind, file)
+    return found
+
+
+def read_run_as(kind: type[Model], folder: Path) -> Model:
+    """Read as much of a folder's `run.json` as `kind` describes."""
+    format_of(folder)
+    return read_json(kind, folder / "run.json")

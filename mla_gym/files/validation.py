@@ -11,6 +11,15 @@ from mla_gym.errors import UsageError, warn
 Model = TypeVar("Model", bound=BaseModel)
 
 
+class DamagedFileError(UsageError):
+    """A file of a checkpoint is missing, or cannot be read."""
+
+    @classmethod
+    def of(cls, file: Path, cause: object) -> "DamagedFileError":
+        """Name the file, and what is wrong with it."""
+        return cls(f"'{file}' is damaged: {str(cause)[:300]}")
+
+
 def problems_of(error: ValidationError) -> str:
     """Return a line for each wrong value, which begins with its path."""
     lines = []

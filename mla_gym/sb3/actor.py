@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mla_gym import spaces
 from mla_gym.errors import ExportError
-from mla_gym.export.actor import Actor, Choice, masked, scores_of
+from mla_gym.export.actor import Actor, Choice, logits_of, masked
 from mla_gym.export.checks import check_best, check_close, random_decisions
 from mla_gym.export.layers import lstm_step
 from mla_gym.sb3.pipeline import Pipeline, boxes_of
@@ -61,9 +61,9 @@ class PolicyActor(Actor):
         best, noisy, next_memory = self._run(self._observe(sensors), memory)
         if self._pipeline.combines_branches:
             best, noisy = self._by_branch(best, noisy, masks)
-        continuous, scores = self._split(best)
-        noisy_continuous, noisy_scores = self._split(noisy)
-        return Choice(continuous, scores, next_memory, noisy_continuous, noisy_scores)
+        continuous, logits = self._split(best)
+        noisy_continuous, noisy_logits = self._split(noisy)
+        return Choice(continuous, logits, next_memory, noisy_continuous, noisy_logits)
 
     def check_source(self, device: torch.device) -> None:
         """Refuse a policy whose `predict` does more than its layers, as a subclass's may."""
@@ -156,17 +156,17 @@ class PolicyActor(Actor):
         allowed = (masks @ members.T - (actions.discrete_size - 1)).relu()
 
         def choices_of(indices: Tensor) -> Tensor:
-            return (scores_of(indices, len(members)) + 1).relu() @ members
+            return (logits_of(indices, len(members)) + 1).relu() @ members
 
-        def best_of(scores: Tensor) -> Tensor:
-            return choices_of(masked(scores, allowed).argmax(1, keepdim=True))
+        def best_of(logits: Tensor) -> Tensor:
+            return choices_of(masked(logits, allowed).argmax(1, keepdim=True))
 
         if noisy is None and self._stochastic:
             return best_of(best), choices_of(torch.multinomial(masked(best, allowed).softmax(1), 1))
         return best_of(best), best_of(best if noisy is None else noisy)
 
     def _split(self, flat: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
-        """Return the continuous actions and the scores, which `BoxActions` has side by side."""
+        """Return the continuous actions and the logits, which `BoxActions` has side by side."""
         actions = self.spec.action_spec
         if flat is None or int(flat.shape[1]) == actions.continuous_size:
             return flat, None

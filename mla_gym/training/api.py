@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, Unpack
 
+from mla_gym.files.paths import PathLike
 from mla_gym.options import Options, SceneLike
-from mla_gym.training.config.behavior import TrainerType
 from mla_gym.training.config.schema import Config
-from mla_gym.training.folders import FolderArguments, IfTaken, PathLike
+from mla_gym.training.folders import FolderArguments, IfTaken
 from mla_gym.training.request import Request
 from mla_gym.training.results import Progress, Run
 
@@ -18,7 +18,7 @@ def train(
     overrides: Mapping[str, Any] | None = None,
     steps: int | None = None,
     minutes: float | None = None,
-    algorithm: TrainerType | None = None,
+    algorithm: str | None = None,
     instances: int | None = None,
     stack: int | None = None,
     self_play: bool | None = None,

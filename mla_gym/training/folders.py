@@ -1,13 +1,12 @@
 """Which folders a request means: the one to write, and any to go on from or to start from."""
 
 import logging
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
 from mla_gym.errors import Mention, OptionError, UsageError, warn
-from mla_gym.files.paths import safe_name, user_path
+from mla_gym.files.paths import PathLike, safe_name, user_path
 from mla_gym.files.writing import name_aside
 from mla_gym.training.checkpoints.run_folder import RunFolder
 from mla_gym.training.config.run_settings import RunSettings
@@ -16,7 +15,6 @@ from mla_gym.training.legacy.official_run import OfficialRun
 
 logger = logging.getLogger(__name__)
 
-PathLike = str | os.PathLike[str]
 IfTaken = Literal["number", "force", "continue"]
 
 _DEFAULT_RUN_ID = "ppo"  # as in mlagents-learn, whatever the algorithm

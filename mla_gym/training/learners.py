@@ -7,17 +7,17 @@ import torch
 from mla_gym.errors import DeviceError, UsageError, warn
 from mla_gym.policies.simple import generator
 from mla_gym.steps import Array
-from mla_gym.training.algorithms import LEARNERS
-from mla_gym.training.algorithms.base import Learner
-from mla_gym.training.algorithms.off_policy import OffPolicyLearner
+from mla_gym.training.algorithms.base import Algorithm, model_spec_for
+from mla_gym.training.algorithms.off_policy import OffPolicyAlgorithm
 from mla_gym.training.checkpoints.behavior_files import BehaviorFiles
-from mla_gym.training.checkpoints.run_file import BehaviorRecord
 from mla_gym.training.checkpoints.warm_start import first_weights
+from mla_gym.training.config.hyperparameters import ALGORITHMS
+from mla_gym.training.config.run_file import BehaviorRecord
 from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.data.demonstrations import read_steps
 from mla_gym.training.data.experience import Experience
-from mla_gym.training.models.for_unity import sensors_in_unity
-from mla_gym.training.models.spec import Blueprint
+from mla_gym.training.models.onnx_models import sensors_in_unity
+from mla_gym.training.models.spec import ModelSpec
 
 logger = logging.getLogger(__name__)
 
@@ -25,18 +25,18 @@ _HEAVY_PRODUCTS = 50_000_000
 _MISFITS = (KeyError, RuntimeError, ValueError)  # what loading arrays of other shapes raises
 
 
-def new_learner(settings: RunSettings, behavior: str, record: BehaviorRecord) -> Learner:
+def new_learner(settings: RunSettings, behavior: str, record: BehaviorRecord) -> Algorithm:
     """Return a learner with no checkpoint in this run. The settings may name another run's."""
     first = first_weights(settings, behavior, record)
     if not first:
-        return _make(settings, behavior, record, {}, 0)
-    learner = _make(settings, behavior, record, first.state, first.steps)
-    first.check_spec(behavior, learner.blueprint)
+        return _make(settings, behavior, record, 0)
+    learner = _make(settings, behavior, record, first.steps)
+    first.check_spec(behavior, learner.model_spec)
     try:
         if first.steps:
             learner.restore(first.state, first.steps)
         else:
-            learner.start_from(first.state)
+            learner.load_networks(first.state)
     except _MISFITS:
         raise first.misfit(behavior, learner.settings) from None
     logger.info("%s starts from %s", behavior, first.source)
@@ -50,9 +50,9 @@ def resumed_learner(
     files: BehaviorFiles,
     state: dict[str, Array],
     steps: int,
-) -> Learner:
+) -> Algorithm:
     """Return a learner that goes on from a checkpoint, with its replay buffer if that was saved."""
-    learner = _make(settings, behavior, record, state, steps)
+    learner = _make(settings, behavior, record, steps)
     try:
         learner.restore(state, steps)
     except _MISFITS:
@@ -60,7 +60,7 @@ def resumed_learner(
             f"The checkpoint of {behavior!r} at step {steps} does not fit what run.json says of "
             "it. Undo any edits to that file."
         ) from None
-    if isinstance(learner, OffPolicyLearner) and learner.saves_replay:
+    if isinstance(learner, OffPolicyAlgorithm) and learner.saves_replay:
         try:
             extrinsic = learner.settings.reward_signals.extrinsic
             if columns := files.read_replay(steps, extrinsic.strength if extrinsic else 1):
@@ -70,31 +70,24 @@ def resumed_learner(
     return learner
 
 
-def _make(
-    settings: RunSettings,
-    behavior: str,
-    record: BehaviorRecord,
-    state: dict[str, Array],
-    steps: int,
-) -> Learner:
+def _make(settings: RunSettings, behavior: str, record: BehaviorRecord, steps: int) -> Algorithm:
     record.resolve(settings, behavior)
     own = record.settings
-    blueprint = record.blueprint(own, state)
-    sensors_in_unity(blueprint)  # what Unity cannot reproduce is refused now, not hours later
-    device = _device(settings, blueprint, own.hyperparameters.batch_size)
+    model_spec = model_spec_for(record, own)
+    sensors_in_unity(model_spec)  # what Unity cannot reproduce is refused now, not hours later
+    device = _device(settings, model_spec, own.hyperparameters.batch_size)
     rng = generator(settings.seed, behavior, str(steps))
     if own.behavioral_cloning and own.behavioral_cloning.is_over_at(steps):
         own = own.model_copy(update={"behavioral_cloning": None})  # so its recording may be gone
-    if own.behavioral_cloning and blueprint.actions != record.action_spec:
+    if own.behavioral_cloning and model_spec.actions != record.action_spec:
         raise UsageError("This run has the networks of release 0.1, and cannot clone. Start anew.")
     paths = {each.demo_path for each in (own.behavioral_cloning, own.reward_signals.gail) if each}
-    recordings = {path: read_steps(path, behavior, blueprint, settings) for path in paths}
-    return LEARNERS[own.trainer_type](
-        behavior, blueprint, own, settings.last_step(own), device, rng, recordings
-    )
+    recordings = {path: read_steps(path, behavior, model_spec, settings) for path in paths}
+    algorithm: type[Algorithm] = ALGORITHMS[own.trainer_type]
+    return algorithm(behavior, model_spec, own, settings.last_step(own), device, rng, recordings)
 
 
-def _device(settings: RunSettings, blueprint: Blueprint, batch_size: int) -> torch.device:
+def _device(settings: RunSettings, model_spec: ModelSpec, batch_size: int) -> torch.device:
     """Return the user's device, or else a GPU if there is one and it would be faster."""
     if chosen := settings.torch_device:
         try:
@@ -105,12 +98,12 @@ def _device(settings: RunSettings, blueprint: Blueprint, batch_size: int) -> tor
                 message = f"torch cannot use the device {chosen!r}. Try 'cpu'. {cause}"
                 raise DeviceError(message) from None
             warn(f"This run was trained on the device {chosen!r}, and goes on without it.")
-    is_heavy = _is_heavy(blueprint, batch_size)
+    is_heavy = _is_heavy(model_spec, batch_size)
     return torch.device("cuda" if is_heavy and torch.cuda.is_available() else "cpu")
 
 
-def _is_heavy(blueprint: Blueprint, batch_size: int) -> bool:
+def _is_heavy(model_spec: ModelSpec, batch_size: int) -> bool:
     """Tell whether a batch's arithmetic takes longer than handing its operations to a GPU."""
-    width = blueprint.network.hidden_units
-    weights = width * (blueprint.vector_size + width * (blueprint.network.num_layers - 1))
-    return bool(blueprint.positions_of_rank(3)) or weights * batch_size >= _HEAVY_PRODUCTS
+    width = model_spec.network.hidden_units
+    weights = width * (model_spec.vector_size + width * (model_spec.network.num_layers - 1))
+    return bool(model_spec.positions_of_rank(3)) or weights * batch_size >= _HEAVY_PRODUCTS

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 
 from mla_gym.errors import TrainingError, warn
 from mla_gym.specs import bare_name
-from mla_gym.training.algorithms.base import Learner
+from mla_gym.training.algorithms.base import Algorithm
 from mla_gym.training.checkpoints.states import Opponent
 from mla_gym.training.interrupts import Interrupts, Terminated
 from mla_gym.training.progress import ProgressReporter
@@ -59,7 +59,7 @@ class Loop:
         self._reporter = reporter
         self._interrupts = interrupts
         self._updates = Updates(state, workers.backend, self._poll)
-        self._learning: dict[str, Learner] = {}  # those that have yet to make their last update
+        self._learning: dict[str, Algorithm] = {}  # those that have yet to make their last update
         self._last_request: RolloutRequest | None = None
         self._lineups: dict[int, Mapping[str, Opponent]] = {}  # by round, until it is counted
         self._stop_at = math.inf
@@ -178,7 +178,7 @@ class Loop:
 
     def _update_a_last_time(self, names: Collection[str]) -> None:
         for name in names:
-            self._updates.start(name, is_last=True)
+            self._updates.start(name)
             del self._learning[name]
         self._updates.sync_weights(self._state.learners)
 

@@ -12,20 +12,20 @@ from pathlib import Path, PurePosixPath
 import psutil
 
 from mla_gym.errors import UsageError
-from mla_gym.training.algorithms.base import Learner
+from mla_gym.training.algorithms.base import Algorithm
 
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 
-def check_memory(learners: Mapping[str, Learner], agents: Mapping[str, int]) -> None:
+def check_memory(learners: Mapping[str, Algorithm], agents: Mapping[str, int]) -> None:
     """Raise if the learners need more than there is. `agents` counts those of all instances."""
     needs = {name: learner.bytes_needed(agents.get(name, 0)) for name, learner in learners.items()}
     room = _room()
     if sum(needs.values()) > room:
         name = max(needs, key=needs.__getitem__)
         sizes = learners[name].settings.hyperparameters
-        step = sum(learners[name].blueprint.bytes_of_a_step)
+        step = sum(learners[name].model_spec.bytes_of_a_step)
         raise UsageError(
             f"Training needs about {sum(needs.values()) / 1e9:,.1f} GB of memory, and there is "
             f"room for {max(room, 0) / 1e9:,.1f} GB. A step of {name!r} takes {step / 1e3:,.1f} "

@@ -8,15 +8,15 @@ from typing import Any
 from pydantic import ValidationError
 
 from mla_gym.errors import Mention, OptionError, UsageError, warn
-from mla_gym.files.paths import user_path
+from mla_gym.files.paths import PathLike, user_path
 from mla_gym.files.validation import problems_of
 from mla_gym.options import FLAGS, SceneLike, parse_option
 from mla_gym.policies.references import is_random, load_policy
 from mla_gym.protocol.parameters import Parameter
 from mla_gym.scenes.references import EDITOR, portable, scene_from
 from mla_gym.specs import bare_name
-from mla_gym.training.checkpoints.run_file import BehaviorRecord
 from mla_gym.training.config.behavior import BehaviorSettings
+from mla_gym.training.config.hyperparameters import ALGORITHMS
 from mla_gym.training.config.loading import (
     as_config,
     load_config,
@@ -25,10 +25,11 @@ from mla_gym.training.config.loading import (
     with_recordings_found,
 )
 from mla_gym.training.config.overrides import with_absolute_paths, without_covered
+from mla_gym.training.config.run_file import BehaviorRecord
 from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.config.scene_options import scene_options
 from mla_gym.training.config.schema import Config
-from mla_gym.training.folders import FolderArguments, Folders, PathLike
+from mla_gym.training.folders import FolderArguments, Folders
 from mla_gym.training.trust import Command
 
 _STORED_OPTIONS = {
@@ -81,6 +82,7 @@ class Request:
             config = load_config(config)
         config = None if config is None else as_config(config, "The config")
         if config:
+            config.check_parts()
             config = with_recordings_found(config, Path.cwd())
             for path, reason in usage_of(config).ignored.items():
                 warn(f"{path} is ignored. {reason}")
@@ -208,6 +210,8 @@ class Request:
             settings = RunSettings.model_validate(fields)
         except ValidationError as error:
             raise OptionError(f"Wrong arguments:{problems_of(error)}") from None
+        if settings.algorithm:
+            ALGORITHMS.check(settings.algorithm)
         if settings.overrides:
             settings.check_overrides()
         if self._resumed:
@@ -250,8 +254,9 @@ def _check_unchanged(
         ]
         if shapes[0] != shapes[1]:
             differing.append("network_settings")
-        if len({getattr(each.hyperparameters, "shared_critic", False) for each in (old, new)}) > 1:
-            differing.append("shared_critic")
+        for key in old.hyperparameters.fixed_keys if old.trainer_type == new.trainer_type else ():
+            if getattr(old.hyperparameters, key) != getattr(new.hyperparameters, key):
+                differing.append(key)
     if differing:
         names = " and ".join(dict.fromkeys(differing))
         raise UsageError(f"A resumed run keeps its {names}. Start a new run.")

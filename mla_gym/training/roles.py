@@ -10,9 +10,9 @@ from mla_gym.errors import Mention, UsageError, suggestion, warn
 from mla_gym.inspection import fit
 from mla_gym.protocol.trainer_codec import parse_version
 from mla_gym.specs import bare_name, unmatched_keys
-from mla_gym.training.algorithms.base import Learner
+from mla_gym.training.algorithms.base import Algorithm
 from mla_gym.training.checkpoints.run_folder import RunFolder
-from mla_gym.training.data.demonstrations import pupil_of
+from mla_gym.training.data.demonstrations import behavior_of_recording
 from mla_gym.training.memory import check_memory
 from mla_gym.training.reports.announcing import announce
 from mla_gym.training.state import RunState
@@ -39,7 +39,7 @@ class Roles:
         self, folder: RunFolder, state: RunState, options: Mapping[str, Any], package: str | None
     ) -> None:
         self.known: set[str] = set()
-        self.learners: dict[str, Learner] = {}
+        self.learners: dict[str, Algorithm] = {}
         self._folder = folder
         self._settings = folder.run.settings
         self._state = state
@@ -63,9 +63,9 @@ class Roles:
         for behavior, seen in first.items():
             self._record(behavior, seen, is_alone)
         if self._settings.demo:
-            pupil = pupil_of(self._settings.demo, records)
+            recorded = behavior_of_recording(self._settings.demo, records)
             for name, record in records.items():
-                record.follows_demo = name == pupil
+                record.follows_demo = name == recorded
         self._state.begin()
         self._assign(behaviors)
         for name in records:
@@ -98,7 +98,8 @@ class Roles:
         record = self._folder.run.behaviors.get(name)
         if record is None:
             record = self._folder.add_behavior(name, seen.spec, is_alone)
-            record.plays_as_a_team = seen.has_groups and self._settings.leaves_the_algorithm_open
+            is_open = record.resolved is None and self._settings.leaves_the_algorithm_open
+            record.plays_as_a_team = seen.has_groups and is_open
         if found := fit.differences(record.spec, seen.spec, "trained on"):
             raise UsageError(
                 f"{behavior!r} differs from what this run trains under that name. Start a new run, "
@@ -117,7 +118,7 @@ class Roles:
             learner = self.learners[behavior] = self._learner_of(name)
             self._state.behaviors.add(behavior)
             self._agents[name] += seen.agents * self._settings.instance_count
-            if seen.has_groups and learner.settings.trainer_type != "poca":
+            if seen.has_groups and not learner.needs_teammates:
                 logger.info(
                     "%s plays in groups. Only with poca does an agent share in what its teammates "
                     "earn, and in what its group earns after its death.",
@@ -127,7 +128,7 @@ class Roles:
                 folder = self._folder.path / self._folder.run.behaviors[name].folder
                 self._state.self_play.add(behavior, learner, folder / "snapshots")
 
-    def _learner_of(self, name: str) -> Learner:
+    def _learner_of(self, name: str) -> Algorithm:
         if name in self._state.learners:
             return self._state.learners[name]
         if not self._settings.has_section_for(name):

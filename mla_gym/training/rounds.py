@@ -8,7 +8,7 @@ import dataclasses
 import math
 from collections.abc import Collection
 
-from mla_gym.training.algorithms.base import Learner
+from mla_gym.training.algorithms.base import Algorithm
 from mla_gym.training.config.behavior import BehaviorSettings
 from mla_gym.training.roles import Roles
 from mla_gym.training.state import RunState
@@ -56,7 +56,7 @@ def checkpoint_interval(settings: BehaviorSettings) -> int:
     return settings.checkpoint_interval
 
 
-def _for_actor(learner: Learner, state: RunState, updates: Updates) -> ActorRequest:
+def _for_actor(learner: Algorithm, state: RunState, updates: Updates) -> ActorRequest:
     intervals = learner.settings.summary_freq, checkpoint_interval(learner.settings)
     steps = min(
         learner.last_step - learner.steps,
@@ -66,11 +66,12 @@ def _for_actor(learner: Learner, state: RunState, updates: Updates) -> ActorRequ
     )
     weights = updates.weights_of(learner.behavior)
     return ActorRequest(
-        blueprint=learner.blueprint,
+        model_spec=learner.model_spec,
         model=weights.model,
         version=weights.version,
         exploration_rate=learner.exploration_rate,
-        horizon=max(learner.settings.time_horizon, learner.blueprint.sequence_length),
+        needs_teammates=learner.needs_teammates,
+        horizon=max(learner.settings.time_horizon, learner.model_spec.sequence_length),
         min_length=learner.min_trajectory_length,
         steps=math.inf if learner.is_finished else steps,
         buffer_room=math.inf if learner.is_finished else updates.buffer_room(learner.behavior),

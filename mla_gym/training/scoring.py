@@ -70,7 +70,7 @@ class Scorer:
         self._deadline = time.monotonic() + seconds
         self._entrants = _entrants(checkpoints, rivals)
         self._teams = sorted(set(map(team_of, rivals))) or [0]
-        ways = 2 if any(learner.blueprint.samples for learner in roles.learners.values()) else 1
+        ways = 2 if any(learner.model_spec.samples for learner in roles.learners.values()) else 1
         self._stages = ways * len(self._teams) + bool(self._entrants)
         self._stages_done = 0.0
 
@@ -85,7 +85,7 @@ class Scorer:
             playing = [name for name in trained if name not in rivals]
             scored = [name for name in playing if name not in final.scores]
             ways = {True: final.deterministic_scores}
-            if any(learners[name].blueprint.samples for name in scored):
+            if any(learners[name].model_spec.samples for name in scored):
                 ways[False] = final.sampled_scores
             for deterministic, scores in ways.items():
                 policies: dict[str, PolicyLike] = dict.fromkeys(rivals, at_random)

@@ -8,10 +8,10 @@ import numpy as np
 
 from mla_gym.policies.snapshots import SnapshotPool
 from mla_gym.specs import bare_name, team_of
-from mla_gym.training.algorithms.base import Learner
+from mla_gym.training.algorithms.base import Algorithm
 from mla_gym.training.checkpoints.states import Opponent, SelfPlayState
 from mla_gym.training.config.behavior import SelfPlaySettings
-from mla_gym.training.models.for_unity import for_unity
+from mla_gym.training.models.onnx_models import for_unity
 
 
 class SelfPlay:
@@ -30,7 +30,7 @@ class SelfPlay:
     """
 
     def __init__(self, state: SelfPlayState, rng: np.random.Generator) -> None:
-        self.players: dict[str, Learner] = {}
+        self.players: dict[str, Algorithm] = {}
         self.pools: dict[str, SnapshotPool] = {}
         self._state = state
         self._rng = rng
@@ -59,7 +59,7 @@ class SelfPlay:
             for behavior, each in self.lineup.items()
         }
 
-    def add(self, behavior: str, learner: Learner, folder: Path) -> None:
+    def add(self, behavior: str, learner: Algorithm, folder: Path) -> None:
         """Let a behavior, named with its team, take part. Its snapshots go into `folder`."""
         state = self._state
         name = learner.behavior
@@ -78,7 +78,7 @@ class SelfPlay:
         if team_of(behavior) != state.team and not is_usable:
             self._swap(behavior)
 
-    def steps_until_due(self, learner: Learner) -> float:
+    def steps_until_due(self, learner: Algorithm) -> float:
         """Return after how many more steps of a learner a snapshot or a change of sides is due."""
         if learner.behavior not in self.pools:
             return math.inf
@@ -143,7 +143,7 @@ class SelfPlay:
             if team_of(behavior) != team:
                 self._swap(behavior)
 
-    def _take_snapshot(self, learner: Learner) -> None:
+    def _take_snapshot(self, learner: Algorithm) -> None:
         """Add the actor as it is to its opponents. Only Python plays it, so it needs no package."""
         pool = self.pools[learner.behavior]
         pool.add(for_unity(learner.actor, None).SerializeToString(), learner.steps)
@@ -156,19 +156,19 @@ class SelfPlay:
         snapshot = self._pool_of(behavior).draw(self._rng, settings.window, ratio)
         self._state.opponents[behavior] = Opponent(snapshot=snapshot)
 
-    def _steps_until_snapshot(self, learner: Learner) -> int:
+    def _steps_until_snapshot(self, learner: Algorithm) -> int:
         last = self._state.steps_at_snapshot[learner.behavior]
         return last + _settings_of(learner).save_steps - learner.steps
 
-    def _steps_until_change(self, learner: Learner) -> int:
+    def _steps_until_change(self, learner: Algorithm) -> int:
         settings = _settings_of(learner)
         turn = settings.team_change or 5 * settings.save_steps
         return self._state.steps_at_change[learner.behavior] + turn - learner.steps
 
-    def _learners(self) -> list[Learner]:
+    def _learners(self) -> list[Algorithm]:
         return list(dict.fromkeys(self.players.values()))
 
-    def _unfinished_of(self, team: int) -> list[Learner]:
+    def _unfinished_of(self, team: int) -> list[Algorithm]:
         learners = [each for name, each in self.players.items() if team_of(name) == team]
         return [each for each in learners if not each.is_finished]
 
@@ -176,6 +176,6 @@ class SelfPlay:
         return self.pools[bare_name(behavior)]
 
 
-def _settings_of(learner: Learner) -> SelfPlaySettings:
+def _settings_of(learner: Algorithm) -> SelfPlaySettings:
     assert learner.settings.self_play
     return learner.settings.self_play

@@ -9,15 +9,15 @@ from mla_gym.errors import ExportError
 from mla_gym.files.writing import is_unfinished, remove_file
 from mla_gym.policies.simple import generator
 from mla_gym.specs import bare_name, has_teams, in_order
-from mla_gym.training.algorithms.base import Learner
-from mla_gym.training.algorithms.off_policy import OffPolicyLearner
+from mla_gym.training.algorithms.base import Algorithm
+from mla_gym.training.algorithms.off_policy import OffPolicyAlgorithm
 from mla_gym.training.checkpoints.checkpoints import Checkpoint, Checkpoints
 from mla_gym.training.checkpoints.manifests import CheckpointScore, best_of, scores_of
 from mla_gym.training.checkpoints.run_folder import RunFolder
 from mla_gym.training.config.scene_options import digest_of_conditions
 from mla_gym.training.curriculum import Curriculum
 from mla_gym.training.learners import new_learner, resumed_learner
-from mla_gym.training.models.for_unity import for_unity
+from mla_gym.training.models.onnx_models import for_unity
 from mla_gym.training.reports.marks import Mark
 from mla_gym.training.reports.report import Report
 from mla_gym.training.self_play import SelfPlay
@@ -45,7 +45,7 @@ class RunState:
         self._settings = folder.run.settings
         self._checkpoints = Checkpoints(folder)
         self._manifest, self._stored_states = start
-        self.learners: dict[str, Learner] = {}
+        self.learners: dict[str, Algorithm] = {}
         self.reports: dict[str, Report] = {}
         self.models: dict[str, Path] = {}
         self.curriculum = Curriculum(self._settings.curricula, self._manifest.curriculum)
@@ -58,7 +58,7 @@ class RunState:
         self._saved_number = self._manifest.number
 
     @property
-    def unfinished(self) -> dict[str, Learner]:
+    def unfinished(self) -> dict[str, Algorithm]:
         """The learners that have steps left to make, by their behaviors."""
         return {name: each for name, each in self.learners.items() if not each.is_finished}
 
@@ -92,7 +92,7 @@ class RunState:
             remove_file(file)
         self.models = self._checkpoints.deliver(self._manifest)
 
-    def add_learner(self, name: str) -> Learner:
+    def add_learner(self, name: str) -> Algorithm:
         """Make the learner and the report of a behavior of which the run has a record."""
         record = self._folder.run.behaviors[name]
         files = self._checkpoints.files_of(name)
@@ -178,12 +178,12 @@ class RunState:
     def _counts_to_keep(self) -> dict[str, int]:
         return {name: each.settings.keep_checkpoints for name, each in self.learners.items()}
 
-    def _has_changed(self, learner: Learner) -> bool:
+    def _has_changed(self, learner: Algorithm) -> bool:
         """Tell whether a learner is fit to save, and differs from its state in the manifest."""
         saved = self._manifest.steps.get(learner.behavior), self._versions.get(learner.behavior, 0)
         return not learner.has_diverged and saved != (learner.steps, learner.version)
 
-    def _write_files(self, learner: Learner) -> None:
+    def _write_files(self, learner: Algorithm) -> None:
         """Write a learner's part of a checkpoint, and only then enter it in the next manifest."""
         name = learner.behavior
         files = self._checkpoints.files_of(name)
@@ -191,7 +191,7 @@ class RunState:
             learner.steps += 1  # a last update has followed the checkpoint, which must not change
         self.reports[name].flush()
         files.write_state(learner.steps, learner.state())
-        if isinstance(learner, OffPolicyLearner) and learner.saves_replay:
+        if isinstance(learner, OffPolicyAlgorithm) and learner.saves_replay:
             columns = learner.replay.contents().columns() if learner.replay else {}
             files.write_replay(learner.steps, columns)
         if learner.steps:

@@ -13,9 +13,8 @@ from typing import NamedTuple, Self
 
 import torch
 
-from mla_gym.training.algorithms.base import Learner
-from mla_gym.training.models.for_workers import for_workers
-from mla_gym.training.rewards.base import Metrics
+from mla_gym.training.algorithms.base import Algorithm
+from mla_gym.training.models.onnx_models import for_workers
 from mla_gym.training.state import RunState
 from mla_gym.training.workers.backend import Backend
 from mla_gym.training.workers.pool import POLL_SECONDS
@@ -34,7 +33,7 @@ class Weights(NamedTuple):
 class _Running(NamedTuple):
     """An update, and the learner's steps from which on the game needs its weights."""
 
-    metrics: futures.Future[Metrics]
+    metrics: futures.Future[dict[str, float]]
     sync_at: float
 
 
@@ -92,7 +91,7 @@ class Updates:
         running = self._running.get(name)
         return running.sync_at - self._state.learners[name].steps if running else math.inf
 
-    def start(self, name: str, open_steps: int = 0, is_last: bool = False) -> None:
+    def start(self, name: str, open_steps: int = 0) -> None:
         """Have a behavior learn from its buffer, once its previous update is over.
 
         The `open_steps` that its workers still hold will be stale too, so they use up the lag.
@@ -104,7 +103,7 @@ class Updates:
         del self._buffered_steps[name]
         trajectories = self._buffers.pop(name, [])
         metrics = self._thread.submit(
-            self._update, learner, trajectories, learner.steps, is_last, self._threads(learner)
+            self._update, learner, trajectories, learner.steps, self._threads(learner)
         )
         self._running[name] = _Running(metrics, learner.steps + stale_steps)
 
@@ -127,23 +126,22 @@ class Updates:
     def _take_weights(self, name: str) -> None:
         learner = self._state.learners[name]
         if name not in self._weights or self._weights[name].version != learner.version:
-            model = for_workers(learner.blueprint, learner.weights())
+            model = for_workers(learner.model_spec, learner.weights())
             self._weights[name] = Weights(model, learner.version)
 
-    def _threads(self, learner: Learner) -> int:
+    def _threads(self, learner: Algorithm) -> int:
         """Return how many cores an update takes. A large network gets those that players leave."""
         return 1 if learner.weight_count < _FEW_WEIGHTS else self._spare_cores
 
     def _update(
         self,
-        learner: Learner,
+        learner: Algorithm,
         trajectories: list[Trajectory],
         steps: int,
-        is_last: bool,
         threads: int,
-    ) -> Metrics:
+    ) -> dict[str, float]:
         began = time.perf_counter()
         torch.set_num_threads(threads)
-        metrics = learner.update(trajectories, steps, is_last)
+        metrics = learner.update(trajectories, steps)
         self.seconds += time.perf_counter() - began
         return metrics

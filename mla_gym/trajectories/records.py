@@ -20,14 +20,14 @@ class Choices(NamedTuple):
     Attributes:
         continuous: The continuous actions that the game got.
         discrete: The discrete ones.
-        draws: The continuous values that the network drew, before they were clipped.
-        log_probs: Those of each draw and each branch's choice, under the weights that made them.
+        unclipped: The continuous actions as they were sampled, before they were clipped.
+        log_probs: The log-probability of each action, under the weights that chose it.
         versions: The version of those weights.
     """
 
     continuous: Array
     discrete: Array
-    draws: Array
+    unclipped: Array
     log_probs: Array
     versions: Array
 

@@ -15,7 +15,7 @@ import onnx
 import sb3_contrib
 import stable_baselines3
 import torch
-from learning import CPU, blueprint_of, settings_of
+from learning import CPU, model_spec_of, settings_of
 from stable_baselines3.common import vec_env
 from torch import nn
 
@@ -23,8 +23,8 @@ import mla_gym
 from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec, export, sb3, wrappers
 from mla_gym.scenes.sensors import Sensor
 from mla_gym.training.models.actor import Actor
-from mla_gym.training.models.for_unity import for_unity
 from mla_gym.training.models.inputs import Inputs
+from mla_gym.training.models.onnx_models import for_unity
 
 VECTOR = ObservationSpec.vector(6, name="Vector")
 CAMERA = ObservationSpec.visual(36, 40, 3, name="Camera")
@@ -234,18 +234,18 @@ def of_trainer(sensors, actions, trainer_type="ppo", **network):
         network_settings = {"hidden_units": 16, "normalize": True, **network}
         settings = settings_of(trainer_type=trainer_type, network_settings=network_settings)
         torch.manual_seed(0)
-        actor = Actor(blueprint_of(spec, settings))
+        actor = Actor(model_spec_of(spec, settings))
         for name, values in actor.state_dict().items():
             values += 0.3 if "running_" in name else 0
         onnx.save(for_unity(actor, package, stochastic), path)
-        memories = np.zeros((AGENTS, actor.blueprint.memory_size), np.float32)
+        memories = np.zeros((AGENTS, actor.model_spec.memory_size), np.float32)
 
         def act(values, masks):
             with torch.no_grad():
                 outputs = actor(Inputs.of(CPU, values, None, memories))
             if memories.size:
                 memories[:] = outputs.memories.numpy()
-            means, scores = np.hsplit(outputs.scores.numpy(), [actions.continuous_size])
+            means, scores = np.hsplit(outputs.head.numpy(), [actions.continuous_size])
             continuous = np.tanh(means) if trainer_type == "sac" else means.clip(-1, 1)
             if not actions.discrete_size:
                 return continuous

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec
-from mla_gym.training.algorithms import LEARNERS
+from mla_gym.training.algorithms.base import model_spec_for
+from mla_gym.training.config.hyperparameters import ALGORITHMS
+from mla_gym.training.config.run_file import BehaviorRecord
 from mla_gym.training.config.run_settings import RunSettings
-from mla_gym.training.models.spec import Blueprint
 from mla_gym.trajectories.records import Choices, Trajectory
 
 CPU = torch.device("cpu")
@@ -19,34 +20,34 @@ def settings_of(**section):
     return RunSettings(config={"default_settings": section}).for_behavior("A")
 
 
-def blueprint_of(spec=SCALAR, settings=None, **fields):
-    settings = settings or settings_of()
-    shown = tuple(range(len(spec.observation_specs)))
-    return Blueprint(
-        spec=spec,
-        shown=shown,
-        algorithm=settings.trainer_type,
-        network=settings.network_settings,
+def model_spec_of(spec=SCALAR, settings=None, **fields):
+    record = BehaviorRecord(
+        folder="",
+        model="A.onnx",
+        observation_specs=spec.observation_specs,
+        action_spec=spec.action_spec,
         **fields,
     )
+    return model_spec_for(record, settings or settings_of())
 
 
 def learner_of(spec=SCALAR, seed=0, recordings=None, **section):
     """Return a learner of the behavior "A", with a trainer file's section as its settings."""
     settings = settings_of(**section)
-    blueprint = blueprint_of(spec, settings)
+    model_spec = model_spec_of(spec, settings)
     rng = np.random.default_rng(seed)
-    return LEARNERS[settings.trainer_type]("A", blueprint, settings, math.inf, CPU, rng, recordings)
+    algorithm = ALGORITHMS[settings.trainer_type]
+    return algorithm("A", model_spec, settings, math.inf, CPU, rng, recordings or {})
 
 
 def trajectory(
-    observations, rewards, spec=SCALAR, draws=None, discrete=None, log_probs=None, **fields
+    observations, rewards, spec=SCALAR, continuous=None, discrete=None, log_probs=None, **fields
 ):
-    """Return a trajectory of one sensor. Unless they are given, an observation is its own draw."""
+    """Return a trajectory of one sensor. By default, an observation is its own action."""
     observations = np.array(observations, np.float32).reshape(len(observations), -1)
     count = len(observations) - 1
-    if draws is None:
-        draws = observations[:-1, : spec.action_spec.continuous_size]
+    if continuous is None:
+        continuous = observations[:-1, : spec.action_spec.continuous_size]
     if discrete is None:
         discrete = np.zeros((count, spec.action_spec.discrete_size), int)
     if log_probs is None:
@@ -62,7 +63,7 @@ def trajectory(
         "truncated": False,
         "spec": spec,
         "sensors": (observations,),
-        "choices": Choices(draws, discrete, draws, log_probs, np.zeros(count, int)),
+        "choices": Choices(continuous, discrete, continuous, log_probs, np.zeros(count, int)),
         "memories": observations[:, :0],
         "teammates": None,
     }
@@ -73,3 +74,12 @@ def feed(learner, trajectories):
     """Count trajectories as the loop does, and return the metrics of the update."""
     learner.steps += sum(map(len, trajectories))
     return learner.update(trajectories, learner.steps)
+
+
+def targets_of(learner, trajectories):
+    """Feed a learner of PPO or POCA, and return the targets of its first minibatch."""
+    loss = learner.loss
+    found = []
+    learner.loss = lambda batch, targets: found.append(targets) or loss(batch, targets)
+    feed(learner, trajectories)
+    return found[0]

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import torch
 from games import quick, record
-from learning import CPU, SCALAR, blueprint_of, feed, learner_of, trajectory
+from learning import CPU, SCALAR, feed, learner_of, model_spec_of, trajectory
 
 import mla_gym
 from mla_gym import ActionSpec, BehaviorSpec, DemoError, ObservationSpec, UsageError, training
 from mla_gym.scenes import ImageSensor
-from mla_gym.training.config import defaults
+from mla_gym.training.config.hyperparameters import Hyperparameters
 from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.data.demonstrations import read_steps
 from mla_gym.training.data.experience import Experience
@@ -67,23 +67,26 @@ def test_the_rate_falls_to_nothing_by_its_last_step():
     rates = []
     for _ in range(3):
         has_cloned = "Losses/Pretraining Loss" in feed(learner, four_steps())
-        rates.append(has_cloned * learner._cloning.optimizer.rate)
+        rates.append(has_cloned * learner.cloning.optimizer.param_groups[0]["lr"])
     assert rates == pytest.approx([1.5e-4, 0.75e-4, 0])
 
 
 def test_the_recorded_masks_count_and_a_choice_against_them_does_not():
     masks = np.array([[True, True], [True, False], [False, True], [True, True]])
     learner = cloner(trajectory([0] * 4, [0] * 3, CHOICE, masks=masks), {"strength": 0}, CHOICE)
-    loss = learner._cloning.update(0)["Losses/Pretraining Loss"]
+    loss = learner.cloning.update(0)["Losses/Pretraining Loss"]
     assert loss == pytest.approx(np.log(2) / 3)
 
 
 def test_a_sequence_starts_from_the_memory_that_the_actor_would_have():
     recorded = trajectory(RNG.random(8), [0] * 7, memories=np.zeros((8, 4), np.float32))
     network = {"memory": {"sequence_length": 3, "memory_size": 4}}
-    learner = cloner(recorded, {"strength": 0}, network_settings=network)
-    learner._cloning.update(0)
-    recording = learner._cloning._recording
+    recording = Experience.of([recorded], SCALAR.action_spec)
+    cloning = {"demo_path": "a", "strength": 0}
+    learner = learner_of(
+        recordings={"a": recording}, behavioral_cloning=cloning, network_settings=network
+    )
+    learner.cloning.update(0)
     _, inputs = recording.sequences(np.array([0]), np.array([6]), CPU)
     torch.testing.assert_close(
         torch.tensor(recording.memories[6:7]), learner.actor(inputs).memories
@@ -91,7 +94,7 @@ def test_a_sequence_starts_from_the_memory_that_the_actor_would_have():
 
 
 def read(path, spec, **fields):
-    return read_steps(str(path), "A", blueprint_of(spec, **fields), RunSettings())
+    return read_steps(str(path), "A", model_spec_of(spec, **fields), RunSettings())
 
 
 def test_a_recording_is_stacked_as_the_agent_would_see_it():
@@ -102,7 +105,9 @@ def test_a_recording_is_stacked_as_the_agent_would_see_it():
         [1, 0, 0, 0],
         [0, 0, 0, 1],
     ]
-    assert steps.picks[-4:-1, 0].tolist() == [1] * 3 and steps.terminated[-4:-1].tolist() == [
+    assert steps.discrete_actions[-4:-1, 0].tolist() == [1] * 3 and steps.terminated[
+        -4:-1
+    ].tolist() == [
         0,
         0,
         1,
@@ -138,12 +143,12 @@ def test_real_recordings_of_every_era_are_cloned(corpus):
         settings = RunSettings(options={"image_order": "hwc"})
         if path.stem in REFUSED:
             with pytest.raises(DemoError, match=REFUSED[path.stem]):
-                read_steps(str(path), "A", blueprint_of(spec), settings)
+                read_steps(str(path), "A", model_spec_of(spec), settings)
         elif sensors:
-            recordings = {"a": read_steps(str(path), "A", blueprint_of(spec), settings)}
+            recordings = {"a": read_steps(str(path), "A", model_spec_of(spec), settings)}
             given = {"demo_path": "a", "batch_size": 16, "samples_per_update": 16}
             learner = learner_of(spec, recordings=recordings, behavioral_cloning=given)
-            assert 0 <= learner._cloning.update(0)["Losses/Pretraining Loss"] < 99, path
+            assert 0 <= learner.cloning.update(0)["Losses/Pretraining Loss"] < 99, path
 
 
 @pytest.mark.parametrize("key", ["behavioral_cloning", "gail"])
@@ -201,7 +206,7 @@ def test_the_flag_takes_the_place_of_a_files_demo_path(state_at_start):
 
 
 def test_the_flag_can_be_taken_back_and_is_refused_once_it_would_do_nothing(cli, monkeypatch):
-    monkeypatch.setitem(defaults._CLONING, "steps", 32)
+    monkeypatch.setitem(Hyperparameters.cloning, "steps", 32)
     words = ["train", f"{games.__file__}:Aim", "--out=run", "--continue", "--eval-episodes=0"]
     path = record(games.Aim, lambda seen: seen)
     cli(*words, "--steps=16", "--demo", path)
@@ -216,5 +221,5 @@ def test_under_sac_the_flag_clones_one_batch_for_each_of_its_own(state_at_start)
         games.Aim, algorithm="sac", demo=record(games.Aim, "random", episodes=999)
     )
     learner = state.learners["Aim"]
-    learner._cloning.update(0)
+    learner.cloning.update(0)
     assert learner.state()["cloning.actor.head.bias.step"] == 1

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from learning import CPU, SCALAR, blueprint_of, feed, learner_of, trajectory
+from learning import CPU, SCALAR, feed, learner_of, model_spec_of, targets_of, trajectory
 
 from mla_gym import ActionSpec, BehaviorSpec, MLAGymWarning, ObservationSpec
+from mla_gym.training.data.critic_memory import CriticMemory
 from mla_gym.training.data.experience import Experience
 from mla_gym.training.data.outliers import Outliers
-from mla_gym.training.data.rollout_buffer import Rollout
+from mla_gym.training.data.rollout_buffer import RolloutBuffer
 from mla_gym.training.models.weights import part_of
 
 SMALL = {"hidden_units": 8}
@@ -84,7 +85,7 @@ def cut_down(outliers, observations, rewards):
 
 
 def test_a_glitch_is_cut_down_and_told_of_once():
-    outliers = Outliers("A", blueprint_of())
+    outliers = Outliers("A", model_spec_of())
     observations, rewards = noise(201), noise(200)
     observations[5:8] = 1e30
     rewards[9] = -1e6
@@ -96,30 +97,28 @@ def test_a_glitch_is_cut_down_and_told_of_once():
 
 
 def test_large_values_pass_whole_if_they_are_common_or_keep_coming():
-    outliers = Outliers("A", blueprint_of())
+    outliers = Outliers("A", model_spec_of())
     rewards = np.zeros(200)
     rewards[9] = 900
     seen, paid = cut_down(outliers, 1e6 * noise(201), rewards)
     assert seen.max() > 9e5 and paid[9] == 900
-    outliers = Outliers("A", blueprint_of())
+    outliers = Outliers("A", model_spec_of())
     rewards[9] = 5000
     with pytest.warns(MLAGymWarning):
         assert [cut_down(outliers, noise(201), rewards)[1][9] for _ in range(2)] == [10, 5000]
 
 
-def test_stale_steps_are_clipped_around_the_policy_from_before_the_normaliser_moved(monkeypatch):
+def test_stale_steps_are_clipped_around_the_policy_from_before_the_normaliser_moved():
     """Around the one from after, the normaliser's shift would change the policy without bounds."""
     given = {"buffer_size": 8, "batch_size": 8, "num_epoch": 1}
     learner = learner_of(hyperparameters=given, network_settings=SMALL | {"normalize": True})
     learner.actor.head.weight.data.fill_(1)
     learner.version += 1
     steps = trajectory(3 + noise(9), noise(8))
-    rollout = Rollout(Experience.of([steps], SCALAR.action_spec), 1, CPU)
+    rollout = RolloutBuffer(Experience.of([steps], SCALAR.action_spec), 1, CPU)
     before = rollout.log_probs_by(learner.actor)[:8, 0]
-    batches = []
-    monkeypatch.setattr(learner, "_optimize", lambda given, _: batches.extend(given) or {})
-    feed(learner, [steps])
-    assert sorted(batches[0].log_probs[:, 0].tolist()) == pytest.approx(sorted(before))
+    targets = targets_of(learner, [steps])
+    assert sorted(targets.old_log_probs[:, 0].tolist()) == pytest.approx(sorted(before))
     assert rollout.log_probs_by(learner.actor)[:8, 0] != pytest.approx(before, abs=0.1)
 
 
@@ -130,12 +129,13 @@ def test_a_critic_values_an_episode_alike_however_it_is_cut_into_sequences_and_u
         network = SMALL | {"memory": {"memory_size": 8, "sequence_length": sequence_length}}
         learner = learner_of(network_settings=network)
         learner.critic.heads["extrinsic"].weight.data.fill_(1)
+        memory = CriticMemory(learner.critic.encoder, sequence_length)
         values = {}
         for cuts in updates:
             pieces = [piece(*cut) for cut in cuts]
             experience = Experience.of(pieces, SCALAR.action_spec)
-            experience = learner._critic_memory.added_to(experience, pieces, CPU)
-            rollout = Rollout(experience, sequence_length, CPU)
+            experience = memory.added_to(experience, CPU)
+            rollout = RolloutBuffer(experience, sequence_length, CPU)
             found = rollout.estimates_by(learner.critic, np.ones((len(experience), 1)))
             places = [(agent, at) for agent, start, end in cuts for at in range(start, end + 1)]
             values |= dict(zip(places, found[:, 0].tolist(), strict=True))
@@ -151,14 +151,12 @@ def test_a_critic_values_an_episode_alike_however_it_is_cut_into_sequences_and_u
     assert cut == pytest.approx(whole, abs=1e-5) and np.std(list(whole.values())) > 0.01
 
 
-def test_an_action_is_no_better_for_having_been_played_by_newer_weights(monkeypatch):
+def test_an_action_is_no_better_for_having_been_played_by_newer_weights():
     given = {"buffer_size": 4, "batch_size": 4, "num_epoch": 1}
     learner = learner_of(hyperparameters=given, network_settings=SMALL)
     learner.version = 1
     episodes = [trajectory(noise(2), [reward], terminated=True) for reward in (1, 3, 10, 16)]
     for newer in episodes[2:]:
         newer.choices.versions[:] = 1
-    batches = []
-    monkeypatch.setattr(learner, "_optimize", lambda given, _: batches.extend(given) or {})
-    feed(learner, episodes)
-    assert sorted(batches[0].advantages.tolist()) == pytest.approx([-3, -1, 1, 3], abs=1e-5)
+    targets = targets_of(learner, episodes)
+    assert sorted(targets.advantages.tolist()) == pytest.approx([-3, -1, 1, 3], abs=1e-5)

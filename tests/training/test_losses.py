@@ -1,5 +1,7 @@
 """One update of each learner against Stable-Baselines3's, from the same weights on one batch."""
 
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,10 +9,11 @@ import torch
 from learning import CPU, feed, learner_of, trajectory
 
 from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec, spaces
-from mla_gym.training.algorithms import on_policy
+from mla_gym.training.algorithms import ppo
 from mla_gym.training.algorithms.off_policy import ReplayBatch
-from mla_gym.training.algorithms.on_policy import Minibatch
+from mla_gym.training.data.experience import Batch
 from mla_gym.training.models.inputs import Inputs
+from mla_gym.training.models.optimizers import set_learning_rate
 
 sb3 = pytest.importorskip("stable_baselines3")
 from stable_baselines3.common.logger import Logger  # noqa: E402
@@ -68,7 +71,8 @@ def test_ppo(actions, monkeypatch):
     )
     actor, critic, policy = learner.actor, learner.critic, model.policy
     torch.nn.init.constant_(critic.heads["extrinsic"].weight, 0.1)
-    learner._returns["extrinsic"].update([trajectory([0, 0], [0])], np.zeros(1))
+    # With statistics of its own, the critic's head is not taken to be in the game's units.
+    learner.load_networks(learner.state() | {"returns.extrinsic.count": np.ones(())})
     ours = parameters(actor, critic)
     extractor = policy.mlp_extractor
     theirs = [policy.log_std] if actions.continuous_size else []
@@ -85,14 +89,14 @@ def test_ppo(actions, monkeypatch):
     rewards = 5 * torch.randn(16).numpy()
 
     def part(start, stop, **fields):
-        kind = "draws" if actions.continuous_size else "discrete"
+        kind = "continuous" if actions.continuous_size else "discrete"
         own = {kind: chosen.reshape(-1, 1), "log_probs": log_probs[:, None]}
         own = {name: values[start:stop].numpy() for name, values in own.items()}
         return trajectory(
             seen[start : stop + 1].numpy(), rewards[start:stop], spec, **own, **fields
         )
 
-    monkeypatch.setattr(on_policy, "value_offsets", lambda *_: np.zeros(1, np.float32))
+    monkeypatch.setattr(ppo, "value_offsets", lambda *_: np.zeros(1, np.float32))
     feed(learner, [part(0, 6, terminated=True), part(6, 16)])
     scale = np.sqrt(learner.state()["returns.extrinsic.var"])
     assert scale > 3
@@ -105,38 +109,36 @@ def test_ppo(actions, monkeypatch):
 
 
 def test_ppo_clips_the_ratio_of_each_action_apart():
-    learner = learner_of(spec_with(ActionSpec(1, (2,))))
-    inputs = Inputs([torch.zeros(1, 3)])
-    draws, picks = torch.zeros(1, 1), torch.zeros(1, 1).long()
-    now = learner.actor.distribution(learner.actor(inputs), None).log_probs(draws, picks)
+    learner = learner_of(spec_with(ActionSpec(1, (2,))), hyperparameters={"beta": 0})
+    batch = Batch(None, Inputs([torch.zeros(1, 3)]), torch.zeros(1, 1), torch.zeros(1, 1).long())
+    now = learner.actor.distribution(batch.inputs).log_probs(*batch[2:])
     before = now - torch.tensor([1.5, 1.1]).log()
-    batch = Minibatch(
-        inputs, draws, picks, before, torch.ones(1, 2), torch.ones(1), torch.zeros(1, 1)
-    )
-    assert learner.loss(batch, epsilon=0.2, beta=0).policy.item() == pytest.approx(-(1.2 + 1.1) / 2)
-    weighted = batch._replace(importance=torch.tensor([[2, 0.5]]))
-    assert learner.loss(weighted, 0.2, 0).policy.item() == pytest.approx(-(2.4 + 0.55) / 2)
+    targets = ppo.Targets(before, torch.ones(1, 2), torch.ones(1), torch.zeros(1, 1))
+    assert learner.loss(batch, targets).item() == pytest.approx(-(1.2 + 1.1) / 2)
+    weighted = targets._replace(importance=torch.tensor([[2, 0.5]]))
+    assert learner.loss(batch, weighted).item() == pytest.approx(-(2.4 + 0.55) / 2)
 
 
-def train_both(learner, model, draws, picks):
+def train_both(learner, model, continuous, discrete):
     """Make three gradient steps with each, on one batch and with the same noise."""
     seen, following = torch.randn(2, 16, 3)
     rewards = 3 * torch.randn(16, 1)
     ends = (torch.rand(16, 1) < 0.3).float()
-    actions = torch.cat([draws, picks], 1)
+    actions = torch.cat([continuous, discrete], 1)
     theirs = ReplayBufferSamples(seen, actions, following, ends, rewards)
     model.replay_buffer.sample = lambda *_, **__: theirs
     torch.manual_seed(1)
     model.train(gradient_steps=3, batch_size=16)
 
-    masks = np.ones((16, learner.blueprint.actions.mask_size), bool)
+    masks = np.ones((16, learner.model_spec.actions.mask_size), bool)
     inputs, next_inputs = (Inputs.of(CPU, [each.numpy()], masks) for each in (seen, following))
-    learner._noise = lambda *shape: torch.randn(shape)
-    learner._set_learning_rate()
+    learner.rng = SimpleNamespace(standard_normal=lambda shape, _: torch.randn(shape))
+    for optimizer in learner.optimizers:
+        set_learning_rate(optimizer, RATE)
     torch.manual_seed(1)
     for _ in range(3):
         learner.gradient_step(
-            ReplayBatch(inputs, draws, picks, rewards, 0.99 * (1 - ends), next_inputs)
+            ReplayBatch(inputs, continuous, discrete, rewards, 0.99 * (1 - ends), next_inputs)
         )
 
 

@@ -1,8 +1,8 @@
-"""What the networks see, and the odds that they give."""
+"""What the networks see, and the distributions that they give."""
 
 import numpy as np
 import torch
-from learning import blueprint_of, learner_of, settings_of
+from learning import learner_of, model_spec_of, settings_of
 
 from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec
 from mla_gym.training.models.actor import Actor
@@ -10,7 +10,6 @@ from mla_gym.training.models.attention import Attention
 from mla_gym.training.models.critics import MemberAttention
 from mla_gym.training.models.distributions import Distribution
 from mla_gym.training.models.inputs import Inputs
-from mla_gym.training.models.sampling import draw_continuous, draw_discrete
 
 
 def test_a_buffers_features_depend_neither_on_its_order_nor_on_the_batch():
@@ -41,14 +40,15 @@ def test_members_attend_as_in_torchs_own_layer_whose_weights_stored_critics_hold
 
 def test_match3_sees_every_cell_of_a_board_unless_a_stored_run_had_another_stride():
     spec = BehaviorSpec([ObservationSpec.visual(10, 10, 2, compressed=False)], ActionSpec(1))
-    settings = settings_of(network_settings={"vis_encode_type": "match3", "hidden_units": 8})
 
-    def unseen_cells(**stride):
+    def unseen_cells(**more):
+        network = {"vis_encode_type": "match3", "hidden_units": 8, **more}
         board = torch.rand(1, 10, 10, 2, requires_grad=True)
-        Actor(blueprint_of(spec, settings, **stride))(Inputs([board])).scores.sum().backward()
+        actor = Actor(model_spec_of(spec, settings_of(network_settings=network)))
+        actor(Inputs([board])).head.sum().backward()
         return int((board.grad == 0).all(3).sum())
 
-    assert (unseen_cells(), unseen_cells(match3_stride=3)) == (0, 19)
+    assert (unseen_cells(), unseen_cells(encoder="format_2_match3")) == (0, 19)
 
 
 def test_a_shared_critic_has_the_actors_encoder_and_any_other_only_its_normaliser():
@@ -60,46 +60,45 @@ def test_a_shared_critic_has_the_actors_encoder_and_any_other_only_its_normalise
         assert (actor is critic) == is_shared and actor.normalizer is critic.normalizer
 
 
-def test_hybrid_odds_equal_torchs_own():
+def test_both_forms_of_a_hybrid_distribution_equal_torchs_own():
     rng = np.random.default_rng(0)
     actions = ActionSpec(1, (3, 2))
-    scores = (rng.standard_normal((4000, 1)) * np.arange(6)).astype(np.float32)
+    head = (rng.standard_normal((4000, 1)) * np.arange(6)).astype(np.float32)
     log_std = np.array([-1], np.float32)
     masks = np.tile([True, False, True, True, True], (4000, 1))
-    draws, of_draws = draw_continuous(scores[:, :1], log_std, rng)
-    choices, of_choices = draw_discrete(actions, scores[:, 1:], masks, rng)
-    drawn = torch.tensor(np.hstack([of_draws, of_choices]))
-    scores, log_std, masks, draws = map(torch.tensor, (scores, log_std, masks, draws))
+    _, choices, continuous, sampled = Distribution.sample(actions, head, log_std, masks, rng)
+    head, log_std, masks = map(torch.tensor, (head, log_std, masks))
+    continuous, sampled = torch.tensor(continuous), torch.tensor(sampled)
     choices = torch.tensor(choices).long()
 
-    logits = scores[:, 1:].masked_fill(~masks, -torch.inf)
-    normal = torch.distributions.Normal(scores[:, 0], log_std.exp())
+    logits = head[:, 1:].masked_fill(~masks, -torch.inf)
+    normal = torch.distributions.Normal(head[:, 0], log_std.exp())
     first = torch.distributions.Categorical(logits=logits[:, :3])
     second = torch.distributions.Categorical(logits=logits[:, 3:])
     columns = (
-        normal.log_prob(draws[:, 0]),
+        normal.log_prob(continuous[:, 0]),
         first.log_prob(choices[:, 0]),
         second.log_prob(choices[:, 1]),
     )
     expected = torch.stack(columns, 1)
-    odds = Distribution(actions, scores, log_std, masks)
-    torch.testing.assert_close(odds.log_probs(draws, choices + torch.tensor([0, 3])), expected)
-    torch.testing.assert_close(drawn, expected)
+    distribution = Distribution(actions, head, log_std, masks)
+    torch.testing.assert_close(distribution.log_probs(continuous, choices), expected)
+    torch.testing.assert_close(sampled, expected)
     entropy = normal.entropy() + first.entropy() + second.entropy()
-    torch.testing.assert_close(odds.entropy(), entropy)
+    torch.testing.assert_close(distribution.entropy(), entropy)
     assert not (choices[:, 0] == 1).any()
-    assert abs(drawn.sum(1).mean() + entropy.mean()) < 0.05
+    assert abs(sampled.sum(1).mean() + entropy.mean()) < 0.05
 
 
 def test_a_network_with_a_memory_reads_no_value_back_from_its_device():
     """The meta device has shapes and no values, so it refuses what would make a GPU wait."""
     spec = BehaviorSpec([ObservationSpec.vector(2)], ActionSpec(1))
     settings = settings_of(network_settings={"memory": {"memory_size": 8}})
-    actor = Actor(blueprint_of(spec, settings)).to("meta")
+    actor = Actor(model_spec_of(spec, settings)).to("meta")
     filled = np.array([[True, True, True], [True, False, False]])
     memories = np.zeros((2, 8), np.float32)
     inputs = Inputs.of(torch.device("meta"), [np.ones((4, 2))], memories=memories, filled=filled)
-    actor(inputs).scores.sum().backward()
+    actor(inputs).head.sum().backward()
     assert all(each.grad is not None for each in actor.encoder.parameters())
 
 

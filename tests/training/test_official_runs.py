@@ -16,15 +16,16 @@ import onnxruntime
 import pytest
 import torch
 from games import quick
-from learning import trajectory
+from learning import SCALAR, trajectory
 
 from mla_gym import ActionSpec, MLAGymWarning, Scene, UsageError, training
 from mla_gym.scenes import VectorSensor
 from mla_gym.training.config.schema import CheckpointSettings
+from mla_gym.training.data.experience import Experience
 from mla_gym.training.folders import FolderArguments, Folders
 from mla_gym.training.legacy.official_run import OfficialRun
-from mla_gym.training.models.for_unity import for_unity
 from mla_gym.training.models.inputs import Inputs
+from mla_gym.training.models.onnx_models import for_unity
 
 STORED = Path(__file__).with_name("official")
 RESULTS = Path("results/zoo")
@@ -115,7 +116,9 @@ def test_ppos_critic_comes_along_and_keeps_its_values_in_our_units(state_at_star
     inputs = [3 + torch.randn(9, 3), 3 + torch.randn(9, 2)]
     saved = torch.load(STORED / "Dense/checkpoint.pt", weights_only=True)
     expected = their_output(saved["Optimizer:critic"], "", inputs)
-    (scale,) = learner._update_scales([trajectory(range(3), [0, 0])], np.array([[9.0], [90]]))
+    experience = Experience.of([trajectory(range(3), [0, 0])], SCALAR.action_spec)
+    learner.update_value_scales(experience, np.array([[9.0], [90]]))
+    scale = np.sqrt(learner.state()["returns.extrinsic.var"])
     assert scale > 40
     torch.testing.assert_close(scale * learner.critic(Inputs(inputs)), expected, atol=0.02, rtol=0)
 

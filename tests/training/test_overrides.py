@@ -9,7 +9,7 @@ from builds import HELPERS
 from games import quick
 
 from mla_gym import MLAGymWarning, UsageError, training
-from mla_gym.training.checkpoints.run_file import read_run
+from mla_gym.training.checkpoints.run_folder import read_run
 from mla_gym.training.config.overrides import parse_value
 from mla_gym.training.config.run_settings import RunSettings
 

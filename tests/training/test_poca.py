@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from games import quick
-from learning import CPU, SCALAR, feed, learner_of, trajectory
+from learning import CPU, SCALAR, feed, learner_of, targets_of, trajectory
 
 from mla_gym import UsageError, training
 from mla_gym.training.data.experience import Experience
@@ -26,10 +26,11 @@ def step_with(teammates, own=(0, 0), later=(), reward=0, **fields):
     return trajectory(own, [0], teammates=tracked, **fields)
 
 
-def estimates_of(*trajectories):
+def estimates_of(*trajectories, critic=None):
     """Return a critic's value and baseline at each row."""
-    critic = learner_of(trainer_type="poca").critic
-    torch.nn.init.ones_(critic.heads["extrinsic"].weight)
+    if critic is None:
+        critic = learner_of(trainer_type="poca").critic
+        torch.nn.init.ones_(critic.heads["extrinsic"].weight)
     experience = Experience.of(trajectories, SCALAR.action_spec)
     rows = np.arange(len(experience))
     _, inputs = experience.sequences(rows, np.ones_like(rows), CPU)
@@ -40,7 +41,7 @@ def estimates_of(*trajectories):
     ("other", "differs"),
     [
         (step_with([(2, -1), (1, 1)]), [False, False]),
-        (step_with([(1, 1), (2, -1)], draws=np.ones((1, 1))), [False, False]),
+        (step_with([(1, 1), (2, -1)], continuous=np.ones((1, 1))), [False, False]),
         (step_with([(1, 1), (2, 1)]), [False, True]),
         (step_with([(1, 1), (3, -1)]), [True, True]),
         (step_with([(1, 1), (2, -1)], own=(1, 0)), [True, True]),
@@ -66,16 +67,19 @@ def test_after_a_death_the_value_is_the_one_that_the_survivors_have():
     assert values[1] == pytest.approx(values[2], abs=1e-4)
 
 
-def test_the_advantage_is_the_teams_return_less_the_baseline(monkeypatch):
-    given = {"batch_size": 2, "buffer_size": 2, "num_epoch": 1}
+def test_the_advantage_is_the_teams_return_less_the_baseline():
+    given = {"batch_size": 2, "buffer_size": 2, "num_epoch": 1, "learning_rate": 0}
     learner = learner_of(trainer_type="poca", hyperparameters=given)
-    estimates = {"Value": np.full((4, 1), 100.0), "Baseline": np.full((4, 1), 10.0)}
-    monkeypatch.setattr(learner, "_centred_estimates", lambda *_: estimates)
-    batches = []
-    monkeypatch.setattr(learner, "_optimize", lambda given, _: batches.extend(given) or {})
     outlived = step_with([(1, 1)], later=[2], reward=3, terminated=True)
-    feed(learner, [outlived, step_with([(1, 1)], reward=3, terminated=True)])
-    assert sorted(batches[0].advantages.tolist()) == pytest.approx([3 - 10, 3 + 99 - 10])
+    steps = [outlived, step_with([(1, 1)], reward=3, terminated=True)]
+    torch.nn.init.ones_(learner.critic.heads["extrinsic"].weight)
+    advantages = sorted(targets_of(learner, steps).advantages.tolist())
+
+    # Returns that hardly vary have a tenth of their mean as their unit.
+    values, baselines = 0.3 * estimates_of(*steps, critic=learner.critic).T
+    assert abs(values[0] - baselines[0]) > 0.01
+    expected = [3 + 0.99 * values[1] - baselines[0], 3 - baselines[2]]
+    assert advantages == pytest.approx(sorted(expected), abs=1e-2)
 
 
 def test_a_teammates_glitch_is_cut_down_too():

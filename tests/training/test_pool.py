@@ -24,7 +24,7 @@ import mla_gym
 from mla_gym import MLAGymWarning, training
 from mla_gym.side_channels import EnvironmentParametersChannel
 from mla_gym.training import loop
-from mla_gym.training.algorithms.base import Learner
+from mla_gym.training.algorithms.base import Algorithm
 from mla_gym.training.updates import Updates
 from mla_gym.training.workers import pool, processes
 from mla_gym.training.workers.pool import WorkerPool
@@ -44,14 +44,14 @@ def hosts():
 @pytest.fixture
 def updates(monkeypatch):
     """Gets the version of the weights and the trajectories at each update."""
-    update = Learner.update
+    update = Algorithm.update
     found = []
 
     def note(learner, trajectories, *how):
         found.append((learner.version, trajectories))
         return update(learner, trajectories, *how)
 
-    monkeypatch.setattr(Learner, "update", note)
+    monkeypatch.setattr(Algorithm, "update", note)
     return found
 
 
@@ -96,26 +96,26 @@ def test_neither_timing_nor_the_number_of_processes_changes_the_model(monkeypatc
 
     monkeypatch.setattr(processes, "core_count", lambda: 2)
     first = model()
-    update = Learner.update
-    monkeypatch.setattr(Learner, "update", lambda *given: time.sleep(0.1) or update(*given))
+    update = Algorithm.update
+    monkeypatch.setattr(Algorithm, "update", lambda *given: time.sleep(0.1) or update(*given))
     monkeypatch.setattr(processes, "core_count", lambda: 4)
     monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0.3)
     assert model() == first
 
 
 def test_the_game_plays_on_during_an_update_beside_the_users_own_channels(served, monkeypatch):
-    update = Learner.update
+    update = Algorithm.update
     gains = []
 
-    def wait_for_steps(learner, trajectories, steps, is_last):
+    def wait_for_steps(learner, trajectories, steps):
         deadline = time.monotonic() + 20
-        while not is_last and learner.steps == steps and time.monotonic() < deadline:
+        while steps < 768 and learner.steps == steps and time.monotonic() < deadline:
             time.sleep(0.01)
         gains.append(learner.steps > steps)
         assert not hosts()
-        return update(learner, trajectories, steps, is_last)
+        return update(learner, trajectories, steps)
 
-    monkeypatch.setattr(Learner, "update", wait_for_steps)
+    monkeypatch.setattr(Algorithm, "update", wait_for_steps)
     channels = [EnvironmentParametersChannel()]
     train(served("Corridor"), quick(steps=768, time_horizon=1), side_channels=channels)
     assert gains == [True, True, False]
@@ -263,8 +263,8 @@ def test_ctrl_c_does_not_wait_long_for_an_update(monkeypatch):
 
 
 def test_the_shares_of_time_show_a_slow_learner(monkeypatch):
-    update = Learner.update
-    monkeypatch.setattr(Learner, "update", lambda *given: time.sleep(0.3) or update(*given))
+    update = Algorithm.update
+    monkeypatch.setattr(Algorithm, "update", lambda *given: time.sleep(0.3) or update(*given))
     shares = train(games.Aim, quick(steps=1024)).time_shares
     assert 0 < shares.playing < 0.5 < shares.learning <= shares.waiting < 1
 

@@ -8,8 +8,9 @@ import pytest
 from games import quick
 
 from mla_gym import training
-from mla_gym.training.checkpoints.run_file import read_run
-from mla_gym.training.config import defaults
+from mla_gym.training.checkpoints.run_folder import read_run
+from mla_gym.training.config.hyperparameters import PPOHyperparameters
+from mla_gym.training.config.run_settings import SELF_PLAY_BY_FLAG, WITHOUT_A_FILE
 
 RUN = Path("run")
 
@@ -30,9 +31,9 @@ def test_a_trainer_file_changes_only_what_it_names_and_deletes_no_checkpoint():
 
 def test_a_change_of_our_defaults_does_not_alter_a_resumed_run(monkeypatch):
     before = train("TicTacToe", steps=16, self_play=True)
-    monkeypatch.setitem(defaults._ON_POLICY, "batch_size", 99)
-    monkeypatch.setitem(defaults._COMMON, "network_settings", {"hidden_units": 8})
-    monkeypatch.setitem(defaults.SELF_PLAY, "save_steps", 99)
+    monkeypatch.setattr(PPOHyperparameters, "without_a_file", lambda _: {"batch_size": 99})
+    monkeypatch.setitem(WITHOUT_A_FILE, "network_settings", {"hidden_units": 8})
+    monkeypatch.setitem(SELF_PLAY_BY_FLAG, "save_steps", 99)
     assert train("TicTacToe", steps=99) == before.model_copy(update={"max_steps": 99})
     again = train("TicTacToe", steps=199, overrides={"hyperparameters.batch_size": 99})
     assert again.hyperparameters.batch_size == 99

@@ -50,7 +50,7 @@ def test_the_default_space_suits_each_algorithm_and_leaves_out_what_is_set():
         (["--search=hyperparameters.beta=choice:1,1"], "two or more"),
         (["--search=hyperparameters.lambd=uniform:0,2"], "less than or equal to 1"),
         (["--search=time_horizon=int:1.5,3"], "whole numbers"),
-        (["--search=trainer_type=choice:ppo,trpo"], "got 'trpo'"),
+        (["--search=trainer_type=choice:ppo,trpo"], "algorithm 'trpo' is unknown"),
         (["--search=threaded=choice:true,false"], "has no effect"),
         (["--search=time_horizon=int:1,3", "--set=time_horizon=2"], "both --search and --set"),
         (["--search=time_horizon=int:1,3", "--set=behaviors.Corridor.time_horizon=2"], "in both"),

@@ -4,7 +4,7 @@ import games
 import numpy as np
 import pytest
 from games import quick
-from learning import SCALAR, feed, learner_of, trajectory
+from learning import SCALAR, feed, learner_of, targets_of, trajectory
 
 import mla_gym
 from mla_gym import training
@@ -23,7 +23,7 @@ def steps(*observations, **fields):
 def signals_of(recording=None, **sections):
     if "gail" in sections:
         sections["gail"] = sections["gail"] | {"demo_path": "a"}
-    return learner_of(recordings={"a": recording}, reward_signals=sections)._signals
+    return learner_of(recordings={"a": recording}, reward_signals=sections).signals
 
 
 def practise(signals, experience, count=80):
@@ -31,22 +31,22 @@ def practise(signals, experience, count=80):
     return [signals.learn(experience, rows) for _ in range(count)][-1]
 
 
-def paid(signals, experience):
-    return signals.pay_all(experience).rewards[:-1, 0]
+def rewards_of(signals, experience):
+    return signals.compute_all_rewards(experience).rewards[:-1, 0]
 
 
 @pytest.mark.parametrize("name", ["curiosity", "rnd"])
 def test_what_has_become_familiar_pays_less_than_what_is_new(name):
     signals = signals_of(**{name: SMALL})
     practise(signals, steps(0, 1, 0))
-    assert 10 * paid(signals, steps(0, 1, 0)).max() < paid(signals, steps(0, -3))[0]
+    assert 10 * rewards_of(signals, steps(0, 1, 0)).max() < rewards_of(signals, steps(0, -3))[0]
 
 
 def test_curiosity_pays_nothing_at_first_and_never_over_one():
     signals = signals_of(curiosity=SMALL | {"strength": 0.5})
-    assert paid(signals, steps(0, 99)) == 0
+    assert rewards_of(signals, steps(0, 99)) == 0
     practise(signals, steps(0, 1, 0), count=1)
-    assert paid(signals, steps(0, 99)) == 1
+    assert rewards_of(signals, steps(0, 99)) == 1
 
 
 def test_curiositys_inverse_model_learns_to_tell_the_action():
@@ -60,9 +60,9 @@ def test_gail_pays_for_the_experts_places_and_if_asked_for_its_actions(use_actio
     given = SMALL | {"use_actions": use_actions, "use_vail": use_vail}
     signals = signals_of(steps(-1, 1, -1), gail=given)
     metrics = practise(signals, steps(4, 5, 4))
-    like_the_expert = paid(signals, steps(-1, 1, -1))
-    with_other_actions = paid(signals, steps(-1, 1, -1, draws=np.array([[1], [-1]])))
-    assert like_the_expert.min() > 3 * paid(signals, steps(4, 5, 4)).max() > 0
+    like_the_expert = rewards_of(signals, steps(-1, 1, -1))
+    with_other_actions = rewards_of(signals, steps(-1, 1, -1, continuous=np.array([[1], [-1]])))
+    assert like_the_expert.min() > 3 * rewards_of(signals, steps(4, 5, 4)).max() > 0
     assert (like_the_expert > 2 * with_other_actions).tolist() == [use_actions] * 2
     assert (metrics.get("Policy/GAIL Beta", 0) > 0) == use_vail
 
@@ -77,27 +77,25 @@ def test_gails_discriminator_keeps_a_slope_between_the_policy_and_the_expert():
 def test_each_signal_has_its_own_discount_and_its_own_rule_for_endings(ending):
     gammas = {"extrinsic": 0.1, "curiosity": 0.2, "rnd": 0.3, "gail": 0.4}
     signals = signals_of(steps(0, 0), **{name: {"gamma": each} for name, each in gammas.items()})
-    first, last, _ = signals.pay_all(steps(0, 0, 0, **{ending: True})).discounts
+    first, last, _ = signals.compute_all_rewards(steps(0, 0, 0, **{ending: True})).discounts
     assert first == pytest.approx([0.1, 0.2, 0.3, 0.4])
     assert last == pytest.approx([0, 0.2, 0.3, 0] if ending == "terminated" else first)
 
 
-def test_the_advantage_weighs_the_signals_by_their_strengths(monkeypatch):
+def test_the_advantage_weighs_the_signals_by_their_strengths():
     signals = {"extrinsic": {"strength": 3, "gamma": 0}, "rnd": {"strength": 0.5, "gamma": 0}}
     given = {"batch_size": 2, "buffer_size": 2, "num_epoch": 1}
     learner = learner_of(hyperparameters=given, reward_signals=signals)
-    novelty = learner._signals.learned["rnd"].rewards(steps(0, 1, 2), np.arange(2))
-    batches = []
-    monkeypatch.setattr(learner, "_optimize", lambda given, _: batches.extend(given) or {})
-    feed(learner, [trajectory([0, 1, 2], [0, 10])])
+    novelty = learner.signals.compute_rewards(steps(0, 1, 2), np.arange(2)).rewards[:, 1] / 0.5
+    targets = targets_of(learner, [trajectory([0, 1, 2], [0, 10])])
     expected = 3 * 10 + 0.5 * (novelty[1] - novelty[0])
-    assert np.ptp(batches[0].advantages.numpy()) == pytest.approx(expected)
+    assert np.ptp(targets.advantages.numpy()) == pytest.approx(expected)
 
 
 def test_a_signals_reward_is_reported_for_whole_episodes():
     given = {"batch_size": 2, "buffer_size": 2}
     learner = learner_of(hyperparameters=given, reward_signals={"rnd": {"learning_rate": 0}})
-    total = paid(learner._signals, steps(0, 1, 2, 3, 4)).sum()
+    total = learner.signals.compute_rewards(steps(0, 1, 2, 3, 4), np.arange(4)).rewards.sum()
     assert "Policy/Rnd Reward" not in feed(learner, [trajectory([0, 1, 2], [0, 0])])
     rest = trajectory([2, 3, 4], [0, 0], starts_episode=False, truncated=True)
     assert feed(learner, [rest])["Policy/Rnd Reward"] == pytest.approx(total)

@@ -24,6 +24,9 @@ from games import quick
 import mla_gym
 from mla_gym import MLAGymWarning, UsageError, training
 from mla_gym.scenes import ImageSensor
+from mla_gym.training.checkpoints.arrays import read_arrays, write_arrays
+from mla_gym.training.checkpoints.run_folder import read_run
+from mla_gym.training.legacy.replay import with_present_names
 from mla_gym.training.models.inputs import Inputs
 
 STORED = Path(__file__).with_name("format_2")
@@ -65,7 +68,6 @@ def test_format_2_opens_with_all_that_it_holds(cli, state_at_start, name):
         for key in state
         if f"optimizer.{key}.exp_avg" in state and not key.startswith("critic.heads.")
     )
-    assert learner.blueprint.match3_stride == 3
     if name == "poca":  # whose critic is a new one
         assert len(moments) == len(list(learner.actor.parameters()))
         assert all(each in expected["moments"] for each in moments)
@@ -102,9 +104,14 @@ def test_a_replayed_step_of_format_2_has_the_reward_that_the_game_pays_for_it(st
     shutil.copytree(STORED / "sac", RUN)
     replayed = state_at_start(games.Forbidden, resume=RUN, steps=500).learners["Aim"].replay.ring
     rows = np.flatnonzero(replayed.steps_left)
-    targets, picks = replayed.sensors[0][rows, 0], replayed.picks[rows, 0]
-    paid = 1 - abs(replayed.draws[rows, 0] - targets) + (picks == (targets > 0)) + 3 * (picks == 2)
-    np.testing.assert_allclose(replayed.rewards[rows], paid, atol=1e-5)
+    targets, choices = replayed.sensors[0][rows, 0], replayed.discrete_actions[rows, 0]
+    expected = (
+        1
+        - abs(replayed.continuous_actions[rows, 0] - targets)
+        + (choices == (targets > 0))
+        + 3 * (choices == 2)
+    )
+    np.testing.assert_allclose(replayed.rewards[rows], expected, atol=1e-5)
 
 
 @pytest.mark.filterwarnings(NEW_CRITIC)
@@ -124,12 +131,57 @@ def test_format_2_goes_on_as_format_4_and_keeps_its_originals(cli, name):
 
 
 @pytest.mark.parametrize("source", ["poca", "poca/checkpoints/320.zip"])
-def test_a_new_run_starts_from_format_2_and_keeps_its_stride(state_at_start, source):
+def test_a_new_run_starts_from_format_2(source):
     config = json.loads((STORED / "poca/run.json").read_bytes())["settings"]["config"]
     run = training.train(games.Forbidden, config, steps=16, initialize_from=STORED / source)
     assert_the_same_actions(STORED / "poca/Aim.onnx", run.models["Aim"])
-    resumed = state_at_start(games.Forbidden, resume=run.folder, steps=32)
-    assert resumed.learners["Aim"].blueprint.match3_stride == 3
+
+
+class OnABoard(games.Choose):
+    def sensors(self):
+        return [ImageSensor(12, 12, 1, lambda rows: np.ones((len(rows), 12, 12, 1), np.uint8))]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "encoder", "flag"),
+    [
+        ("ppo", "format_2_match3", {"match3_stride": 3}),
+        ("sac", "mlagents_sac", {"has_ppos_layers": 1}),
+    ],
+)
+@pytest.mark.parametrize(
+    "how", [{"resume": RUN}, {"initialize_from": RUN}, {"initialize_from": "16.safetensors"}]
+)
+def test_a_network_that_format_3_flagged_in_its_weights_becomes_an_encoder(
+    algorithm, encoder, flag, how
+):
+    config = quick(algorithm, 16, network={"vis_encode_type": "match3"})
+    overrides = {"network_settings.encoder": encoder}
+    training.train(OnABoard, config, overrides=overrides, out=RUN, eval_episodes=0)
+    as_format_3(overrides={})
+    file = RUN / "checkpoints/16.safetensors"
+    write_arrays(file, read_arrays(file) | {name: np.array(value) for name, value in flag.items()})
+    shutil.copy(file, file.name)
+
+    run = training.train(OnABoard, config, steps=32, eval_episodes=0, **how)
+    training.train(OnABoard, resume=run.folder, steps=48, eval_episodes=0)
+    assert read_run(run.folder).behaviors["Aim"].settings.network_settings.encoder == encoder
+
+
+def as_format_3(**settings):
+    """Take from the run's `run.json` all that format 4 has added."""
+    stored = json.loads((RUN / "run.json").read_bytes())
+    stored["settings"] |= settings
+    for record in stored["behaviors"].values():
+        del record["resolved"], record["stated"]
+    (RUN / "run.json").write_text(json.dumps(stored | {"format": 3}))
+
+
+def test_a_replay_buffer_of_format_3_gets_each_choice_within_its_branch():
+    columns = {"draws": np.zeros((2, 0)), "picks": np.array([[1, 4], [0, 0]])}
+    found = with_present_names(columns, mla_gym.ActionSpec(0, (2, 3)))
+    assert found["discrete_actions"].tolist() == [[1, 2], [0, 0]]
+    assert found.keys() == {"continuous_actions", "discrete_actions"}
 
 
 class Trap:

@@ -1,16 +1,15 @@
-"""What a worker hands to the learners: exact steps, with the odds that the update computes."""
+"""What a worker gives the learners: exact steps, with the probabilities of the update."""
 
 import games
 import numpy as np
 import probes
 import pytest
-import torch
 from games import quick
-from learning import CPU, feed, learner_of, trajectory
+from learning import CPU, feed, learner_of, targets_of, trajectory
 
 from mla_gym import MLAGymWarning, training
 from mla_gym.scenes import VectorSensor
-from mla_gym.training.algorithms.base import Learner
+from mla_gym.training.algorithms.base import Algorithm
 from mla_gym.training.data.experience import Experience
 
 MEMORY = {"memory": {"sequence_length": 4, "memory_size": 32}}
@@ -21,7 +20,7 @@ def handed_in(monkeypatch):
     """Trains, and returns the learners' trajectories. `check` sees them ahead of each update."""
 
     def train(scene, config, check=lambda learner, trajectories: None, **options):
-        update = Learner.update
+        update = Algorithm.update
         found = {}
 
         def note(learner, trajectories, *how):
@@ -30,7 +29,7 @@ def handed_in(monkeypatch):
                 check(learner, trajectories)
             return update(learner, trajectories, *how)
 
-        monkeypatch.setattr(Learner, "update", note)
+        monkeypatch.setattr(Algorithm, "update", note)
         run = training.train(scene, config, seed=0, eval_episodes=0, **options)
         return run, list(found)
 
@@ -107,30 +106,24 @@ class TwoVectors(games.Forbidden):
         (games.Recall, MEMORY, None),
     ],
 )
-def test_choices_have_the_odds_that_the_update_computes(handed_in, game, network, stack):
+def test_choices_have_the_probabilities_that_the_update_computes(handed_in, game, network, stack):
     def compare(learner, trajectories):
-        experience = Experience.of(trajectories, learner.blueprint.actions)
+        experience = Experience.of(trajectories, learner.model_spec.actions)
         starts = np.flatnonzero(np.roll(experience.steps_left, 1) == 0)
-        rows, inputs = experience.sequences(starts, experience.steps_left[starts], CPU)
-        odds = learner.actor.distribution(learner.actor(inputs), inputs.masks)
-        found = odds.log_probs(
-            torch.tensor(experience.draws[rows]), torch.tensor(experience.picks[rows])
-        )
+        rows, inputs, *actions = experience.batch_of(starts, experience.steps_left[starts], CPU)
+        found = learner.actor.distribution(inputs).log_probs(*actions)
         np.testing.assert_allclose(experience.log_probs[rows], found.detach(), atol=2e-3)
 
     _, trajectories = handed_in(game, quick(steps=700, network=network), compare, stack=stack)
     assert len({int(each.choices.versions[0]) for each in trajectories}) == 3
 
 
-def test_a_step_that_older_weights_played_is_weighted_by_its_importance(monkeypatch):
+def test_a_step_that_older_weights_played_is_weighted_by_its_importance():
     given = {"buffer_size": 2, "batch_size": 2, "num_epoch": 1}
     learner = learner_of(hyperparameters=given)
-    batches = []
-    loss = learner.loss
-    monkeypatch.setattr(learner, "loss", lambda *given: batches.append(given[0]) or loss(*given))
-    now = np.float32(1 - np.log(2 * np.pi) / 2)  # of a draw at the mean
+    now = np.float32(1 - np.log(2 * np.pi) / 2)  # of an action at the mean
     learner.version = 1
-    feed(learner, [trajectory([0, 0, 0], [0, 1], log_probs=now - np.log([[1.5], [9]]))])
-    (batch,) = batches
-    assert batch.log_probs.flatten().tolist() == pytest.approx([now, now])
-    assert sorted(batch.importance.flatten().tolist()) == pytest.approx([1.5, 2])
+    steps = trajectory([0, 0, 0], [0, 1], log_probs=now - np.log([[1.5], [9]]))
+    targets = targets_of(learner, [steps])
+    assert targets.old_log_probs.flatten().tolist() == pytest.approx([now, now])
+    assert sorted(targets.importance.flatten().tolist()) == pytest.approx([1.5, 2])

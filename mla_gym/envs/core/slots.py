@@ -185,11 +185,6 @@ class SlotTable:
         """Return the ids that Unity has for the agents in the slots."""
         return self._succession.ids()
 
-    def mask_of(self, slot: int) -> Array:
-        """Return the flat mask of one slot's last decision. It is not a copy."""
-        mask: Array = self._latest.masks[slot]
-        return mask
-
     # Resets.
 
     def restart(self, relaunched: bool) -> None:

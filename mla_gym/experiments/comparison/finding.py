@@ -6,11 +6,10 @@ from pathlib import Path
 
 from mla_gym.errors import Mention, UsageError
 from mla_gym.experiments.summary import summarize_run
-from mla_gym.files.paths import user_path
+from mla_gym.files.paths import PathLike, user_path
 from mla_gym.policies.references import is_random
 from mla_gym.specs import bare_name
 from mla_gym.training.checkpoints.manifests import best_step, step_near
-from mla_gym.training.folders import PathLike
 
 Contender = dict[str | None, Path | str]
 """Its model for each behavior. One under None plays all that it fits."""

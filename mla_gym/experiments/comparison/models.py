@@ -12,11 +12,11 @@ from mla_gym.evaluation.play import evaluate
 from mla_gym.evaluation.scores import Scores
 from mla_gym.evaluation.tournament import play_matches
 from mla_gym.experiments.comparison.finding import Contender, as_list, find_contenders
+from mla_gym.files.paths import PathLike
 from mla_gym.options import Options, SceneLike
 from mla_gym.policies.interface import PolicyLike
 from mla_gym.policies.references import load_policies
 from mla_gym.specs import bare_name, covers, has_teams
-from mla_gym.training.folders import PathLike
 
 
 @dataclass(frozen=True, kw_only=True)

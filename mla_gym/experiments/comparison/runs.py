@@ -13,8 +13,7 @@ from mla_gym.evaluation.scores import Interval, Scores, interval_of_mean
 from mla_gym.experiments.comparison.curves import check_plot, save_curves
 from mla_gym.experiments.comparison.finding import as_list, find_runs, short_names
 from mla_gym.experiments.summary import RunSummary, summarize_run
-from mla_gym.files.paths import user_path
-from mla_gym.training.folders import PathLike
+from mla_gym.files.paths import PathLike, user_path
 
 logger = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from mla_gym.experiments.tuning.results import Study
+from mla_gym.files.paths import PathLike
 from mla_gym.options import SceneLike, check_count
 from mla_gym.training.config.schema import Config
-from mla_gym.training.folders import PathLike
 
 
 def tune(

@@ -9,7 +9,8 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from mla_gym.files.writing import name_aside, set_aside, store
-from mla_gym.training.checkpoints.run_file import BehaviorRecord, read_run
+from mla_gym.training.checkpoints.run_folder import read_run
+from mla_gym.training.config.run_file import BehaviorRecord
 
 logger = logging.getLogger(__name__)
 

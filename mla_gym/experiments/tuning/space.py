@@ -12,7 +12,7 @@ from optuna.distributions import (
 )
 
 from mla_gym.errors import Mention, UsageError
-from mla_gym.training.config.behavior import BehaviorSettings, OnPolicySettings
+from mla_gym.training.config.behavior import BehaviorSettings
 from mla_gym.training.config.loading import reason_to_ignore
 from mla_gym.training.config.overrides import parse_key, parse_value
 from mla_gym.training.config.run_settings import ANY_BEHAVIOR, RunSettings
@@ -20,14 +20,6 @@ from mla_gym.training.config.run_settings import ANY_BEHAVIOR, RunSettings
 Space = dict[str, BaseDistribution]
 
 _FORMS = "Write log:A,B, uniform:A,B, int:A,B or choice:A,B,..., with a point for decimals."
-_ON_POLICY = {
-    "learning_rate": "log:5e-5,5e-3",
-    "beta": "log:1e-4,3e-2",
-    "lambd": "uniform:0.85,0.99",
-    "num_epoch": "int:3,10",
-}
-_DQN = {"learning_rate": "log:5e-5,3e-3", "steps_per_update": "log:4,32"}
-_SAC = _DQN | {"tau": "log:2e-3,5e-2", "init_entcoef": "log:0.01,1"}
 
 
 def default_search(settings: RunSettings) -> dict[str, str]:
@@ -64,16 +56,13 @@ def _is_overridden(text: str, settings: RunSettings) -> bool:
 
 
 def _ranges_for(behavior: BehaviorSettings) -> dict[str, str]:
-    given = behavior.hyperparameters
-    if isinstance(given, OnPolicySettings):
-        ranges = _ON_POLICY
-        least, most = given.buffer_size // 32, given.buffer_size // 4
-    else:
-        ranges = _SAC if behavior.trainer_type == "sac" else _DQN
-        least, most = 64, 512
+    ranges = dict(behavior.hyperparameters.search_space)
+    least, most = behavior.hyperparameters.batch_sizes_to_search
     memory = behavior.network_settings.memory
     least = max(least, 16, memory.sequence_length if memory else 0)
-    return ranges | ({"batch_size": f"log:{least},{most}"} if least < most else {})
+    if least < most:
+        ranges.setdefault("batch_size", f"log:{least},{most}")
+    return ranges
 
 
 def _distribution(key: str, text: str, settings: RunSettings) -> BaseDistribution:

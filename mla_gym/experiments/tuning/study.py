@@ -23,7 +23,7 @@ from mla_gym.experiments.tuning.runner import Runner
 from mla_gym.experiments.tuning.search import Search
 from mla_gym.experiments.tuning.space import default_search, space_of
 from mla_gym.experiments.tuning.storage import FILE_NAME, Ledger
-from mla_gym.files.paths import safe_name, user_path
+from mla_gym.files.paths import PathLike, safe_name, user_path
 from mla_gym.files.writing import store
 from mla_gym.options import SceneLike
 from mla_gym.training.api import train
@@ -31,7 +31,7 @@ from mla_gym.training.checkpoints.run_folder import LOCK_FILE, locked
 from mla_gym.training.config.loading import as_config, load_config
 from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.config.schema import Config
-from mla_gym.training.folders import FolderArguments, PathLike
+from mla_gym.training.folders import FolderArguments
 from mla_gym.training.interrupts import Interrupts
 from mla_gym.training.request import Request
 from mla_gym.training.workers.processes import core_count

@@ -1,10 +1,6 @@
-"""The learners: from trajectories to better weights."""
+"""From trajectories to better weights. Importing this registers the built-in algorithms."""
 
-from mla_gym.training.algorithms.base import Learner
-from mla_gym.training.algorithms.dqn import DQN
-from mla_gym.training.algorithms.poca import POCA
-from mla_gym.training.algorithms.ppo import PPO
-from mla_gym.training.algorithms.sac import SAC
+from mla_gym.training.algorithms import dqn, poca, ppo, sac
+from mla_gym.training.legacy import encoders  # which a stored run may name
 
-LEARNERS: dict[str, type[Learner]] = {"ppo": PPO, "poca": POCA, "sac": SAC, "dqn": DQN}
-"""The learner of each `trainer_type`."""
+__all__ = ["dqn", "encoders", "poca", "ppo", "sac"]

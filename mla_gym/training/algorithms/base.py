@@ -1,28 +1,42 @@
-"""What all learners share: taking in trajectories, schedules, and their state as arrays."""
+"""What all algorithms share: the frame of an update, the schedules, and their state as arrays."""
 
 import abc
 import functools
+import inspect
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
-from typing import TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from mla_gym.errors import TrainingError, warn
+from mla_gym.errors import TrainingError, UsageError, warn
 from mla_gym.steps import Array, all_finite
 from mla_gym.training.algorithms.cloning import Cloning
-from mla_gym.training.algorithms.optimizers import Adam, named_moments, restore_moments
-from mla_gym.training.config.behavior import BehaviorSettings, Schedule
-from mla_gym.training.data.experience import Experience
+from mla_gym.training.config import hyperparameters
+from mla_gym.training.config.behavior import BehaviorSettings
+from mla_gym.training.config.hyperparameters import ALGORITHMS, Schedule
+from mla_gym.training.config.network import ENCODERS
+from mla_gym.training.config.run_file import BehaviorRecord
+from mla_gym.training.config.signals import REWARDS
+from mla_gym.training.data.experience import Batch, Experience
 from mla_gym.training.data.outliers import Outliers
+from mla_gym.training.data.rollout_buffer import RolloutBuffer
 from mla_gym.training.models.actor import Actor
-from mla_gym.training.models.dense import use_bfloat16_where_it_pays
+from mla_gym.training.models.encoders import Encoder, encoder_class, make_encoder
 from mla_gym.training.models.inputs import to_device
+from mla_gym.training.models.layers import use_bfloat16_where_it_pays
 from mla_gym.training.models.normalization import Normalizer
-from mla_gym.training.models.spec import Blueprint
+from mla_gym.training.models.optimizers import (
+    adam,
+    load_optimizer_state,
+    optimizer_state,
+    set_learning_rate,
+)
+from mla_gym.training.models.spec import ModelSpec
 from mla_gym.training.models.weights import (
     as_part,
     load_if_it_fits,
@@ -30,72 +44,130 @@ from mla_gym.training.models.weights import (
     part_of,
     weights_of,
 )
-from mla_gym.training.rewards.base import Metrics
-from mla_gym.training.rewards.signals import Signals
+from mla_gym.training.rewards.signals import Rewards, Signals
 from mla_gym.trajectories.records import Trajectory
 
-_Batch = TypeVar("_Batch")
+_Item = TypeVar("_Item")
 _BYTES_A_VALUE_IN_A_BATCH = 8
+_LEAST_REACH = 64  # the steps over which a reward is credited, however many agents there are
 
 
-class Learner(abc.ABC):
-    """Learns one behavior, for all its teams. It never sees the game.
+class Algorithm(abc.ABC):
+    """Learns one behavior from its agents' steps. It never sees the game.
 
-    Args:
-        behavior: The behavior, without a team.
-        blueprint: Its networks.
-        settings: How it learns.
-        last_step: Where it stops learning, or infinity.
-        device: Where its networks are.
-        rng: The source of all its chance, the first weights included.
-        recordings: The steps in each recording that the settings name, by its path.
+    A subclass implements `learn`, which gets each `buffer_size` new steps. It may also override
+    `build_networks` and `build_optimizers`. The trainer does the rest: it plays the game with the
+    `actor`, and stores the networks and the optimizers in each checkpoint.
 
     Attributes:
-        steps: How many steps it has had. Whoever collects them counts them.
-        version: How many times the actor has changed.
-        has_diverged: Whether its weights are past use.
-        is_cancelled: Set by another thread, it ends an update ahead of its next gradient step.
-        actor: The network that chooses.
-        networks: The actor and all others.
+        Hyperparameters: The class of its `hyperparameters`. Derive from it to add keys.
+        hyperparameters: The behavior's values for those.
+        actor: The network that chooses actions, and that is exported.
+        optimizers: What `build_optimizers` has returned. Their learning rates follow the settings.
+        rng: A NumPy generator that follows from the run's seed.
     """
+
+    Hyperparameters: ClassVar[Any] = hyperparameters.Hyperparameters
+    needs_teammates: ClassVar[bool] = False  # whether trajectories tell what teammates see and do
 
     def __init__(
         self,
         behavior: str,
-        blueprint: Blueprint,
+        model_spec: ModelSpec,
         settings: BehaviorSettings,
         last_step: float,
         device: torch.device,
         rng: np.random.Generator,
         recordings: Mapping[str, Experience],
     ) -> None:
-        self.behavior = behavior
-        self.blueprint = blueprint
+        self.behavior = behavior  # without a team
+        self.model_spec = model_spec
         self.settings = settings
-        self.last_step = last_step
+        self.hyperparameters: Any = settings.hyperparameters
+        self.last_step = last_step  # where it stops learning, or infinity
         self.device = device
-        self.steps = 0
-        self.version = 0
+        self.rng = rng
+        self.steps = 0  # counted by the loop, even while an update runs
+        self.steps_before_update = 0
+        self.steps_after_update = 0
+        self.version = 0  # of the actor's weights
         self.has_diverged = False
-        self.is_cancelled = False
-        self._rng = rng
-        self._outliers = Outliers(behavior, blueprint)
-        self._steps_at_update = 0
+        self.is_cancelled = False  # set by another thread, to end an update between two batches
+        self._outliers = Outliers(behavior, model_spec)
+        self._metrics: dict[str, list[Tensor]] = {}
+        self._has_normalized = False
+
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(rng.integers(2**63)))
-            self.actor = Actor(blueprint)
-            self._signals = Signals(settings.reward_signals, blueprint, recordings, rng)
-            others = self._build_networks() | self._signals.learned
-            self.networks = nn.ModuleDict({"actor": self.actor, **others})
-        self.networks.to(device)
-        for name in self.networks.keys() - self._signals.learned.keys():
-            use_bfloat16_where_it_pays(self.networks[name], settings.hyperparameters.batch_size)
-        self._optimizers = self._build_optimizers()
-        self._cloning = None
-        if given := settings.behavioral_cloning:
-            self._cloning = Cloning(given, settings, self.actor, recordings[given.demo_path], rng)
-        modules = self.networks.modules()
-        self._normalizers = [each for each in modules if isinstance(each, Normalizer)]
+            self.actor = Actor(model_spec)
+            self.signals = Signals(settings.reward_signals, model_spec, recordings, rng)
+            self._own_networks = nn.ModuleDict({"actor": self.actor, **self.build_networks()})
+            self._torch_rng_state = torch.get_rng_state()
+        self.networks = nn.ModuleDict({**self._own_networks, **self.signals.learned}).to(device)
+        use_bfloat16_where_it_pays(self._own_networks, settings.hyperparameters.batch_size)
+
+        self.optimizers = self.build_optimizers()
+        self.signals.build_optimizers()
+        self.cloning = None
+        if settings.behavioral_cloning:
+            recording = recordings[settings.behavioral_cloning.demo_path]
+            self.cloning = Cloning(settings, self.actor, recording, rng, self._cloning_batches)
+
+    # What an algorithm defines.
+
+    @classmethod
+    def adjust(cls, model_spec: ModelSpec) -> ModelSpec:
+        """Return the plan of its networks, from the usual one."""
+        return model_spec
+
+    def build_networks(self) -> dict[str, nn.Module]:
+        """Return its networks besides the actor, by their names in a checkpoint."""
+        return {}
+
+    def build_optimizers(self) -> list[Optimizer]:
+        """Return its optimizers. By default, one Adam trains the actor and all other networks."""
+        return [adam(self._own_networks.parameters())]
+
+    @abc.abstractmethod
+    def learn(self, experience: Experience) -> None:
+        """Improve the networks with the steps since the last update.
+
+        The experience is a table with a row for each observation, trajectory after trajectory. Its
+        column `steps_left` is 0 at a trajectory's last observation, which holds no step.
+        """
+
+    # What `learn` can use.
+
+    def compute_rewards(self, experience: Experience) -> Rewards:
+        """Return the rewards and the discounts of all rows, as two arrays of (rows, signals)."""
+        return self.signals.compute_all_rewards(experience)
+
+    def minibatches(self, experience: Experience) -> Iterator[Batch]:
+        """Yield every step once, in random batches of about `batch_size` steps.
+
+        A batch has its `rows` in the experience, the actor's `inputs`, and the `continuous_actions`
+        and `discrete_actions`. With a memory, its steps come in sequences.
+        """
+        buffer = RolloutBuffer(experience, self.model_spec.sequence_length, self.device)
+        return self._until_cancelled(buffer.shuffled(self.hyperparameters.batch_size, self.rng))
+
+    def make_encoder(self) -> Encoder:
+        """Return a new encoder for a critic. It turns `inputs` into features and memories."""
+        layers = self.model_spec.critic_layers.encoder
+        return make_encoder(self.model_spec, self.actor.encoder.normalizer, layers)
+
+    def tensor(self, values: Array) -> Tensor:
+        """Return an array as a tensor on the networks' device."""
+        return to_device(values, self.device)
+
+    def log(self, metrics: Mapping[str, Tensor | float]) -> None:
+        """Report numbers by their tags in TensorBoard. An update reports the mean of each."""
+        for tag, value in metrics.items():
+            # They stay tensors until the update is over, since reading one would wait for a GPU.
+            kept = value.detach() if isinstance(value, Tensor) else torch.tensor(np.float64(value))
+            self._metrics.setdefault(tag, []).append(kept)
+
+    # What the trainer uses.
 
     @property
     def is_finished(self) -> bool:
@@ -105,50 +177,59 @@ class Learner(abc.ABC):
     @property
     def has_learned(self) -> bool:
         """Whether it has ever made a gradient step."""
-        return any(optimizer.moments for optimizer in self._optimizers)
+        return any(optimizer.state for optimizer in self.optimizers)
 
     @property
     def exploration_rate(self) -> float:
-        """The share of decisions that a worker is to make at random."""
+        """The share of discrete choices that a worker is to make at random."""
         return 0
 
     @property
-    @abc.abstractmethod
     def steps_between_updates(self) -> float:
         """How many new steps it wants for an update."""
+        return self.settings.hyperparameters.buffer_size
 
     @property
-    @abc.abstractmethod
     def min_trajectory_length(self) -> int:
         """The fewest steps at which a trajectory may be cut, so that an update gets them sooner."""
+        reach = min(self.settings.time_horizon, _LEAST_REACH)
+        return max(reach, self.model_spec.sequence_length)
 
     @functools.cached_property
     def weight_count(self) -> int:
         """How many weights all of its networks have."""
-        return sum(each.numel() for each in self.networks.parameters())
+        return sum(parameter.numel() for parameter in self.networks.parameters())
 
-    @abc.abstractmethod
     def bytes_needed(self, agents: int) -> float:
         """Estimate the main memory that its steps will take, with so many agents in all."""
+        # All agents' trajectories may become long enough at once.
+        steps = self.steps_between_updates + agents * self.min_trajectory_length
+        pictures, numbers = self.model_spec.bytes_of_a_step
+        played = (1 + self.settings.policy_lag) * (pictures + numbers)
+        copied = 2 * numbers  # into the update's table, and from there for the normaliser
+        return min(steps, self.last_step) * (played + copied) + self._bytes_of_a_batch()
 
-    def update(
-        self, trajectories: Sequence[Trajectory], steps: int, is_last: bool = False
-    ) -> Metrics:
-        """Learn from new trajectories. This may run on a thread, while `self.steps` grows.
+    def update(self, trajectories: Sequence[Trajectory], steps: int) -> dict[str, float]:
+        """Learn from new trajectories, and return the metrics. This may run on a thread.
 
         Args:
             trajectories: Those since the last update.
-            steps: How many it had in all when they were complete.
-            is_last: Whether no more will come, however few these are.
+            steps: How many steps it had in all when they were complete.
 
         Raises:
-            TrainingError: If a loss is not finite.
+            TrainingError: If a metric is not finite.
         """
-        metrics = self._learn(trajectories, steps, is_last)
-        for tag, value in metrics.items():
-            if not math.isfinite(value):
-                raise self._diverged(tag.rpartition("/")[2].lower())
-        return metrics
+        shares = self._split(trajectories)
+        ends = np.linspace(self.steps_after_update, steps, len(shares) + 1).astype(int).tolist()
+        # A plugin's networks may draw from torch's own generator, as dropout does.
+        with torch.random.fork_rng(devices=[]):
+            torch.set_rng_state(self._torch_rng_state)
+            for share, end in zip(shares, ends[1:], strict=True):
+                self.steps_before_update = self.steps_after_update
+                self.steps_after_update = end
+                self._update_once(share)
+            self._torch_rng_state = torch.get_rng_state()
+        return self._take_metrics()
 
     def weights(self) -> dict[str, Array]:
         """Return the actor's present weights, for a worker."""
@@ -158,58 +239,27 @@ class Learner(abc.ABC):
         """Return all that it has learned: weights, the optimizers' moments and statistics."""
         state = self._checked(weights_of(self.networks))
         for part, optimizers in self._optimizers_by_part().items():
-            state |= as_part(part, named_moments(optimizers, self.networks))
+            state |= as_part(part, optimizer_state(optimizers, self.networks))
         state |= {f"peaks.{name}": values.copy() for name, values in self._outliers.peaks.items()}
-        state["match3_stride"] = np.array(self.blueprint.match3_stride)
-        state["has_ppos_layers"] = np.array(self.blueprint.has_ppos_layers)
         return state
 
     def restore(self, state: Mapping[str, Array], steps: int) -> None:
         """Go on from a `state`, which it had after so many steps."""
-        misfits = self._load_networks(state)
+        misfits = self.load_networks(state)
         if "critic" in misfits:
             warn(
                 f"{self.behavior!r} keeps its actor, and resumes with a new critic, since the "
                 "stored one is of another kind."
             )
         for part, optimizers in self._optimizers_by_part().items():
-            moments = part_of(state, part).items()
-            kept = {name: each for name, each in moments if name.partition(".")[0] not in misfits}
-            restore_moments(optimizers, self.networks, kept)
+            stored = part_of(state, part).items()
+            kept = {name: values for name, values in stored if name.split(".")[0] not in misfits}
+            load_optimizer_state(optimizers, self.networks, kept)
         for name, peaks in part_of(state, "peaks").items():
             self._outliers.peaks[name][:] = peaks
-        self.steps = self._steps_at_update = steps
+        self.steps = self.steps_after_update = steps
 
-    def start_from(self, state: Mapping[str, Array]) -> None:
-        """Take the actor from another run's `state`, and each other network that fits."""
-        self._load_networks(state)
-
-    @abc.abstractmethod
-    def _build_networks(self) -> dict[str, nn.Module]:
-        """Make the networks besides the actor, and give all their first weights."""
-
-    @abc.abstractmethod
-    def _build_optimizers(self) -> list[Adam]:
-        """Make the optimizers, once the networks are on their device."""
-
-    @abc.abstractmethod
-    def _learn(self, trajectories: Sequence[Trajectory], steps: int, is_last: bool) -> Metrics:
-        """Do as `update`."""
-
-    def _bytes_of_a_batch(self) -> float:
-        """Estimate what a gradient step takes: its observations as floats, and their features."""
-        size = min(self.settings.hyperparameters.batch_size, self.last_step)
-        values = sum(math.prod(sensor.shape) for sensor in self.blueprint.sensors)
-        return size * values * _BYTES_A_VALUE_IN_A_BATCH if self.device.type == "cpu" else 0
-
-    def _optimizers_by_part(self) -> dict[str, list[Adam]]:
-        """Return the optimizers by their part of the state. Two of them may train the actor."""
-        return {
-            "optimizer": [*self._optimizers, *self._signals.optimizers],
-            "cloning": [self._cloning.optimizer] if self._cloning else [],
-        }
-
-    def _load_networks(self, state: Mapping[str, Array]) -> list[str]:
+    def load_networks(self, state: Mapping[str, Array]) -> list[str]:
         """Load the actor and each other network that fits, and return the names of the rest."""
         misfits = []
         for name, network in self.networks.items():
@@ -218,42 +268,106 @@ class Learner(abc.ABC):
         load_weights(self.actor, part_of(state, "actor"))  # last: a critic may share its encoder
         return misfits
 
-    def _take_experience(self, trajectories: Sequence[Trajectory]) -> Experience:
-        """Lay trajectories out as experience, with their outliers cut down."""
-        experience = Experience.of(trajectories, self.blueprint.spec.action_spec)
+    # The frame of an update.
+
+    def _split(self, trajectories: Sequence[Trajectory]) -> list[Sequence[Trajectory]]:
+        """Return the trajectories of each update. Many agents may bring several buffers at once."""
+        sizes = self.settings.hyperparameters
+        steps = sum(map(len, trajectories))
+        if steps < min(sizes.batch_size, sizes.buffer_size):  # as at the end of a run
+            return []
+        count = steps // sizes.buffer_size
+        if count < 2:
+            return [trajectories]
+        # The agents are dealt out at random, each with all its trajectories in their order.
+        agents = list(dict.fromkeys(trajectory.agent_id for trajectory in trajectories))
+        places = dict(
+            zip(agents, (self.rng.permutation(len(agents)) % count).tolist(), strict=True)
+        )
+        shares: list[list[Trajectory]] = [[] for _ in range(min(count, len(agents)))]
+        for trajectory in trajectories:
+            shares[places[trajectory.agent_id]].append(trajectory)
+        return list(shares)
+
+    def _update_once(self, trajectories: Sequence[Trajectory]) -> None:
+        experience = Experience.of(trajectories, self.model_spec.behavior.action_spec)
         self._outliers.cut_down(experience)
-        return experience
+        experience = experience.kept_on(self.device)
+
+        given = self.settings.hyperparameters
+        learning_rate = self._scheduled(given.learning_rate, 1e-10, given.learning_rate_schedule)
+        for optimizer in self.optimizers:
+            set_learning_rate(optimizer, learning_rate)
+        self.log({"Policy/Learning Rate": learning_rate})
+
+        self._has_normalized = False
+        self.learn(experience)
+        if not self._has_normalized:
+            self._update_normalizers(experience)
+        self._train_signals_and_clone(experience)
+        self.log(self.signals.take_episode_rewards())
+        self.version += 1
 
     def _update_normalizers(self, experience: Experience) -> None:
         """Take new observations into the normalisers, which changes what the actor does."""
-        if self._normalizers:
-            sensors = [experience.sensors[at] for at in self.blueprint.vectors]
-            vectors = self._tensor(np.hstack(sensors))
-            for normalizer in self._normalizers:
+        self._has_normalized = True
+        modules = self.networks.modules()
+        if normalizers := [module for module in modules if isinstance(module, Normalizer)]:
+            sensors = [experience.sensors[position] for position in self.model_spec.vectors]
+            vectors = self.tensor(np.hstack(sensors))  # (rows, all vectors' values)
+            for normalizer in normalizers:
                 normalizer.update(vectors)
-            self.version += 1
 
-    def _until_cancelled(self, batches: Iterable[_Batch]) -> Iterator[_Batch]:
-        for batch in batches:
-            if self.is_cancelled:
-                raise CancelledError
-            yield batch
+    def _train_signals_and_clone(self, experience: Experience) -> None:
+        """Take the signals' networks through the steps, and the actor through any recording."""
+        if self.signals.learned:
+            step_rows = np.flatnonzero(experience.steps_left)
+            count = max(1, len(step_rows) // self.hyperparameters.batch_size)
+            for _ in range(getattr(self.hyperparameters, "num_epoch", 1)):
+                batches = np.array_split(self.rng.permutation(step_rows), count)
+                for rows in self._until_cancelled(batches):
+                    self.log(self.signals.learn(experience, rows))
+        if self.cloning:
+            self.log(self.cloning.update(self.steps_before_update))
 
-    def _set_learning_rate(self) -> float:
-        """Give the optimizers the rate that is due, and return it."""
-        given = self.settings.hyperparameters
-        rate = self._scheduled(given.learning_rate, 1e-10, given.learning_rate_schedule)
-        for optimizer in self._optimizers:
-            optimizer.rate = rate
-        return rate
+    @property
+    def _cloning_batches(self) -> int | None:
+        """How many batches an epoch of cloning has by default. None takes the whole recording."""
+        return None
 
     def _scheduled(self, first: float, last: float, schedule: Schedule | None) -> float:
         """Return a setting as it stood when the steps of this update began."""
-        progress = min(1, self._steps_at_update / max(1, self.settings.max_steps))
+        progress = min(1, self.steps_before_update / max(1, self.settings.max_steps))
         return first + (last - first) * progress if schedule == "linear" else first
 
-    def _tensor(self, values: Array) -> torch.Tensor:
-        return to_device(values, self.device)
+    def _until_cancelled(self, items: Iterable[_Item]) -> Iterator[_Item]:
+        for item in items:
+            if self.is_cancelled:
+                raise CancelledError
+            yield item
+
+    def _take_metrics(self) -> dict[str, float]:
+        logged, self._metrics = self._metrics, {}
+        metrics = {
+            tag: torch.stack(values).cpu().double().mean().item() for tag, values in logged.items()
+        }
+        if not_finite := [tag for tag, value in metrics.items() if not math.isfinite(value)]:
+            losses = [tag for tag in not_finite if tag.startswith("Losses/")]
+            raise self._diverged((losses or not_finite)[0].rpartition("/")[2].lower())
+        return metrics
+
+    def _bytes_of_a_batch(self) -> float:
+        """Estimate what a gradient step takes: its observations as floats, and their features."""
+        size = min(self.settings.hyperparameters.batch_size, self.last_step)
+        values = sum(math.prod(sensor.shape) for sensor in self.model_spec.sensors)
+        return size * values * _BYTES_A_VALUE_IN_A_BATCH if self.device.type == "cpu" else 0
+
+    def _optimizers_by_part(self) -> dict[str, list[Optimizer]]:
+        """Return the optimizers by their part of the state. Two of them may train the actor."""
+        return {
+            "optimizer": [*self.optimizers, *self.signals.optimizers],
+            "cloning": [self.cloning.optimizer] if self.cloning else [],
+        }
 
     def _checked(self, weights: dict[str, Array]) -> dict[str, Array]:
         if not all(map(all_finite, weights.values())):
@@ -262,8 +376,38 @@ class Learner(abc.ABC):
 
     def _diverged(self, what: str) -> TrainingError:
         self.has_diverged = True
+        settings = self.settings
+        named = [(ALGORITHMS, settings.trainer_type), (ENCODERS, settings.network_settings.encoder)]
+        named += [(REWARDS, name) for name in self.signals.learned]
+        suspects = [
+            f" The cause may also lie in your {registry.kind} {name!r}."
+            for registry, name in named
+            if name in registry.of_plugins
+        ]
         return TrainingError(
             f"Training of {self.behavior!r} stopped at step {self.steps}, with NaN or infinity in "
-            f"its {what}. Lower learning_rate, or keep the game's rewards and observations small. "
-            "Its earlier checkpoints are unchanged."
+            f"its {what}. Lower learning_rate, or keep the game's rewards and observations small."
+            f"{''.join(suspects)} Its earlier checkpoints are unchanged."
         )
+
+
+def register_algorithm(name: str, algorithm: type[Algorithm]) -> None:
+    """Let `trainer_type` and `--algorithm` name a subclass of `PPO`, `SAC` or `Algorithm`."""
+    if not (isinstance(algorithm, type) and issubclass(algorithm, Algorithm)):
+        raise UsageError(f"The algorithm {name!r} must be a subclass of PPO, SAC or Algorithm.")
+    if inspect.isabstract(algorithm):
+        missing = " and ".join(sorted(algorithm.__abstractmethods__))
+        raise UsageError(f"The algorithm {name!r} lacks the method {missing}.")
+    for base in algorithm.__mro__[1:]:
+        if not issubclass(algorithm.Hyperparameters, getattr(base, "Hyperparameters", object)):
+            raise UsageError(
+                f"The Hyperparameters of {name!r} must derive from {base.__name__}.Hyperparameters."
+            )
+    ALGORITHMS.add(name, algorithm, algorithm.Hyperparameters)
+
+
+def model_spec_for(record: BehaviorRecord, settings: BehaviorSettings) -> ModelSpec:
+    """Return the plan of a behavior's networks, as its algorithm and its encoder want them."""
+    network = settings.network_settings
+    model_spec = ALGORITHMS[settings.trainer_type].adjust(ModelSpec.of(record, network))
+    return encoder_class(network).adjust(model_spec)

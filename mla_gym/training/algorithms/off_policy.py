@@ -9,12 +9,11 @@ from torch import Tensor
 
 from mla_gym.errors import warn
 from mla_gym.steps import Array
-from mla_gym.training.algorithms.base import Learner
-from mla_gym.training.config.behavior import OffPolicySettings
+from mla_gym.training.algorithms.base import Algorithm
+from mla_gym.training.config.hyperparameters import OffPolicyHyperparameters
 from mla_gym.training.data.experience import Experience
 from mla_gym.training.data.replay_buffer import ReplayBuffer
 from mla_gym.training.models.inputs import Inputs
-from mla_gym.training.rewards.base import Figures, Metrics, detached, mean_metrics
 from mla_gym.trajectories.pictures import dense
 from mla_gym.trajectories.records import Trajectory
 
@@ -25,52 +24,55 @@ _MIN_TRAJECTORY_LENGTH = 8
 
 
 class ReplayBatch(NamedTuple):
-    """Steps from the replay buffer. `draws` and `picks` are as in `Experience`.
+    """Steps from the replay buffer.
 
-    `rewards` and `discounts` have a column for each signal.
+    Attributes:
+        inputs: What the agents observed, as the networks take it.
+        continuous_actions: (batch, continuous actions).
+        discrete_actions: (batch, branches).
+        rewards: (batch, signals).
+        discounts: (batch, signals), which are 0 where the step ended its episode.
+        next_inputs: What the agents observed next.
     """
 
     inputs: Inputs
-    draws: Tensor
-    picks: Tensor
+    continuous_actions: Tensor
+    discrete_actions: Tensor
     rewards: Tensor
     discounts: Tensor
     next_inputs: Inputs
 
 
-class OffPolicyLearner(Learner):
+class OffPolicyAlgorithm(Algorithm):
     """Learns from random batches of all recent steps.
 
     Attributes:
         replay: The replay buffer, once there have been steps to put in it.
     """
 
+    hyperparameters: OffPolicyHyperparameters
     replay: ReplayBuffer | None = None
+    # The steps of the game for which gradient steps have been made, by it and by its signals.
     _steps_trained_for = 0.0
     _steps_signals_trained_for = 0.0
 
-    @property
-    def steps_between_updates(self) -> float:
-        return max(self._given.batch_size, self._given.steps_per_update)
+    @abc.abstractmethod
+    def gradient_step(self, batch: ReplayBatch) -> None:
+        """Learn from one batch."""
 
-    @property
-    def min_trajectory_length(self) -> int:
-        return max(self.blueprint.sequence_length, _MIN_TRAJECTORY_LENGTH)
+    def learn(self, experience: Experience) -> None:
+        """Store the new steps, and make a gradient step for each `steps_per_update` of them."""
+        self._update_normalizers(experience)
+        self.store(experience)
+        # Only for the metrics. A learned reward changes, so each batch gets it computed afresh.
+        self.compute_rewards(experience)
 
-    @property
-    def saves_replay(self) -> bool:
-        """Whether its checkpoints include the replay buffer."""
-        return self._given.save_replay_buffer
-
-    def bytes_needed(self, agents: int) -> float:
-        rows = min(self._given.buffer_size, self.last_step)
-        replay = min(rows * sum(self.blueprint.bytes_of_a_step), _MOST_REPLAY_BYTES)
-        copies = _COPIES_WHILE_SAVING if self.saves_replay else 1
-        return copies * replay + 2 * self._bytes_of_a_batch()  # with the next observations
-
-    def restore(self, state: Mapping[str, Array], steps: int) -> None:
-        super().restore(state, steps)
-        self._steps_trained_for = self._steps_signals_trained_for = steps
+        interval = self.hyperparameters.steps_per_update
+        count, self._steps_trained_for = self._due(self._steps_trained_for, interval)
+        for _ in self._until_cancelled(range(count)):
+            self.gradient_step(self._sample())
+            if self.cloning:
+                self.log(self.cloning.update(self.steps_before_update))
 
     def store(self, experience: Experience) -> None:
         """Add experience to the replay buffer, which has no use for its log-probabilities."""
@@ -81,68 +83,67 @@ class OffPolicyLearner(Learner):
         self.replay.add(experience)
 
     @property
-    def _given(self) -> OffPolicySettings:
-        assert isinstance(self.settings.hyperparameters, OffPolicySettings)
-        return self.settings.hyperparameters
+    def steps_between_updates(self) -> float:
+        return max(self.hyperparameters.batch_size, self.hyperparameters.steps_per_update)
 
-    @abc.abstractmethod
-    def gradient_step(self, batch: ReplayBatch) -> Figures:
-        """Learn from one batch."""
+    @property
+    def min_trajectory_length(self) -> int:
+        return max(self.model_spec.sequence_length, _MIN_TRAJECTORY_LENGTH)
 
-    def _learn(self, trajectories: Sequence[Trajectory], steps: int, is_last: bool) -> Metrics:
-        given = self._given
-        metrics = self._store_new_steps(trajectories) if trajectories else {}
-        self._steps_trained_for = max(self._steps_trained_for, given.buffer_init_steps)
-        count = int((steps - self._steps_trained_for) / given.steps_per_update)
-        if count < 1 or not self.replay:
-            return metrics
-        rate = self._set_learning_rate()
-        history = [
-            self._learn_from_a_batch(self.replay) for _ in self._until_cancelled(range(count))
-        ]
-        self._steps_trained_for += count * given.steps_per_update
-        self._steps_at_update = steps
-        self.version += 1
-        metrics |= mean_metrics(history) | self._train_signals(self.replay)
-        return metrics | {"Policy/Learning Rate": rate}
+    @property
+    def saves_replay(self) -> bool:
+        """Whether its checkpoints include the replay buffer."""
+        return self.hyperparameters.save_replay_buffer
 
-    def _store_new_steps(self, trajectories: Sequence[Trajectory]) -> Metrics:
-        experience = self._take_experience(trajectories)
-        self._update_normalizers(experience)
-        self.store(experience)
-        signals = self._signals
-        return signals.sum_up(trajectories, signals.pay_all(experience)) if signals.learned else {}
+    def bytes_needed(self, agents: int) -> float:
+        rows = min(self.hyperparameters.buffer_size, self.last_step)
+        replay = min(rows * sum(self.model_spec.bytes_of_a_step), _MOST_REPLAY_BYTES)
+        copies = _COPIES_WHILE_SAVING if self.saves_replay else 1
+        return copies * replay + 2 * self._bytes_of_a_batch()  # with the next observations
 
-    def _learn_from_a_batch(self, replay: ReplayBuffer) -> Figures:
-        figures = detached(self.gradient_step(self._draw(replay)))
-        return figures | self._cloning.update(self._steps_at_update) if self._cloning else figures
+    def restore(self, state: Mapping[str, Array], steps: int) -> None:
+        super().restore(state, steps)
+        self._steps_trained_for = self._steps_signals_trained_for = steps
 
-    def _train_signals(self, replay: ReplayBuffer) -> Metrics:
-        """Give the signals' networks a batch for each `reward_signal_steps_per_update` steps."""
-        given = self._given
+    def _split(self, trajectories: Sequence[Trajectory]) -> list[Sequence[Trajectory]]:
+        return [trajectories] if trajectories else []
+
+    def _due(self, trained_for: float, interval: float) -> tuple[int, float]:
+        """Return how many gradient steps are due, and the steps of the game that are then done."""
+        start = max(trained_for, self.hyperparameters.buffer_init_steps)
+        count = max(0, int((self.steps_after_update - start) / interval))
+        return count, start + count * interval
+
+    def _sample(self) -> ReplayBatch:
+        assert self.replay
+        stored = self.replay.ring
+        batch_size = self.hyperparameters.batch_size
+        starts, lengths = self.replay.sample(batch_size, self.model_spec.sequence_length, self.rng)
+        rows, inputs, continuous, discrete = stored.batch_of(starts, lengths, self.device)
+        _, next_inputs = stored.sequences(starts + 1, lengths, self.device)
+        rewards, discounts = map(self.tensor, self.signals.compute_rewards(stored, rows))
+        return ReplayBatch(inputs, continuous, discrete, rewards, discounts, next_inputs)
+
+    def _train_signals_and_clone(self, experience: Experience) -> None:
+        """Give the signals' networks their batches. Cloning has followed each gradient step."""
+        assert self.replay
+        given = self.hyperparameters
         interval = given.reward_signal_steps_per_update or given.steps_per_update
-        trained_for = max(self._steps_signals_trained_for, given.buffer_init_steps)
-        count = (
-            int((self._steps_at_update - trained_for) / interval) if self._signals.learned else 0
+        count, self._steps_signals_trained_for = self._due(
+            self._steps_signals_trained_for, interval
         )
-        self._steps_signals_trained_for = trained_for + count * interval
-        batches = (replay.draw(given.batch_size, 1, self._rng) for _ in range(count))
-        return mean_metrics([self._signals.learn(replay.ring, rows) for rows, _ in batches])
+        for _ in self._until_cancelled(range(count if self.signals.learned else 0)):
+            rows = self.replay.sample(given.batch_size, 1, self.rng)[0]
+            self.log(self.signals.learn(self.replay.ring, rows))
 
-    def _draw(self, replay: ReplayBuffer) -> ReplayBatch:
-        ring = replay.ring
-        starts, lengths = replay.draw(
-            self._given.batch_size, self.blueprint.sequence_length, self._rng
-        )
-        rows, inputs = ring.sequences(starts, lengths, self.device)
-        _, next_inputs = ring.sequences(starts + 1, lengths, self.device)
-        columns = ring.draws[rows], ring.picks[rows], *self._signals.pay(ring, rows)
-        draws, picks, rewards, discounts = map(self._tensor, columns)
-        return ReplayBatch(inputs, draws, picks, rewards, discounts, next_inputs)
+    @property
+    def _cloning_batches(self) -> int:
+        return 1  # whole epochs after each gradient step would take nearly all the time
 
     def _capacity_for(self, experience: Experience) -> int:
         """Return how many rows to hold. A step takes at most two: its own, and a last row."""
-        wanted = max(2, int(min(self._given.buffer_size, 2 * self.last_step + len(experience))))
+        most = 2 * self.last_step + len(experience)
+        wanted = max(2, int(min(self.hyperparameters.buffer_size, most)))
         row_bytes = sum(values[:1].nbytes for values in experience.columns().values())
         rows = max(2, _MOST_REPLAY_BYTES // row_bytes)
         if rows < min(wanted, self.last_step):

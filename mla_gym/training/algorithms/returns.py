@@ -6,26 +6,32 @@ import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from mla_gym.steps import Array
-from mla_gym.training.rewards.signals import Pay
+from mla_gym.training.rewards.signals import Rewards
 from mla_gym.trajectories.records import Trajectory
 
 _STATISTICS = ("mean", "var", "count")
 
 
-def estimate_advantages(pay: Pay, values: Array, steps_left: Array, lambd: float) -> Array:
-    """Return the advantage of each row of an `Experience`, for each signal."""
-    advantages: Array = pay.rewards - values
-    advantages[:-1] += pay.discounts[:-1] * values[1:]
+def generalized_advantages(
+    rewards: Rewards, values: Array, steps_left: Array, lambd: float
+) -> Array:
+    """Return the advantage of each row of an `Experience`. All arrays are (rows, signals).
+
+    A trajectory that was cut off is bootstrapped from the value in its last row.
+    """
+    # The one-step errors: reward + discount * next value - value.
+    advantages: Array = rewards.rewards - values
+    advantages[:-1] += rewards.discounts[:-1] * values[1:]
     last_rows = np.flatnonzero(steps_left == 0)
     advantages[last_rows] = 0
     rows = last_rows - 1
     while rows.size:  # all trajectories at once, from their ends
-        advantages[rows] += lambd * pay.discounts[rows] * advantages[rows + 1]
+        advantages[rows] += lambd * rewards.discounts[rows] * advantages[rows + 1]
         rows = rows[steps_left[rows - 1] > 0] - 1
     return advantages
 
 
-def value_offsets(pay: Pay, values: Array, steps_left: Array) -> Array:
+def value_offsets(rewards: Rewards, values: Array, steps_left: Array) -> Array:
     """Return what to add to each signal's values, so that their errors over a step average 0.
 
     A critic takes many updates to reach the common level of its values. Until then, a step's
@@ -33,8 +39,9 @@ def value_offsets(pay: Pay, values: Array, steps_left: Array) -> Array:
     reward such as curiosity's. Naik et al. (2024) centre the rewards to the same end.
     """
     is_step = steps_left[:-1] > 0
-    errors = (pay.rewards[:-1] + pay.discounts[:-1] * values[1:] - values[:-1])[is_step].sum(0)
-    weights = (1 - pay.discounts[:-1][is_step]).sum(0)
+    discounts = rewards.discounts[:-1]
+    errors = (rewards.rewards[:-1] + discounts * values[1:] - values[:-1])[is_step].sum(0)
+    weights = (1 - discounts[is_step]).sum(0)  # by how much an offset of 1 lowers those errors
     # Without discounts and endings, no level is better than another.
     offsets: Array = np.divide(errors, weights, out=np.zeros_like(errors), where=weights >= 1)
     return offsets
@@ -46,9 +53,9 @@ def centred_by_version(advantages: Array, versions: Array) -> Array:
     Newer weights earn more, and the critic cannot see which played a step. So all their actions
     would look good, and all those of older weights bad.
     """
-    _, groups = np.unique(versions, return_inverse=True)
-    means = np.bincount(groups, advantages) / np.bincount(groups)
-    centred: Array = advantages - means[groups]
+    _, places = np.unique(versions, return_inverse=True)
+    means = np.bincount(places, advantages) / np.bincount(places)
+    centred: Array = advantages - means[places]
     return centred
 
 
@@ -65,7 +72,7 @@ class ReturnScale:
         self._open_returns: dict[int, float] = {}  # by agent id
 
     @property
-    def scale(self) -> float:
+    def value(self) -> float:
         """What to divide by. Returns that hardly vary are not blown up."""
         statistics = self._statistics
         return max(float(statistics.var) ** 0.5, abs(float(statistics.mean)) / 10, 1e-4)

@@ -7,18 +7,9 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from mla_gym.errors import UsageError
+from mla_gym.files.validation import DamagedFileError
 from mla_gym.files.writing import store_new
 from mla_gym.steps import Array
-
-
-class DamagedFileError(UsageError):
-    """A file of a checkpoint is missing, or cannot be read."""
-
-    @classmethod
-    def of(cls, file: Path, cause: object) -> "DamagedFileError":
-        """Name the file, and what is wrong with it."""
-        return cls(f"'{file}' is damaged: {str(cause)[:300]}")
 
 
 def write_arrays(file: Path, arrays: Mapping[str, Array]) -> None:

@@ -11,9 +11,10 @@ from mla_gym.files.writing import remove_file, set_aside, store, store_new
 from mla_gym.policies.onnx.model_file import is_whole_model
 from mla_gym.steps import Array
 from mla_gym.training.checkpoints.arrays import read_arrays, write_arrays
-from mla_gym.training.checkpoints.run_file import BehaviorRecord
-from mla_gym.training.legacy.replay import read_replay
-from mla_gym.training.legacy.states import read_state
+from mla_gym.training.config.run_file import BehaviorRecord
+from mla_gym.training.legacy.replay import read_pickled_replay, with_present_names
+from mla_gym.training.legacy.run_files import name_the_encoder
+from mla_gym.training.legacy.states import read_zipped_state
 
 _STATE = ".safetensors"
 _REPLAY = ".replay.safetensors"
@@ -24,7 +25,7 @@ _OLD_STATE = ".zip"
 class BehaviorFiles:
     """The files of one behavior in a run folder, each named by the behavior's steps.
 
-    A state that an earlier format left is read through `upgrade`, and is never changed.
+    A state that an earlier format left is read through `legacy`, and is never changed.
 
     Attributes:
         folder: The behavior's own folder.
@@ -53,14 +54,18 @@ class BehaviorFiles:
         """Return a learner's state, or raise `DamagedFileError`."""
         if self._is_old(steps):
             statistics = self._path(steps, ".vecnormalize.pkl")
-            return read_state(self._path(steps, _OLD_STATE), statistics, self._record)
-        return read_arrays(self._path(steps, _STATE))
+            state = read_zipped_state(self._path(steps, _OLD_STATE), statistics, self._record)
+        else:
+            state = read_arrays(self._path(steps, _STATE))
+        if self._record.resolved:
+            name_the_encoder(self._record, self._record.resolved, state)
+        return state
 
     def read_replay(self, steps: int, strength: float) -> dict[str, Array]:
         """Return the columns of a replay buffer, whose rewards format 2 stored times `strength`."""
         if self._is_old(steps):
-            return read_replay(self.folder / "replay_buffer.pkl", self._record, strength)
-        return read_arrays(self._path(steps, _REPLAY))
+            return read_pickled_replay(self.folder / "replay_buffer.pkl", self._record, strength)
+        return with_present_names(read_arrays(self._path(steps, _REPLAY)), self._record.action_spec)
 
     def write_state(self, steps: int, state: Mapping[str, Array]) -> None:
         """Store a learner's state."""
@@ -78,11 +83,12 @@ class BehaviorFiles:
         self, state: Mapping[str, Array], package: str | None = None, samples: bool | None = None
     ) -> onnx.ModelProto:
         """Return a model for Unity from a learner's state. Left out, the package is the run's."""
-        from mla_gym.training.models.actor import Actor  # these load torch
-        from mla_gym.training.models.for_unity import for_unity
+        from mla_gym.training.algorithms.base import model_spec_for  # these load torch
+        from mla_gym.training.models.actor import Actor
+        from mla_gym.training.models.onnx_models import for_unity
         from mla_gym.training.models.weights import load_weights, part_of
 
-        actor = Actor(self._record.blueprint(self._record.settings, state))
+        actor = Actor(model_spec_for(self._record, self._record.settings))
         try:
             load_weights(actor, part_of(state, "actor"))
         except RuntimeError:

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from mla_gym.errors import UsageError, warn
 from mla_gym.files.run_index import FORMAT
+from mla_gym.files.validation import DamagedFileError
 from mla_gym.files.writing import remove_file
 from mla_gym.policies.onnx.model_file import is_whole_model
 from mla_gym.steps import Array
-from mla_gym.training.checkpoints.arrays import DamagedFileError
 from mla_gym.training.checkpoints.behavior_files import BehaviorFiles
 from mla_gym.training.checkpoints.manifests import Manifest, Manifests, worth_keeping
 from mla_gym.training.checkpoints.run_folder import RunFolder

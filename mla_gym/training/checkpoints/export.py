@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from mla_gym.errors import Mention, MissingExtraError, UsageError, suggestion
-from mla_gym.files.paths import user_path
+from mla_gym.files.paths import PathLike, user_path
 from mla_gym.files.writing import claim
 from mla_gym.steps import Array
 from mla_gym.training.checkpoints.manifests import best_step, step_near
 from mla_gym.training.checkpoints.run_folder import RunFolder
-from mla_gym.training.folders import PathLike
-from mla_gym.training.legacy.run_files import recover_record
+from mla_gym.training.legacy.run_files import lacks_its_record, recover_format_1_record
 
 if TYPE_CHECKING:  # these need the extra
     import onnx
@@ -49,8 +48,8 @@ def export_run(
     if out and user_path(out).suffix.lower() == ".onnx" and not user_path(out).is_dir():
         raise UsageError(Mention.of("out"), " names a folder for the models, and not a file.")
     folder = RunFolder.open(user_path(run))
-    if folder.is_of_format_1:
-        recover_record(folder)
+    if lacks_its_record(folder.path, folder.run):
+        recover_format_1_record(folder.path, folder.run)
     checkpoints = Checkpoints(folder)
     models = []
     for name, (steps, state) in _chosen(folder, checkpoints, behavior, step).items():

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import json
 import logging
 import shutil
 import tempfile
@@ -12,11 +13,17 @@ from typing import Self
 
 from mla_gym import analytics
 from mla_gym.errors import UsageError, warn
-from mla_gym.files.paths import closest_name, numbered_files, safe_name, user_path
-from mla_gym.files.writing import claim, is_unfinished
+from mla_gym.files.paths import closest_name, numbered_files, user_path
+from mla_gym.files.run_index import FORMAT, format_of, read_run_as
+from mla_gym.files.writing import claim, is_unfinished, store
 from mla_gym.specs import BehaviorSpec
-from mla_gym.training.checkpoints.run_file import BehaviorRecord, RunFile, read_run, write_run
+from mla_gym.training.config.run_file import BehaviorRecord, RunFile
 from mla_gym.training.config.run_settings import RunSettings
+from mla_gym.training.legacy.run_files import (
+    add_format_1_record,
+    lacks_its_record,
+    read_earlier_run,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -91,12 +98,6 @@ class RunFolder:
         """Open a folder to continue or to export from."""
         return cls(user_path(path), read_run(user_path(path)))
 
-    @property
-    def is_of_format_1(self) -> bool:
-        """Whether it holds the one behavior of that format, of which it has no record yet."""
-        lacks_record = self.run.format == 1 and not self.run.behaviors
-        return lacks_record and any(self.path.glob("checkpoints/*.zip"))
-
     def newest_steps(self) -> list[int]:
         """Return how far the checkpoints of each behavior reach, by the names of their files."""
         folders = [record.folder for record in self.run.behaviors.values()] or [""]
@@ -110,8 +111,12 @@ class RunFolder:
         return locked(self.path)
 
     def save(self) -> None:
-        """Write `run.json`."""
-        write_run(self.path, self.run)
+        """Write `run.json`. One of an earlier format is kept beside it."""
+        file = self.path / "run.json"
+        if self.run.format != FORMAT:
+            store(self.path / f"run.format-{self.run.format}.json", file.read_bytes())
+            self.run.format = FORMAT
+        store(file, json.dumps(self.run.model_dump(mode="json"), indent=2).encode())
 
     def take_back(self) -> None:
         """Remove all that a new run has made, after a failed start. Logs go to another place."""
@@ -133,30 +138,32 @@ class RunFolder:
 
     def add_behavior(self, name: str, spec: BehaviorSpec, is_alone: bool) -> BehaviorRecord:
         """Make a record of a behavior. One that `is_alone` at the start gets the folder itself."""
-        settings = self.run.settings
-        is_of_format_1 = self.is_of_format_1
+        if lacks_its_record(self.path, self.run):
+            return add_format_1_record(self.run, name, spec)
         taken = {_folded(record.model) for record in self.run.behaviors.values()}
-        stem = safe_name(name) if is_of_format_1 else closest_name(name)
+        stem = closest_name(name)
         while _folded(f"{stem}.onnx") in taken:
             stem += "_"
         self.run.behaviors[name] = BehaviorRecord(
-            folder="" if is_alone or is_of_format_1 else f"behaviors/{stem}",
+            folder="" if is_alone else f"behaviors/{stem}",
             model=f"{stem}.onnx",
             observation_specs=list(spec.observation_specs),
             action_spec=spec.action_spec,
-            sensors=settings.options.get("sensors"),
-            stack=settings.stack,
-            delivered_steps=None if is_of_format_1 else 0,
-            is_of_format_1=is_of_format_1,
+            sensors=self.run.settings.options.get("sensors"),
+            stack=self.run.settings.stack,
+            delivered_steps=0,
         )
-        if is_of_format_1:  # whose checkpoints may be exported before it has a learner
-            self.run.behaviors[name].resolve(settings, name)
         return self.run.behaviors[name]
 
     def write_analytics(self, record: analytics.Record) -> None:
         """Add a line to `analytics.jsonl`."""
         with (self.path / "analytics.jsonl").open("a", encoding="utf-8") as file:
             print(record.to_json(), file=file)
+
+
+def read_run(folder: Path) -> RunFile:
+    """Read a run folder's `run.json`, of any format."""
+    return read_run_as(RunFile, folder) if format_of(folder) == FORMAT else read_earlier_run(folder)
 
 
 @contextlib.contextmanager

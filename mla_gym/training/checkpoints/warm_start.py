@@ -9,17 +9,19 @@ from mla_gym.files.shell import command_line
 from mla_gym.inspection import fit
 from mla_gym.policies.devices import InferenceDevice
 from mla_gym.steps import Array
+from mla_gym.training.algorithms.base import model_spec_for
 from mla_gym.training.checkpoints.arrays import read_arrays
 from mla_gym.training.checkpoints.checkpoints import Checkpoints
-from mla_gym.training.checkpoints.run_file import BehaviorRecord
 from mla_gym.training.checkpoints.run_folder import RunFolder
 from mla_gym.training.config.behavior import BehaviorSettings
+from mla_gym.training.config.run_file import BehaviorRecord
 from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.config.section import merged
 from mla_gym.training.legacy.official_run import OfficialRun, model_beside
 from mla_gym.training.legacy.official_weights import NoCounterpartError, OfficialCheckpoint
-from mla_gym.training.legacy.states import read_state
-from mla_gym.training.models.spec import Blueprint
+from mla_gym.training.legacy.run_files import is_of_format_1, lacks_its_record, name_the_encoder
+from mla_gym.training.legacy.states import read_zipped_state
+from mla_gym.training.models.spec import ModelSpec
 
 
 class FirstWeights(NamedTuple):
@@ -36,11 +38,11 @@ class FirstWeights(NamedTuple):
     steps: int = 0
     record: BehaviorRecord | None = None
 
-    def check_spec(self, behavior: str, blueprint: Blueprint) -> None:
+    def check_spec(self, behavior: str, model_spec: ModelSpec) -> None:
         """Refuse other sensors or actions, even if the weights happen to have the right shapes."""
         if self.record:
-            trained = self.record.blueprint(self.record.settings, {}).observed_spec
-            if found := fit.differences(trained, blueprint.observed_spec, "trained on"):
+            trained = ModelSpec.of(self.record, model_spec.network).observed_spec
+            if found := fit.differences(trained, model_spec.observed_spec, "trained on"):
                 raise _other_sensors(behavior, self.source, found)
 
     def misfit(self, behavior: str, settings: BehaviorSettings) -> UsageError:
@@ -79,8 +81,23 @@ def first_weights(
     if path.suffix.lower() == ".onnx":
         raise _clone_instead(path, "A model for Unity is only for playing.", path, settings)
     if path.is_dir():
-        return _of_a_run(RunFolder.open(path), behavior, init_path, record)
-    return _of_a_file(path, record)
+        first = _of_a_run(RunFolder.open(path), behavior, init_path, record)
+    else:
+        first = _of_a_file(path, record)
+    if first:
+        _inherit_networks(first, settings, behavior, record)
+    return first
+
+
+def _inherit_networks(
+    first: FirstWeights, settings: RunSettings, behavior: str, record: BehaviorRecord
+) -> None:
+    """Give a behavior the network settings that the source run had inherited in its turn."""
+    if first.record and is_of_format_1(first.record):
+        raise _only_resumable(first.source)
+    if first.record and (network := first.record.inherited.get("network_settings")):
+        record.inherited = {"network_settings": network}
+    name_the_encoder(record, record.settings_under(settings, behavior), first.state)
 
 
 def _of_a_run(
@@ -88,14 +105,12 @@ def _of_a_run(
 ) -> FirstWeights | None:
     path = folder.path
     names = list(folder.run.behaviors)
-    if folder.is_of_format_1:
-        raise UsageError(f"'{path}' has the networks of release 0.1, so it can only be resumed.")
+    if lacks_its_record(path, folder.run):
+        raise _only_resumable(path)
     if behavior not in names and len(names) != 1:
         warn(f"'{path}' has not trained {behavior!r}, which starts afresh.")
         return None
     name = behavior if behavior in names else names[0]
-    if network := folder.run.behaviors[name].inherited.get("network_settings"):
-        record.inherited = {"network_settings": network}
     checkpoints = Checkpoints(folder)
     if file_name:
         return _of_a_file(checkpoints.files_of(name).folder / "checkpoints" / file_name, record)
@@ -111,7 +126,7 @@ def _of_a_file(file: Path, record: BehaviorRecord) -> FirstWeights:
             "in one: a .safetensors, .zip or .pt file."
         )
     is_old = file.suffix == ".zip"
-    state = read_state(file, None, record) if is_old else read_arrays(file)
+    state = read_zipped_state(file, None, record) if is_old else read_arrays(file)
     return FirstWeights(file, state, record=_record_beside(file))
 
 
@@ -134,13 +149,13 @@ def _of_mlagents_learn(
     _inherit(checkpoint, settings, behavior, record)
     own = record.settings_under(settings, behavior)
     refusal = f"{behavior!r} cannot start from '{file}'."
-    if (own.trainer_type == "sac") != (checkpoint.trainer_type == "sac"):
+    model_spec = model_spec_for(record, own)
+    if not checkpoint.has_the_distribution_of(model_spec):
         raise UsageError(f"{refusal} Give it the trainer_type {checkpoint.trainer_type}.")
-    blueprint = record.blueprint(own, {})
-    if found := _differences_from_its_model(file, blueprint):
+    if found := _differences_from_its_model(file, model_spec):
         raise _other_sensors(behavior, file, found)
     try:
-        state = checkpoint.state_for(blueprint)
+        state = checkpoint.state_for(model_spec, own.trainer_type)
     except KeyError:
         raise UsageError(f"{refusal} It was trained on other sensors than the scene's.") from None
     except ValueError as error:
@@ -148,7 +163,7 @@ def _of_mlagents_learn(
     return FirstWeights(file, state, checkpoint.steps if settings.takes_over else 0)
 
 
-def _differences_from_its_model(checkpoint: Path, blueprint: Blueprint) -> list[str]:
+def _differences_from_its_model(checkpoint: Path, model_spec: ModelSpec) -> list[str]:
     """Compare a behavior with the model beside an official checkpoint, which names no sensor."""
     from mla_gym.policies.onnx.runner import load_model  # loads onnxruntime
 
@@ -156,7 +171,11 @@ def _differences_from_its_model(checkpoint: Path, blueprint: Blueprint) -> list[
         _, contract = load_model(model_beside(checkpoint), InferenceDevice.CPU)
     except ModelError:
         return []
-    return contract.differences(blueprint.observed_spec)
+    return contract.differences(model_spec.observed_spec)
+
+
+def _only_resumable(source: Path) -> UsageError:
+    return UsageError(f"'{source}' has the networks of release 0.1, so it can only be resumed.")
 
 
 def _other_sensors(behavior: str, source: Path, found: list[str]) -> UsageError:

@@ -1,12 +1,11 @@
 """How one behavior learns: its section of a trainer file."""
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Self
 
 from pydantic import (
     Field,
     NonNegativeFloat,
     NonNegativeInt,
-    PositiveFloat,
     PositiveInt,
     SerializeAsAny,
     ValidationInfo,
@@ -14,54 +13,15 @@ from pydantic import (
     model_validator,
 )
 
-from mla_gym.training.config.network import NetworkSettings
+from mla_gym.training.config.hyperparameters import (
+    ALGORITHMS,
+    DEFAULT_ALGORITHM,
+    Hyperparameters,
+    hyperparameters_of,
+)
+from mla_gym.training.config.network import ENCODERS, NetworkSettings
 from mla_gym.training.config.section import Fraction, Section
-from mla_gym.training.config.signals import RewardSignals
-
-Schedule = Literal["linear", "constant"]
-TrainerType = Literal["ppo", "poca", "sac", "dqn"]
-
-
-class OnPolicySettings(Section):
-    """The `hyperparameters` of ppo and poca. `RunSettings` fills in the schedules left out."""
-
-    home = "in the hyperparameters of ppo or poca"
-    policy_lag: ClassVar[float] = 0.25
-
-    batch_size: int = Field(default=1024, ge=2)
-    buffer_size: int = Field(default=10240, ge=2)
-    learning_rate: NonNegativeFloat = 3e-4
-    learning_rate_schedule: Schedule = "linear"
-    beta: NonNegativeFloat = 5e-3
-    beta_schedule: Schedule | None = None
-    epsilon: PositiveFloat = 0.2
-    epsilon_schedule: Schedule | None = None
-    lambd: Fraction = 0.95
-    num_epoch: PositiveInt = 3
-    shared_critic: bool = False
-
-
-class OffPolicySettings(Section):
-    """The `hyperparameters` of sac and dqn."""
-
-    home = "in the hyperparameters of sac"
-    policy_lag: ClassVar[float] = 1
-
-    batch_size: PositiveInt = 128
-    buffer_size: PositiveInt = 50000
-    learning_rate: NonNegativeFloat = 3e-4
-    learning_rate_schedule: Schedule = "constant"
-    buffer_init_steps: NonNegativeInt = 0
-    steps_per_update: PositiveFloat = 1
-    tau: Fraction = 0.005
-    init_entcoef: PositiveFloat = 1.0
-    save_replay_buffer: bool = False
-    reward_signal_steps_per_update: PositiveFloat | None = None
-
-
-def hyperparameters_of(trainer_type: object) -> type[OnPolicySettings | OffPolicySettings]:
-    """Return the kind of `hyperparameters` that an algorithm takes."""
-    return OffPolicySettings if trainer_type in ("sac", "dqn") else OnPolicySettings
+from mla_gym.training.config.signals import REWARDS, RewardSignals
 
 
 class CloningSettings(Section):
@@ -99,8 +59,8 @@ class BehaviorSettings(Section):
 
     home = "directly under a behavior's name"
 
-    trainer_type: TrainerType = "ppo"
-    hyperparameters: SerializeAsAny[OnPolicySettings | OffPolicySettings] = Field(
+    trainer_type: str = DEFAULT_ALGORITHM
+    hyperparameters: SerializeAsAny[Hyperparameters] = Field(
         default_factory=dict, validate_default=True
     )
     network_settings: NetworkSettings = NetworkSettings()
@@ -117,6 +77,14 @@ class BehaviorSettings(Section):
     behavioral_cloning: CloningSettings | None = None
     threaded: bool = False
     framework: str | None = None
+
+    def check_parts(self) -> None:
+        """Refuse an algorithm, a signal or an encoder that is not registered."""
+        ALGORITHMS.check(self.trainer_type)
+        ENCODERS.check(self.network_settings.encoder)
+        for name, signal in self.reward_signals.in_use.items():
+            REWARDS.check(name)
+            ENCODERS.check(signal.network_settings.encoder)
 
     @field_validator("hyperparameters", mode="before")
     @classmethod
@@ -138,11 +106,11 @@ class BehaviorSettings(Section):
         return self
 
     @model_validator(mode="after")
-    def _check_what_dqn_lacks(self) -> Self:
+    def _check_signals(self) -> Self:
         asks_for_more = self.behavioral_cloning or self.reward_signals.in_use.keys() - {"extrinsic"}
-        if self.trainer_type == "dqn" and asks_for_more:
+        if asks_for_more and not self.hyperparameters.takes_more_signals:
             raise ValueError(
-                "dqn learns from the game's reward alone. Use ppo or sac for other reward signals, "
-                "and for cloning."
+                f"{self.trainer_type} learns from the game's reward alone. Use ppo or sac for "
+                "other reward signals, and for cloning."
             )
         return self

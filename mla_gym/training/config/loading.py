@@ -12,12 +12,12 @@ from mla_gym.errors import UsageError, warn
 from mla_gym.files.paths import user_path
 from mla_gym.files.validation import problems_of
 from mla_gym.training.config.behavior import CloningSettings, SelfPlaySettings
-from mla_gym.training.config.flat_file import is_flat, nested
 from mla_gym.training.config.network import MemorySettings, NetworkSettings
 from mla_gym.training.config.parameters import CompletionCriteria, Lessons, Sampler
 from mla_gym.training.config.schema import Config, TorchSettings
 from mla_gym.training.config.section import Section
 from mla_gym.training.config.yaml_file import read_yaml
+from mla_gym.training.legacy.flat_file import is_flat, nested
 
 _IGNORED = {
     "*.threaded": "policy_lag says how long the game plays on during an update.",
@@ -57,7 +57,9 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     content = read_yaml(file)
     if is_flat(content):
         content = nested(content)
-    return with_recordings_found(as_config(content, f"'{file}'"), Path.cwd(), file.parent)
+    config = as_config(content, f"'{file}'")
+    config.check_parts()
+    return with_recordings_found(config, Path.cwd(), file.parent)
 
 
 def with_recordings_found(config: Config, *folders: Path) -> Config:

@@ -4,7 +4,14 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
+from mla_gym.training.config.registry import Registry
 from mla_gym.training.config.section import Section
+
+DEFAULT_ENCODER = "default"
+# The last three are the networks of earlier releases and of `mlagents-learn`, in `legacy/`.
+ENCODERS = Registry(
+    "encoder", dict.fromkeys([DEFAULT_ENCODER, "format_1", "format_2_match3", "mlagents_sac"])
+)
 
 MOST_UNITS = 8192
 _MOST_LAYERS = 1000
@@ -25,6 +32,7 @@ class NetworkSettings(Section):
 
     home = "in network_settings"
 
+    encoder: str = DEFAULT_ENCODER
     normalize: bool = False
     hidden_units: int = Field(default=128, gt=0, le=MOST_UNITS)
     num_layers: int = Field(default=2, ge=0, le=_MOST_LAYERS)

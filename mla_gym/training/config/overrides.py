@@ -14,7 +14,7 @@ from mla_gym.files.paths import user_path
 from mla_gym.training.config.behavior import BehaviorSettings
 from mla_gym.training.config.schema import Config
 from mla_gym.training.config.section import merged
-from mla_gym.training.config.signals import RewardSignals
+from mla_gym.training.config.signals import REWARDS
 from mla_gym.training.config.yaml_file import parse_yaml
 
 Overrides = Mapping[str, Any]
@@ -99,7 +99,7 @@ def laid_over(section: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any
         return dict(merged(section, changes))
     stated = section.get("reward_signals") or {"extrinsic": {}}
     changed: dict[str, Any] = merged(section | {"reward_signals": stated}, changes)
-    for name in signals.keys() & RewardSignals.model_fields:
+    for name in signals.keys() & REWARDS.settings.keys():
         if signals[name] is None:
             del changed["reward_signals"][name]
     return changed

@@ -19,11 +19,10 @@ from pydantic_core import to_jsonable_python
 from mla_gym.errors import Mention, UsageError, suggestion, warn
 from mla_gym.files.validation import problems_of
 from mla_gym.options import parse_option
-from mla_gym.training.config import defaults
-from mla_gym.training.config.behavior import (
-    BehaviorSettings,
-    OnPolicySettings,
-    TrainerType,
+from mla_gym.training.config.behavior import BehaviorSettings
+from mla_gym.training.config.hyperparameters import (
+    ALGORITHM_FOR_GROUPS,
+    PPOHyperparameters,
     hyperparameters_of,
 )
 from mla_gym.training.config.loading import as_config
@@ -35,13 +34,25 @@ from mla_gym.training.config.section import merged
 ANY_BEHAVIOR = "any behavior"
 """Stands for a name while no scene or file has given one."""
 
+WITHOUT_A_FILE: dict[str, Any] = {
+    "max_steps": 100_000,
+    "summary_freq": 5000,
+    "checkpoint_interval": 50_000,
+    "keep_checkpoints": -1,
+    "network_settings": {"normalize": True},
+}
+"""A behavior's section in a run without a trainer file. Its algorithm adds the hyperparameters."""
+
+SELF_PLAY_BY_FLAG = {"save_steps": 5000, "team_change": 10_000}
+"""What the flag `--self-play` asks for, unless a trainer file says more."""
+
 
 class Traits(NamedTuple):
     """What a run has found out about a behavior, as far as its settings depend on that.
 
     Attributes:
         has_images: Whether it observes a camera or a grid, which changes the defaults.
-        plays_as_a_team: Whether `poca` takes the place of `ppo`.
+        plays_as_a_team: Whether its default algorithm is the one for groups.
         follows_demo: Whether the run's `demo` is for it.
         inherited: The settings that its first weights demand, which win over all others.
     """
@@ -63,7 +74,7 @@ class RunSettings(BaseModel):
         overrides: Single settings by their dotted keys, which win over the file and the flags.
         initialize_from: The absolute path of the run or the checkpoint that gives first weights.
         takes_over: Whether that is a run of `mlagents-learn`, whose steps and lessons go on here.
-        demands_the_device: Whether this sitting has named it. One that is only stored may be gone.
+        demands_the_device: Whether the caller has just named it. A stored one may be gone.
         demo: The absolute path of a recording to clone.
         options: Those that are passed on to the scene.
     """
@@ -75,7 +86,7 @@ class RunSettings(BaseModel):
     overrides: dict[str, Any] = {}
     steps: PositiveInt | None = None
     minutes: float | None = Field(default=None, ge=0, exclude=True)
-    algorithm: TrainerType | None = None
+    algorithm: str | None = None
     behavior: str | None = None
     instances: PositiveInt | None = None
     stack: PositiveInt = 1
@@ -191,15 +202,14 @@ class RunSettings(BaseModel):
         if self.config is None:
             # The learning rate for images has to fall, which it cannot without an end.
             has_images = traits.has_images and not self.is_endless
-            stated = defaults.without_a_file(
-                traits.inherited.get("trainer_type", algorithm), has_images
-            )
+            kind = hyperparameters_of(traits.inherited.get("trainer_type", algorithm))
+            stated = WITHOUT_A_FILE | {"hyperparameters": kind.without_a_file(has_images)}
         else:
             stated = self._section_of(behavior, algorithm)
-        given = self._flags(stated.get("self_play") or defaults.SELF_PLAY)
+        given = self._flags(stated.get("self_play") or SELF_PLAY_BY_FLAG)
         section = merged(laid_over(merged(stated, given), changes), traits.inherited)
-        if traits.plays_as_a_team and section.get("trainer_type", "ppo") == "ppo":
-            section["trainer_type"] = "poca"
+        if traits.plays_as_a_team:
+            section.setdefault("trainer_type", ALGORITHM_FOR_GROUPS)
         if self.demo and traits.follows_demo:
             section = _with_recording(section, self.demo)
         try:
@@ -207,6 +217,7 @@ class RunSettings(BaseModel):
         except ValidationError as error:
             whom = "the settings" if behavior == ANY_BEHAVIOR else repr(behavior)
             raise UsageError(f"The flags do not suit {whom}:{problems_of(error)}") from None
+        settings.check_parts()
         sets_a_schedule = "learning_rate_schedule" in (changes.get("hyperparameters") or {})
         leader = None if sets_a_schedule else self.trainer_file.default_settings
         return _with_schedules(settings, leader or settings)
@@ -250,8 +261,8 @@ class RunSettings(BaseModel):
     def _section_of(self, behavior: str, algorithm: str | None) -> dict[str, Any]:
         """Return what the file states, without hyperparameters of another kind than the flag's."""
         stated = self._file_section(behavior)
-        kind = hyperparameters_of(stated.get("trainer_type"))
-        is_of_another_kind = algorithm and hyperparameters_of(algorithm) is not kind
+        keys = hyperparameters_of(stated.get("trainer_type")).model_fields.keys()
+        is_of_another_kind = algorithm and keys - hyperparameters_of(algorithm).model_fields.keys()
         if is_of_another_kind and stated.pop("hyperparameters", None):
             warn(
                 Mention.of("algorithm", algorithm),
@@ -266,10 +277,10 @@ def _with_schedules(settings: BehaviorSettings, leader: BehaviorSettings) -> Beh
     In `mlagents-learn`, that is `default_settings` if there are any, and else the behavior itself.
     """
     own = settings.hyperparameters
-    if not isinstance(own, OnPolicySettings):
+    if not isinstance(own, PPOHyperparameters):
         return settings
     leading = leader.hyperparameters
-    if not isinstance(leading, OnPolicySettings):
+    if not isinstance(leading, PPOHyperparameters):
         leading = own
     schedules = {
         "beta_schedule": own.beta_schedule or leading.learning_rate_schedule,
@@ -287,5 +298,8 @@ def _with_recording(section: dict[str, Any], path: str) -> dict[str, Any]:
     if section.get("behavioral_cloning"):
         changes["behavioral_cloning"] = demo
     if not changes:
-        changes["behavioral_cloning"] = defaults.cloning(section.get("trainer_type")) | demo
+        changes["behavioral_cloning"] = {
+            **hyperparameters_of(section.get("trainer_type")).cloning,
+            **demo,
+        }
     return dict(merged(section, changes))

@@ -40,10 +40,10 @@ def scene_options(settings: RunSettings, is_editor: bool) -> dict[str, Any]:
 
 
 def digest_of_conditions(settings: RunSettings, game: str | None) -> str:
-    """Return a text that is equal for two sittings of a run only if their returns are comparable.
+    """Return a text that a resumption leaves equal only if the returns stay comparable.
 
     Args:
-        settings: The sitting's.
+        settings: The run's, as they are now.
         game: The fingerprint of its build.
     """
     options = scene_options(settings, is_editor=False)

@@ -13,7 +13,8 @@ from pydantic import (
     field_validator,
 )
 
-from mla_gym.training.config.behavior import BehaviorSettings, hyperparameters_of
+from mla_gym.training.config.behavior import BehaviorSettings
+from mla_gym.training.config.hyperparameters import hyperparameters_of
 from mla_gym.training.config.parameters import as_parameter
 from mla_gym.training.config.section import Section, merged
 
@@ -85,6 +86,11 @@ class Config(Section):
     torch_settings: TorchSettings = TorchSettings()
     debug: bool = False
 
+    def check_parts(self) -> None:
+        """Refuse an algorithm, a reward signal or an encoder that is not registered."""
+        for settings in filter(None, [self.default_settings, *self.behaviors.values()]):
+            settings.check_parts()
+
     @field_validator("behaviors", mode="before")
     @classmethod
     def _over_the_defaults(cls, given: Any, info: ValidationInfo) -> Any:
@@ -104,7 +110,10 @@ def _laid_over(defaults: BehaviorSettings | None, own: Any) -> Any:
     if own.get("reward_signals") and defaults.reward_signals.extrinsic:
         base = merged({"reward_signals": {"extrinsic": {}}}, base)
     if "hyperparameters" in base:  # of which a behavior with another algorithm takes what it knows
-        known = hyperparameters_of(own.get("trainer_type", defaults.trainer_type)).model_fields
-        stated = base["hyperparameters"].items()
-        base["hyperparameters"] = {key: value for key, value in stated if key in known}
+        kind = hyperparameters_of(own.get("trainer_type", defaults.trainer_type))
+        if kind is not type(defaults.hyperparameters):
+            stated = base["hyperparameters"].items()
+            base["hyperparameters"] = {
+                key: value for key, value in stated if key in kind.model_fields
+            }
     return merged(base, own)

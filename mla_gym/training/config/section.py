@@ -1,6 +1,6 @@
 """What all parts of a trainer file share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -31,7 +31,8 @@ class Section(BaseModel):
     def _check_keys(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        if unknown := [str(key) for key in given if key not in cls.model_fields]:
+        unknown = [str(key) for key in given if key not in cls.model_fields]
+        if unknown and cls.model_config.get("extra") != "allow":
             raise ValueError(" ".join(map(cls.objection_to, unknown)))
         return {key: value for key, value in given.items() if not cls._is_left_out(key, value)}
 
@@ -42,15 +43,22 @@ class Section(BaseModel):
         An empty number or word is a mistake. An optional part stays None, and so turns off what
         `default_settings` has turned on.
         """
-        default = cls.model_fields[key].default
+        default = cls.model_fields[key].default if key in cls.model_fields else None
         return value is None and not isinstance(default, str | int | float | None)
 
     @classmethod
     def _hint(cls, key: str) -> str:
-        for section in Section.__subclasses__():
+        for section in all_sections():
             if section.home and key in section.model_fields:
                 return f" It belongs {section.home}."
         return suggestion(key, cls.model_fields) or f" There are {', '.join(cls.model_fields)}."
+
+
+def all_sections(base: type[Section] = Section) -> Iterator[type[Section]]:
+    """Yield every kind of section in the order of definition, each with those derived from it."""
+    for section in base.__subclasses__():
+        yield section
+        yield from all_sections(section)
 
 
 def merged(base: Any, changes: Any) -> Any:

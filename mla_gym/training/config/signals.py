@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import Field, NonNegativeFloat, model_validator
+from pydantic import ConfigDict, Field, NonNegativeFloat, TypeAdapter, model_validator
 
 from mla_gym.training.config.network import MOST_UNITS, NetworkSettings
+from mla_gym.training.config.registry import Registry
 from mla_gym.training.config.section import Fraction, Section
 
 
@@ -20,7 +21,7 @@ class SignalSettings(Section):
 
 
 class LearnedSignalSettings(SignalSettings):
-    """Those of a signal that has networks of its own, and all those of `curiosity`."""
+    """The settings of a signal that has networks of its own, such as `curiosity`."""
 
     learning_rate: NonNegativeFloat = 3e-4
     encoding_size: int | None = Field(default=None, gt=0, le=MOST_UNITS)
@@ -34,23 +35,44 @@ class LearnedSignalSettings(SignalSettings):
 
 
 class RndSettings(LearnedSignalSettings):
-    """Those of random network distillation."""
+    """The settings of random network distillation."""
 
     learning_rate: NonNegativeFloat = 1e-4
 
 
 class GailSettings(LearnedSignalSettings):
-    """Those of generative adversarial imitation learning."""
+    """The settings of generative adversarial imitation learning."""
 
     demo_path: str
     use_actions: bool = False
     use_vail: bool = False
 
 
+class _UnknownSignalSettings(SignalSettings):
+    """The settings of a plugin that is not loaded. Its stored runs can still be read."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+REWARDS = Registry(
+    "reward signal",
+    {
+        "extrinsic": SignalSettings,
+        "curiosity": LearnedSignalSettings,
+        "rnd": RndSettings,
+        "gail": GailSettings,
+    },
+)
+
+
 class RewardSignals(Section):
-    """The sources of reward. If none is named, there is the game's own."""
+    """The sources of reward. If none is named, there is the game's own.
+
+    The signals of plugins are further attributes, beside the built-in ones.
+    """
 
     home = "in reward_signals"
+    model_config = ConfigDict(extra="allow")
 
     extrinsic: SignalSettings | None = None
     curiosity: LearnedSignalSettings | None = None
@@ -65,8 +87,17 @@ class RewardSignals(Section):
     @model_validator(mode="before")
     @classmethod
     def _fill_in_what_is_empty(cls, given: Any) -> Any:
-        """Give a signal that is only named its defaults."""
+        """Give a signal that is only named its defaults, and check the settings of a plugin's."""
         if not isinstance(given, Mapping):
             return given
-        named: dict[str, Any] = {name: {} if each is None else each for name, each in given.items()}
+        named: dict[str, Any] = {
+            name: {} if section is None else section for name, section in given.items()
+        }
+        for name in named.keys() - cls.model_fields.keys():
+            if not isinstance(named[name], Mapping | Section):  # such as a `gamma` out of place
+                raise ValueError(cls.objection_to(str(name)))
+            kind = REWARDS.settings.get(name, _UnknownSignalSettings)
+            # Within a dict, pydantic puts the signal's name into the path of an error.
+            checker = TypeAdapter(dict[str, kind])  # type: ignore[valid-type]
+            named |= checker.validate_python({name: named[name]})
         return named or {"extrinsic": {}}

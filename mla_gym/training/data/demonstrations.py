@@ -14,11 +14,11 @@ from mla_gym.specs import BehaviorSpec, ObservationSpec, bare_name
 from mla_gym.steps import Array, all_finite
 from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.data.experience import Experience
-from mla_gym.training.models.spec import Blueprint
+from mla_gym.training.models.spec import ModelSpec
 from mla_gym.trajectories.records import Choices, Trajectory
 
 
-def pupil_of(path: str, behaviors: Collection[str]) -> str:
+def behavior_of_recording(path: str, behaviors: Collection[str]) -> str:
     """Return the behavior that a recording is for: the only one, or the one of its name."""
     if len(behaviors) == 1:
         return next(iter(behaviors))
@@ -31,7 +31,9 @@ def pupil_of(path: str, behaviors: Collection[str]) -> str:
     return recorded
 
 
-def read_steps(path: str, behavior: str, blueprint: Blueprint, settings: RunSettings) -> Experience:
+def read_steps(
+    path: str, behavior: str, model_spec: ModelSpec, settings: RunSettings
+) -> Experience:
     """Return a recording's steps as a behavior's networks would see them, or refuse it."""
     if not user_path(path).exists():
         raise DemoError(
@@ -41,18 +43,18 @@ def read_steps(path: str, behavior: str, blueprint: Blueprint, settings: RunSett
             ".",
         )
     demo = read_demo(path, image_order=settings.options.get("image_order"))
-    recorded, needed = _without_empty(demo.spec), _without_empty(blueprint.spec)
+    recorded, needed = _without_empty(demo.spec), _without_empty(model_spec.behavior)
     if found := fit.differences(recorded, needed, "recorded"):
         raise DemoError(f"'{path}' does not fit {behavior!r}. Record it again.{fit.as_list(found)}")
     if not (episodes := [each for each in demo.episodes if len(each)]):
         raise DemoError(f"'{path}' holds no step to learn from. Record for longer.")
     try:
-        trajectories = [_as_trajectory(each, demo, blueprint) for each in episodes]
+        trajectories = [_as_trajectory(each, demo, model_spec) for each in episodes]
     except ActionError as error:
         raise DemoError(f"'{path}' holds an action that cannot be learned. {error}") from None
     if not all(all_finite(values) for each in trajectories for values in each.sensors):
         raise DemoError(f"'{path}' holds NaN or infinity. Mend the sensor, and record again.")
-    return Experience.of(trajectories, blueprint.spec.action_spec)
+    return Experience.of(trajectories, model_spec.behavior.action_spec)
 
 
 def _without_empty(spec: BehaviorSpec) -> BehaviorSpec:
@@ -61,7 +63,7 @@ def _without_empty(spec: BehaviorSpec) -> BehaviorSpec:
     return BehaviorSpec(sensors, spec.action_spec)
 
 
-def _as_trajectory(episode: Episode, demo: Demo, blueprint: Blueprint) -> Trajectory:
+def _as_trajectory(episode: Episode, demo: Demo, model_spec: ModelSpec) -> Trajectory:
     count = len(episode)
     actions = spaces.unpack_actions(demo.spec.action_spec, episode.actions, count)
     return Trajectory(
@@ -74,14 +76,14 @@ def _as_trajectory(episode: Episode, demo: Demo, blueprint: Blueprint) -> Trajec
         terminated=episode.terminated,
         truncated=not episode.terminated,
         spec=demo.spec,
-        sensors=_sensors_of(episode, blueprint),
+        sensors=_sensors_of(episode, model_spec),
         choices=Choices.of(actions),
-        memories=np.zeros((count + 1, blueprint.memory_size), np.float32),
+        memories=np.zeros((count + 1, model_spec.memory_size), np.float32),
         teammates=None,
     )
 
 
-def _sensors_of(episode: Episode, blueprint: Blueprint) -> tuple[Array, ...]:
+def _sensors_of(episode: Episode, model_spec: ModelSpec) -> tuple[Array, ...]:
     """Return the sensors that the networks observe. No step reads the last row, a copy."""
     observations = episode.observations
     columns = observations.values() if isinstance(observations, dict) else [observations]
@@ -90,9 +92,9 @@ def _sensors_of(episode: Episode, blueprint: Blueprint) -> tuple[Array, ...]:
         _as_type_of(sensor, next(recorded))
         if all(sensor.shape)
         else np.zeros((len(episode), *sensor.shape), sensor.dtype)
-        for sensor in blueprint.spec.observation_specs
+        for sensor in model_spec.behavior.observation_specs
     ]
-    shown = zip(blueprint.shown, blueprint.stack_sizes, strict=True)
+    shown = zip(model_spec.shown, model_spec.stack_sizes, strict=True)
     stacks = [_stacked(whole[position], size) for position, size in shown]
     return tuple(np.concatenate([values, values[-1:]]) for values in stacks)
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,14 +12,30 @@ from torch import Tensor
 from mla_gym.specs import ActionSpec
 from mla_gym.steps import Array
 from mla_gym.training.data.teammates import TeammateTable
-from mla_gym.training.models.inputs import Inputs, picks_of, to_device
+from mla_gym.training.models.inputs import Inputs, to_device
 from mla_gym.trajectories.pictures import column_of, dense, is_picture
 from mla_gym.trajectories.records import Trajectory
 
 ROWS_AT_ONCE = 1024
 """How many rows a network takes in one pass over a whole table, which bounds its memory."""
 
-_LARGEST_DRAW = 1000  # far past the actions' range of 1. Only a glitch in an observation gives more
+_LARGEST_ACTION = 1000  # far past the range of 1. Only a glitch in an observation gives more
+
+
+class Batch(NamedTuple):
+    """Some steps of an `Experience`, on the networks' device.
+
+    Attributes:
+        rows: (batch,), where the steps lie in the experience.
+        inputs: What the agents observed, as the networks take it.
+        continuous_actions: (batch, continuous actions).
+        discrete_actions: (batch, branches).
+    """
+
+    rows: Array
+    inputs: Inputs
+    continuous_actions: Tensor
+    discrete_actions: Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,17 +45,18 @@ class Experience:
     The row of a trajectory's last observation holds no step, and has zeros in the step's columns.
 
     Attributes:
-        sensors: One column for each sensor. One of pictures refers to the trajectories' own.
-        masks: True for each allowed choice.
-        memories: The actor's memory.
-        draws: The continuous values that were drawn.
-        picks: Each branch's choice, as its place among the choices of all branches.
-        log_probs: Those of each draw and each pick, under the weights that chose them.
+        sensors: One column for each sensor. A column of pictures refers to the trajectories' own.
+        masks: (rows, discrete choices), True for each allowed choice.
+        memories: (rows, memory_size), the actor's memory.
+        continuous_actions: (rows, continuous actions), as they were sampled, before any clipping.
+        discrete_actions: (rows, branches), the choice within each branch.
+        log_probs: (rows, continuous actions + branches), under the weights that played.
         rewards: The agent's own reward and its group's. With `teammates`, also their own.
         terminated: Whether the step ended the agent's episode by the game's rules.
         outlived: Whether it did, and `teammates` live on.
         steps_left: The steps from this row to the end of its trajectory: 0 for a last row.
-        teammates: Those of each row, if the trajectories have tracked them.
+        trajectories: Those that the table was made of. A replay buffer has none.
+        teammates: The teammates at each row, if the trajectories have tracked them.
         critic_memories: At the start of each sequence, the memory of a critic that has its own.
         resident: A copy of `sensors` on a GPU, from which batches are then taken.
     """
@@ -47,14 +64,15 @@ class Experience:
     sensors: Sequence[Array]
     masks: Array
     memories: Array
-    draws: Array
-    picks: Array
+    continuous_actions: Array
+    discrete_actions: Array
     log_probs: Array
     rewards: Array
     terminated: Array
     outlived: Array
     steps_left: Array
-    teammates: TeammateTable | None
+    trajectories: Sequence[Trajectory] = ()
+    teammates: TeammateTable | None = None
     critic_memories: Array | None = None
     resident: Sequence[Tensor] = ()
 
@@ -81,32 +99,36 @@ class Experience:
 
         by_sensor = zip(*(each.sensors for each in trajectories), strict=True)
         choices = [each.choices for each in trajectories]
-        draws = by_step([each.draws for each in choices], np.float32)
+        continuous = by_step([each.unclipped for each in choices], np.float32)
         return cls(
             sensors=list(map(_joined, by_sensor)),
             masks=np.concatenate([each.masks for each in trajectories]),
             memories=np.concatenate([each.memories for each in trajectories]),
-            draws=draws.clip(-_LARGEST_DRAW, _LARGEST_DRAW),
-            picks=picks_of(actions, by_step([each.discrete for each in choices], int)),
+            continuous_actions=continuous.clip(-_LARGEST_ACTION, _LARGEST_ACTION),
+            discrete_actions=by_step([each.discrete for each in choices], int),
             log_probs=by_step([each.log_probs for each in choices], np.float32),
             rewards=by_step(list(map(_rewards_of, trajectories)), np.float32),
             terminated=by_last_step([each.terminated for each in trajectories]),
             outlived=by_last_step(list(map(_is_outlived, trajectories))),
             steps_left=steps_left,
+            trajectories=trajectories,
             teammates=TeammateTable(trajectories, actions) if trajectories[0].teammates else None,
         )
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, Array]) -> Self:
         """Do the reverse of `columns`."""
-        others = {name: values for name, values in columns.items() if "." not in name}
+        others: dict[str, Any] = {
+            name: values for name, values in columns.items() if "." not in name
+        }
         sensors = [columns[f"sensors.{place}"] for place in range(len(columns) - len(others))]
-        return cls(sensors=sensors, teammates=None, critic_memories=None, resident=(), **others)
+        return cls(sensors=sensors, **others)
 
     def columns(self) -> dict[str, Array]:
         """Return all arrays by name, but for those of the teammates and the critic."""
         columns = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        del columns["teammates"], columns["critic_memories"], columns["resident"]
+        for name in ("trajectories", "teammates", "critic_memories", "resident"):
+            del columns[name]
         sensors = columns.pop("sensors")
         return columns | {f"sensors.{place}": values for place, values in enumerate(sensors)}
 
@@ -120,6 +142,13 @@ class Experience:
         resident = [copy_to(values, device) for values in self.sensors]
         return dataclasses.replace(self, resident=resident)
 
+    def batch_of(self, starts: Array, lengths: Array, device: torch.device) -> Batch:
+        """Return the steps of some sequences, with their actions."""
+        rows, inputs = self.sequences(starts, lengths, device)
+        continuous = to_device(self.continuous_actions[rows], device)
+        discrete = to_device(self.discrete_actions[rows], device)
+        return Batch(rows, inputs, continuous, discrete)
+
     def inputs_at(self, rows: Array, device: torch.device) -> Inputs:
         """Return the observations at some rows, for a network that has no memory."""
         return Inputs.of(device, self._sensors_at(rows % len(self)))
@@ -132,7 +161,7 @@ class Experience:
         A sequence that runs past the last row goes on at the first, as it does in a replay buffer.
         """
         offsets = np.arange(lengths.max())
-        filled = offsets < lengths[:, None]
+        filled = offsets < lengths[:, None]  # (sequences, longest)
         rows = (starts[:, None] + offsets)[filled] % len(self)
         sensors = self._sensors_at(rows)
         memories = self.memories[starts % len(self)]

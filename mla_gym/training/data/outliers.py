@@ -12,7 +12,7 @@ import numpy as np
 from mla_gym.errors import warn
 from mla_gym.steps import Array
 from mla_gym.training.data.experience import Experience
-from mla_gym.training.models.spec import Blueprint
+from mla_gym.training.models.spec import ModelSpec
 
 # How many times its peak so far a value must be, to be an outlier.
 _OBSERVATION_FACTOR = 100
@@ -30,14 +30,14 @@ class Outliers:
         peaks: For some columns of `Experience`, the largest size that each feature has had lately.
     """
 
-    def __init__(self, behavior: str, blueprint: Blueprint) -> None:
+    def __init__(self, behavior: str, model_spec: ModelSpec) -> None:
         self._behavior = behavior
         self._has_warned = False
         self._names = {"rewards": "a reward"}
         widths = {"rewards": 1}
-        for place, sensor in enumerate(blueprint.sensors):
+        for place, sensor in enumerate(model_spec.sensors):
             if sensor.dtype != "uint8":
-                key = blueprint.spec.observation_keys[blueprint.shown[place]]
+                key = model_spec.behavior.observation_keys[model_spec.shown[place]]
                 self._names[f"sensors.{place}"] = f"a value of the sensor {key!r}"
                 widths[f"sensors.{place}"] = sensor.shape[-1]
         self.peaks = {name: np.ones(width, np.float32) for name, width in widths.items() if width}

@@ -43,15 +43,15 @@ class ReplayBuffer:
         columns = self.ring.columns().items()
         return Experience.from_columns({name: values[rows] for name, values in columns})
 
-    def draw(
+    def sample(
         self, steps: int, sequence_length: int, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """Return the starts and the lengths of random sequences, of about so many steps in all."""
         steps_left = self.ring.steps_left
         starts = np.zeros(0, int)
         while len(starts) < steps:
-            drawn = rng.integers(self.rows_used, size=2 * steps)
-            starts = np.append(starts, drawn[steps_left[drawn] > 0])
+            candidates = rng.integers(self.rows_used, size=2 * steps)
+            starts = np.append(starts, candidates[steps_left[candidates] > 0])
         lengths = np.minimum(steps_left[starts], sequence_length)
         count = np.searchsorted(lengths.cumsum(), steps) + 1
         return starts[:count], lengths[:count]

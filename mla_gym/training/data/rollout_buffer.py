@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from mla_gym.steps import Array
-from mla_gym.training.data.experience import ROWS_AT_ONCE, Experience
+from mla_gym.training.data.experience import ROWS_AT_ONCE, Batch, Experience
 from mla_gym.training.models.actor import Actor
-from mla_gym.training.models.inputs import Inputs, to_device
+from mla_gym.training.models.inputs import Inputs
 
 
-class Rollout:
+class RolloutBuffer:
     """Every step of an `Experience`, in sequences of at most `sequence_length` steps."""
 
     def __init__(self, experience: Experience, sequence_length: int, device: torch.device) -> None:
@@ -27,6 +27,7 @@ class Rollout:
     @torch.no_grad()
     def estimates_by(self, critic: Callable[[Inputs], torch.Tensor], discounts: Array) -> Array:
         """Return a critic's outputs for all rows. A last row that nothing counts on gets zeros."""
+        # A trajectory that was cut off is bootstrapped from the value of its last observation.
         open_ends = self._last_rows[discounts[self._last_rows - 1].any(1)]
         starts = np.append(self._starts, open_ends)
         lengths = np.append(self._lengths, np.ones_like(open_ends))
@@ -42,22 +43,20 @@ class Rollout:
     @torch.no_grad()
     def log_probs_by(self, actor: Actor) -> Array:
         """Return the column `log_probs` as it would be if this actor had made the same choices."""
-        experience = self.experience
-        log_probs = np.zeros_like(experience.log_probs)
-        for rows, inputs in self._batches(np.arange(len(self._starts)), ROWS_AT_ONCE):
-            odds = actor.distribution(actor(inputs), inputs.masks)
-            draws = to_device(experience.draws[rows], self._device)
-            picks = to_device(experience.picks[rows], self._device)
-            log_probs[rows] = odds.log_probs(draws, picks).numpy(force=True)
+        log_probs = np.zeros_like(self.experience.log_probs)
+        for batch in self._batches(np.arange(len(self._starts)), ROWS_AT_ONCE):
+            distribution = actor.distribution(batch.inputs)
+            found = distribution.log_probs(batch.continuous_actions, batch.discrete_actions)
+            log_probs[batch.rows] = found.numpy(force=True)
         return log_probs
 
-    def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Array, Inputs]]:
-        """Yield the rows and the inputs of every step once, in batches of about `batch_size`."""
+    def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[Batch]:
+        """Yield every step once, in batches of about `batch_size` steps."""
         return self._batches(rng.permutation(len(self._starts)), batch_size)
 
-    def _batches(self, order: Array, size: int) -> Iterator[tuple[Array, Inputs]]:
+    def _batches(self, order: Array, size: int) -> Iterator[Batch]:
         for share in _shares(order, self._lengths, size):
-            yield self.experience.sequences(self._starts[share], self._lengths[share], self._device)
+            yield self.experience.batch_of(self._starts[share], self._lengths[share], self._device)
 
 
 def _shares(order: Array, lengths: Array, size: int) -> list[Array]:

@@ -7,7 +7,7 @@ import torch
 
 from mla_gym.specs import ActionSpec
 from mla_gym.steps import Array
-from mla_gym.training.models.inputs import Inputs, Teams, action_vectors, picks_of, to_device
+from mla_gym.training.models.inputs import Inputs, Teams, action_vectors, to_device
 from mla_gym.trajectories.pictures import column_of, dense
 from mla_gym.trajectories.records import Observation, Trajectory
 
@@ -28,6 +28,7 @@ class TeammateTable:
         teams = [team for each in tracked for team in each.observations]
         distinct = {id(observation): observation for team in teams for observation in team}
         places = {key: place for place, key in enumerate(distinct)}
+        # (rows of the experience, most teammates), with -1 where a team is smaller.
         self._places = np.full((len(teams), max(map(len, teams))), -1)
         for row, team in zip(self._places, teams, strict=True):
             row[: len(team)] = [places[id(observation)] for observation in team]
@@ -39,7 +40,7 @@ class TeammateTable:
                 for observation, answer in zip(team, answers, strict=True):
                     place = places[id(observation)]
                     continuous[place], discrete[place] = answer
-        self._actions = action_vectors(actions, continuous, picks_of(actions, discrete))
+        self._actions = action_vectors(actions, continuous, discrete)
         *self.sensors, self._memories = _columns_of(list(distinct.values()), trajectories[0])
 
     def teams_at(

@@ -9,10 +9,12 @@ import numpy as np
 import torch
 
 from mla_gym.errors import UsageError
+from mla_gym.files.validation import DamagedFileError
 from mla_gym.specs import ActionSpec
 from mla_gym.steps import Array
-from mla_gym.training.checkpoints.arrays import DamagedFileError
-from mla_gym.training.models.spec import Blueprint
+from mla_gym.training.config.network import DEFAULT_ENCODER
+from mla_gym.training.models.distributions import SquashedDistribution
+from mla_gym.training.models.spec import ModelSpec
 from mla_gym.training.models.weights import as_part, part_of
 
 Tensors = Mapping[str, Array]
@@ -26,7 +28,7 @@ _IMAGES_OF_0_23 = "network_body.visual_processors"
 _CONTINUOUS = "action_model._continuous_distribution"
 _BRANCHES = "action_model._discrete_distribution.branches"
 _VALUE_HEAD = "value_heads.value_heads.extrinsic"
-_DRAWS_PER_ACTION = 3  # under PPO and POCA, the game gets a third of each draw
+_ACTION_SCALE = 3  # under PPO and POCA, the game gets a third of each sampled action
 _CNNS = {16: "simple", 32: "nature_cnn", 35: "match3"}  # by their first layers' channels
 # What our networks do in another way, by a part of its tensors' names.
 _WITHOUT_COUNTERPART = {
@@ -68,6 +70,7 @@ class OfficialCheckpoint:
         policy = self._policy
         memory = policy.get("network_body.lstm.lstm.weight_hh_l0")
         settings = {
+            "encoder": "mlagents_sac" if self.trainer_type == "sac" else DEFAULT_ENCODER,
             "hidden_units": len(policy[f"{_LAYERS}.0.bias"]),
             "num_layers": len(part_of(policy, _LAYERS)) // 2,
             "normalize": any(".normalizer." in name for name in policy),
@@ -81,34 +84,38 @@ class OfficialCheckpoint:
                 settings["vis_encode_type"] = _CNNS.get(len(values), "simple")
         return settings
 
-    def state_for(self, blueprint: Blueprint) -> dict[str, Array]:
+    def has_the_distribution_of(self, model_spec: ModelSpec) -> bool:
+        """Tell whether its actor's outputs mean what those of some networks do."""
+        return issubclass(model_spec.distribution, SquashedDistribution) == bool(self._twins)
+
+    def state_for(self, model_spec: ModelSpec, trainer_type: str) -> dict[str, Array]:
         """Return the actor, and the critic if ours is of its kind, or raise `ValueError`."""
-        actor = _encoder(self._policy, blueprint) | self._action_head(blueprint)
+        actor = _encoder(self._policy, model_spec) | self._action_head(model_spec)
         networks = {"actor": actor}
-        if self._critic and self.trainer_type == blueprint.algorithm == "ppo":
+        if self._critic and self.trainer_type == trainer_type == "ppo":
             head = as_part("heads.extrinsic", part_of(self._critic, _VALUE_HEAD))
-            networks["critic"] = _encoder(self._critic, blueprint) | head
-        elif self._twins and not (blueprint.memory_size or blueprint.positions_of_rank(3)):
-            networks["critic"] = networks["target"] = self._twin_critics(actor, blueprint.actions)
-        state = {"has_ppos_layers": np.array(True)}
+            networks["critic"] = _encoder(self._critic, model_spec) | head
+        elif self._twins and not (model_spec.memory_size or model_spec.positions_of_rank(3)):
+            networks["critic"] = networks["target"] = self._twin_critics(actor, model_spec.actions)
+        state: dict[str, Array] = {}
         for name, tensors in networks.items():
             state |= as_part(name, tensors)
         return state
 
-    def _action_head(self, blueprint: Blueprint) -> dict[str, Array]:
+    def _action_head(self, model_spec: ModelSpec) -> dict[str, Array]:
         means = part_of(self._policy, f"{_CONTINUOUS}.mu")
         count = len(part_of(self._policy, _BRANCHES)) // 2
         branches = [part_of(self._policy, f"{_BRANCHES}.{place}") for place in range(count)]
         actions = ActionSpec(
             len(means.get("bias", ())), tuple(len(each["bias"]) for each in branches)
         )
-        if actions != blueprint.actions:
-            raise ValueError(f"It has {actions}, and the scene has {blueprint.actions}.")
+        if actions != model_spec.actions:
+            raise ValueError(f"It has {actions}, and the scene has {model_spec.actions}.")
         log_std = as_part("log_std", part_of(self._policy, f"{_CONTINUOUS}.log_sigma"))
         if means and self.trainer_type != "sac":
-            means = {name: values / _DRAWS_PER_ACTION for name, values in means.items()}
+            means = {name: values / _ACTION_SCALE for name, values in means.items()}
             (log_sigma,) = self._policy[f"{_CONTINUOUS}.log_sigma"]
-            log_std = {"log_std": log_sigma - math.log(_DRAWS_PER_ACTION)}
+            log_std = {"log_std": log_sigma - math.log(_ACTION_SCALE)}
         layers = [means, *branches] if means else branches
         head = {name: np.concatenate([each[name] for each in layers]) for name in layers[0]}
         return as_part("head", head) | log_std
@@ -126,43 +133,45 @@ class OfficialCheckpoint:
         return critic
 
 
-def _encoder(theirs: Tensors, blueprint: Blueprint) -> dict[str, Array]:
+def _encoder(theirs: Tensors, model_spec: ModelSpec) -> dict[str, Array]:
     """Return the tensors of an `Encoder`, from those of a network body."""
     encoder = as_part("body", part_of(theirs, _LAYERS))
-    images = blueprint.positions_of_rank(3)
+    images = model_spec.positions_of_rank(3)
     if any(part_of(theirs, part) for part in (_VECTORS_OF_0_23, _IMAGES_OF_0_23)):
         cnns = [part_of(theirs, f"{_IMAGES_OF_0_23}.{number}") for number in range(len(images))]
-        vectors = {f"{_VECTORS_OF_0_23}.0": blueprint.vector_size} if blueprint.vectors else {}
-        order = [*blueprint.vectors, *images]
+        vectors = {f"{_VECTORS_OF_0_23}.0": model_spec.vector_size} if model_spec.vectors else {}
+        order = [*model_spec.vectors, *images]
     else:
         cnns = [part_of(theirs, f"{_SENSORS}.{position}") for position in images]
-        vectors = {f"{_SENSORS}.{at}": blueprint.sensors[at].shape[0] for at in blueprint.vectors}
-        order = list(range(len(blueprint.sensors)))
-    encoder["body.0.weight"] = _with_vectors_first(encoder["body.0.weight"], blueprint, order)
+        vectors = {f"{_SENSORS}.{at}": model_spec.sensors[at].shape[0] for at in model_spec.vectors}
+        order = list(range(len(model_spec.sensors)))
+    encoder["body.0.weight"] = _with_vectors_first(encoder["body.0.weight"], model_spec, order)
     encoder |= as_part("lstm", part_of(theirs, "network_body.lstm.lstm"))
     for number, cnn in enumerate(cnns):
         encoder |= as_part(f"cnns.{number}.layers", _cnn(cnn))
-    if blueprint.network.normalize and vectors:
+    if model_spec.network.normalize and vectors:
         statistics = [part_of(theirs, f"{name}.normalizer") for name in vectors]
         if [len(each["running_mean"]) for each in statistics] != list(vectors.values()):
-            raise _other_sensors(blueprint)
+            raise _other_sensors(model_spec)
         encoder |= as_part("normalizer", _normalizer(statistics))
     return as_part("encoder", encoder)
 
 
-def _with_vectors_first(weight: Array, blueprint: Blueprint, order: list[int]) -> Array:
+def _with_vectors_first(weight: Array, model_spec: ModelSpec, order: list[int]) -> Array:
     """Reorder a layer's inputs, which they have in some order of the sensors' positions."""
-    units = blueprint.network.hidden_units
-    shapes = [blueprint.sensors[at].shape for at in order]
+    units = model_spec.network.hidden_units
+    shapes = [model_spec.sensors[at].shape for at in order]
     widths = [shape[0] if len(shape) == 1 else units for shape in shapes]
-    if sum(widths) != weight.shape[1] or blueprint.positions_of_rank(2):
-        raise _other_sensors(blueprint)
+    if sum(widths) != weight.shape[1] or model_spec.positions_of_rank(2):
+        raise _other_sensors(model_spec)
     columns = dict(zip(order, np.split(weight, np.cumsum(widths[:-1]), axis=1), strict=True))
-    return np.hstack([columns[at] for at in (*blueprint.vectors, *blueprint.positions_of_rank(3))])
+    return np.hstack(
+        [columns[at] for at in (*model_spec.vectors, *model_spec.positions_of_rank(3))]
+    )
 
 
-def _other_sensors(blueprint: Blueprint) -> ValueError:
-    shapes = [each.shape for each in blueprint.sensors]
+def _other_sensors(model_spec: ModelSpec) -> ValueError:
+    shapes = [each.shape for each in model_spec.sensors]
     return ValueError(f"It was trained on other sensors than the scene's {shapes}.")
 
 

@@ -1,4 +1,4 @@
-"""From the pickled replay buffer of format 2 to the columns of an `Experience`."""
+"""From the replay buffers of formats 2 and 3 to the columns of an `Experience`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from mla_gym.files.validation import DamagedFileError
 from mla_gym.specs import ActionSpec
 from mla_gym.steps import Array
-from mla_gym.training.checkpoints.arrays import DamagedFileError
-from mla_gym.training.checkpoints.run_file import BehaviorRecord
+from mla_gym.training.config.run_file import BehaviorRecord
 from mla_gym.training.legacy.pickles import as_array, read_attributes
+from mla_gym.training.legacy.run_files import is_of_format_1
 
 
-def read_replay(file: Path, record: BehaviorRecord, strength: float) -> dict[str, Array]:
-    """Return the used rows, oldest first, or raise `DamagedFileError`.
+def read_pickled_replay(file: Path, record: BehaviorRecord, strength: float) -> dict[str, Array]:
+    """Return the used rows of format 2, oldest first, or raise `DamagedFileError`.
 
     Args:
         file: The pickle.
@@ -26,6 +27,15 @@ def read_replay(file: Path, record: BehaviorRecord, strength: float) -> dict[str
         return _columns_of(ring, record, strength) if ring else {}
     except Exception as error:  # what a damaged pickle raises has no bounds
         raise DamagedFileError.of(file, error) from None
+
+
+def with_present_names(columns: dict[str, Array], actions: ActionSpec) -> dict[str, Array]:
+    """Rename the actions of format 3, which numbered the choices of all branches through."""
+    if "picks" in columns:
+        starts = np.array([branch.start for branch in actions.branch_slices], int)
+        columns["continuous_actions"] = columns.pop("draws")
+        columns["discrete_actions"] = (columns.pop("picks") - starts).clip(0)
+    return columns
 
 
 def _columns_of(
@@ -44,16 +54,19 @@ def _columns_of(
     columns["terminated"] = (columns.pop("bootstraps")[:, 0] == 0) & (columns["steps_left"] > 0)
     columns["outlived"] = np.zeros(len(rows), bool)
     actions = columns.pop("actions")
-    columns["draws"], columns["picks"] = _split(actions, record.action_spec, record.is_of_format_1)
+    spec = record.action_spec
+    columns["continuous_actions"], columns["discrete_actions"] = _split(actions, spec)
+    if is_of_format_1(record) and actions.dtype.kind != "i":
+        columns["continuous_actions"] = actions
     return columns
 
 
-def _split(actions: Array, spec: ActionSpec, is_of_format_1: bool) -> tuple[Array, Array]:
-    """Return draws and picks. DQN stored its choice, and SAC a score for each after its draws."""
+def _split(actions: Array, spec: ActionSpec) -> tuple[Array, Array]:
+    """Return continuous and discrete actions. DQN stored its choice, and SAC a value for each."""
     if actions.dtype.kind == "i":
         return np.zeros((len(actions), 0), np.float32), actions.astype(int)
-    scores = actions[:, spec.continuous_size :]
-    picks = np.zeros((len(actions), spec.discrete_size), int)
+    continuous, of_choices = np.hsplit(actions, [spec.continuous_size])
+    discrete = np.zeros((len(actions), spec.discrete_size), int)
     for column, branch in enumerate(spec.branch_slices):
-        picks[:, column] = branch.start + scores[:, branch].argmax(1)
-    return actions if is_of_format_1 else actions[:, : spec.continuous_size], picks
+        discrete[:, column] = of_choices[:, branch].argmax(1)
+    return continuous, discrete

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mla_gym.files.validation import DamagedFileError
 from mla_gym.steps import Array
-from mla_gym.training.checkpoints.arrays import DamagedFileError
-from mla_gym.training.checkpoints.run_file import BehaviorRecord
+from mla_gym.training.config.run_file import BehaviorRecord
 from mla_gym.training.legacy.pickles import as_array, read_attributes
+from mla_gym.training.legacy.run_files import is_of_format_1
 
 if TYPE_CHECKING:
     import torch
@@ -60,7 +61,9 @@ _OPTIMIZERS = {
 }
 
 
-def read_state(archive: Path, statistics: Path | None, record: BehaviorRecord) -> dict[str, Array]:
+def read_zipped_state(
+    archive: Path, statistics: Path | None, record: BehaviorRecord
+) -> dict[str, Array]:
     """Return the state in a checkpoint, or raise `DamagedFileError`.
 
     Args:
@@ -111,7 +114,7 @@ def _renamed(
         for pattern, replacement in _RENAMINGS:
             name = re.sub(pattern, replacement, name)
         name = _IN_A_DICT.sub(numbered, name)
-        for pattern, replacement in _OF_FORMAT_1 if record.is_of_format_1 else _OF_FORMAT_2:
+        for pattern, replacement in _OF_FORMAT_1 if is_of_format_1(record) else _OF_FORMAT_2:
             name = re.sub(pattern, replacement, name)
         renamed[name] = values
     return _with_heads(renamed)
@@ -144,7 +147,7 @@ def _resized(tensors: Mapping[str, torch.Tensor], record: BehaviorRecord) -> dic
     size = record.action_spec.continuous_size
     for name, tensor in tensors.items():
         values = tensor.numpy(force=True)
-        if "actor.log_std" in name and not record.is_of_format_1:
+        if "actor.log_std" in name and not is_of_format_1(record):
             if not size:
                 continue
             values = values[:size] if values.ndim else values
@@ -161,7 +164,7 @@ def _statistics(
     returns = normalization["ret_rms"].state
     names = ("mean", "var", "count")
     arrays = {f"returns.extrinsic.{name}": as_array(returns[name]) for name in names}
-    if not record.is_of_format_1:
+    if not is_of_format_1(record):
         return arrays
     found = normalization["obs_rms"] if normalization["norm_obs"] else {}
     parts = [each.state for each in found.values()] if isinstance(found, dict) else [found.state]

@@ -1,1 +1,1 @@
-"""A behavior's networks: what they are made of, what they take in, and how actions are drawn."""
+"""A behavior's networks: what they are made of, what they take in, and how they act."""

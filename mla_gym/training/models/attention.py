@@ -27,19 +27,20 @@ class Attention(nn.Module):
     def forward(self, rows: Tensor, vector: Tensor | None) -> Tensor:
         if rows.is_cpu and not torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
             rows = _without_unused_end(rows)
-        used = ((rows * rows).sum(2, keepdim=True) > 0).float()
-        embedded = self.embed(rows)
+        used = ((rows * rows).sum(2, keepdim=True) > 0).float()  # (batch, rows, 1)
+        embedded = self.embed(rows)  # (batch, rows, ROW_FEATURES)
         if self.context:
             embedded = embedded + self.context(vector).reshape(-1, 1, ROW_FEATURES)
         embedded = nn.functional.silu(embedded)
-        hidden = ((used - 1) * 1e4).reshape(-1, 1, int(rows.shape[1]))
+        # (batch, 1, rows): far below 0 for an unused row, so that no row attends to it.
+        bias = ((used - 1) * 1e4).reshape(-1, 1, int(rows.shape[1]))
         by_head = [project(embedded).chunk(_HEADS, -1) for project in self.projections]
         attended = [
-            attend(queries, keys, values, hidden)
+            attend(queries, keys, values, bias)
             for queries, keys, values in zip(*by_head, strict=True)
         ]
         mixed = self.mix(embedded + torch.cat(attended, -1)) * used
-        mean = mixed.sum(1) / (used.sum(1) + 1e-6)
+        mean = mixed.sum(1) / (used.sum(1) + 1e-6)  # (batch, ROW_FEATURES)
         # An unused row gives 0, so only with that floor is the maximum the same without such rows.
         return torch.cat([mean, mixed.amax(1).relu()], 1)
 

@@ -1,11 +1,23 @@
 """The encoder of a camera or a grid, in the kinds that `vis_encode_type` names."""
 
+from collections.abc import Mapping, Sequence
+
 import torch
 from torch import Tensor, nn
 
 from mla_gym.specs import ObservationSpec
-from mla_gym.training.models.spec import Blueprint
+from mla_gym.training.config.network import NetworkSettings
 
+Convolutions = Sequence[tuple[int, int, int]]
+"""The channels, the kernel and the stride of each convolution."""
+
+CONVOLUTIONS: Mapping[str, Convolutions] = {
+    "simple": [(16, 8, 4), (32, 4, 2)],
+    "nature_cnn": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
+    "match3": [(35, 3, 1), (144, 3, 1)],
+    "resnet": [(16, 3, 2), (32, 3, 2), (32, 3, 2)],
+    "fully_connected": [],
+}
 _FOR_SMALL_IMAGES = [(32, 3, 1), (32, 3, 1)]
 
 
@@ -19,10 +31,15 @@ class Gate(nn.Linear):
 class Cnn(nn.Module):
     """Convolutions, and then a dense layer. A goal signal scales the first one's channels."""
 
-    def __init__(self, sensor: ObservationSpec, blueprint: Blueprint, goal_size: int) -> None:
+    def __init__(
+        self,
+        sensor: ObservationSpec,
+        network: NetworkSettings,
+        convolutions: Convolutions,
+        goal_size: int,
+    ) -> None:
         super().__init__()
         self._scale = 255 if sensor.dtype == "uint8" else 1
-        convolutions = _convolutions_of(blueprint)
         padding = 0
         if not _leaves_anything(convolutions, min(sensor.shape[:2])):
             convolutions = _FOR_SMALL_IMAGES
@@ -32,15 +49,16 @@ class Cnn(nn.Module):
         for channels, kernel, stride in convolutions:
             self.layers.append(nn.Conv2d(inputs, channels, kernel, stride, padding))
             self.layers.append(nn.LeakyReLU())
-            if blueprint.network.vis_encode_type == "resnet":
+            if network.vis_encode_type == "resnet":
                 self.layers.extend([_Residual(channels), _Residual(channels)])
             inputs = channels
         size = self.layers(torch.zeros(1, sensor.shape[2], *sensor.shape[:2])).numel()
-        dense = nn.Linear(size, blueprint.network.hidden_units)
+        dense = nn.Linear(size, network.hidden_units)
         self.layers.extend([nn.Flatten(), dense, nn.LeakyReLU()])
         self.gate = Gate(goal_size, convolutions[0][0]) if goal_size and convolutions else None
 
     def forward(self, images: Tensor, goal: Tensor | None) -> Tensor:
+        # (batch, height, width, channels) to (batch, hidden_units)
         first, *others = self.layers
         maps = self._convolve(first, images.permute(0, 3, 1, 2))  # channels stay last in memory
         if self.gate:
@@ -71,19 +89,7 @@ class _Residual(nn.Sequential):
         return result
 
 
-def _convolutions_of(blueprint: Blueprint) -> list[tuple[int, int, int]]:
-    """Return the channels, the kernel and the stride of each convolution."""
-    kinds = {
-        "simple": [(16, 8, 4), (32, 4, 2)],
-        "nature_cnn": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
-        "match3": [(35, 3, blueprint.match3_stride), (144, 3, 1)],
-        "resnet": [(16, 3, 2), (32, 3, 2), (32, 3, 2)],
-        "fully_connected": [],
-    }
-    return kinds[blueprint.network.vis_encode_type]
-
-
-def _leaves_anything(convolutions: list[tuple[int, int, int]], side: int) -> bool:
+def _leaves_anything(convolutions: Convolutions, side: int) -> bool:
     """Tell whether an image is large enough for some convolutions without padding."""
     for _, kernel, stride in convolutions:
         side = (side - kernel) // stride + 1

@@ -6,12 +6,11 @@ from collections.abc import Collection
 import torch
 from torch import Tensor, nn
 
-from mla_gym.training.models.dense import dense_layers
-from mla_gym.training.models.encoders import Encoder
+from mla_gym.training.models.encoders import Encoder, make_encoder, make_head_layers
 from mla_gym.training.models.inputs import Inputs
+from mla_gym.training.models.layers import dense_layers
 from mla_gym.training.models.normalization import Normalizer
-from mla_gym.training.models.parts import AnyEncoder, make_hidden_layers
-from mla_gym.training.models.spec import Blueprint
+from mla_gym.training.models.spec import ModelSpec
 
 _ATTENTION_HEADS = 4
 
@@ -31,19 +30,21 @@ class ValueCritic(nn.Module):
     """Gives the value of an observation.
 
     Args:
-        blueprint: The behavior's networks.
+        model_spec: The behavior's networks.
         encoder: Its own, or the actor's.
         signals: The names of the reward signals.
     """
 
-    def __init__(self, blueprint: Blueprint, encoder: AnyEncoder, signals: Collection[str]) -> None:
+    def __init__(self, model_spec: ModelSpec, encoder: Encoder, signals: Collection[str]) -> None:
         super().__init__()
         self.encoder = encoder
-        self.hidden, width = make_hidden_layers(blueprint, encoder.size)
+        self.hidden, width = make_head_layers(
+            model_spec, encoder.size, model_spec.critic_layers.head
+        )
         self.heads = Heads(signals, width)
 
     def forward(self, inputs: Inputs, features: Tensor | None = None) -> Tensor:
-        """Return the values. `features` are the encoder's for these inputs, if they are at hand."""
+        """Return (batch, signals). Give the encoder's `features` if they are at hand."""
         if features is None:
             features, _ = self.encoder(inputs.for_critic())
         values: Tensor = self.heads(self.hidden(features))
@@ -62,7 +63,7 @@ class MemberAttention(nn.MultiheadAttention):
         """
         projected = nn.functional.linear(members, self.in_proj_weight, self.in_proj_bias)
         by_head = torch.unflatten(projected, 2, (3 * self.num_heads, -1))
-        queries, keys, values = (each.transpose(1, 2) for each in by_head.chunk(3, 2))
+        queries, keys, values = (part.transpose(1, 2) for part in by_head.chunk(3, 2))
         attended = nn.functional.scaled_dot_product_attention(
             queries, keys, values, is_present[:, None, None]
         )
@@ -79,30 +80,32 @@ class TeamCritic(nn.Module):
     """
 
     def __init__(
-        self, blueprint: Blueprint, normalizer: Normalizer | None, signals: Collection[str]
+        self, model_spec: ModelSpec, normalizer: Normalizer | None, signals: Collection[str]
     ) -> None:
         super().__init__()
-        network = blueprint.network
+        network = model_spec.network
         width = _ATTENTION_HEADS * math.ceil(network.hidden_units / _ATTENTION_HEADS)
-        self.encoder = Encoder(blueprint.without_memory(network), normalizer, layers=0)
-        size = self.encoder.size + blueprint.memory_size
+        self.encoder = make_encoder(model_spec.without_memory(network), normalizer, layers=0)
+        size = self.encoder.size + model_spec.memory_size
         self.observing = dense_layers(size, width, 1)
-        self.acting = dense_layers(size + blueprint.action_size, width, 1)
+        self.acting = dense_layers(size + model_spec.action_size, width, 1)
         self.attention = MemberAttention(width, _ATTENTION_HEADS)
         self.norm = nn.LayerNorm(width, elementwise_affine=False)
         self.hidden = dense_layers(width + 1, width, max(1, network.num_layers))
         self.heads = Heads(signals, width)
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, ...]:
-        """Return the values and the baselines."""
+        """Return the values and the baselines, each (batch, signals)."""
         assert inputs.teams
         members, actions, places, is_present = inputs.teams
-        features, _ = self.encoder(members)
+        features, _ = self.encoder(members)  # (members, features), each member once
         if members.memories is not None:
             features = torch.cat([features, members.memories], 1)
+        # Both are (batch, places, width). The agent itself has the first place.
         observing = nn.functional.embedding(places, self.observing(features))
         acting = nn.functional.embedding(places, self.acting(torch.cat([features, actions], 1)))
         counterfactual = torch.cat([observing[:, :1], acting[:, 1:]], 1)
+        # One pass over twice the batch gives both estimates.
         both = self._estimate(torch.cat([observing, counterfactual]), is_present.repeat(2, 1))
         return both.chunk(2)
 
@@ -121,20 +124,22 @@ class TwinQCritic(nn.Module):
     Each head has an output for the continuous actions, and one to add for each discrete choice.
     """
 
-    def __init__(self, blueprint: Blueprint, encoder: AnyEncoder, signals: Collection[str]) -> None:
+    def __init__(self, model_spec: ModelSpec, encoder: Encoder, signals: Collection[str]) -> None:
         super().__init__()
-        actions = blueprint.actions
+        actions = model_spec.actions
         self.encoder = encoder
         self.twins = nn.ModuleList()
         for _ in range(2):
-            hidden, width = make_hidden_layers(blueprint, encoder.size + actions.continuous_size)
+            inputs = encoder.size + actions.continuous_size
+            hidden, width = make_head_layers(model_spec, inputs, model_spec.critic_layers.head)
             hidden.add_module("heads", Heads(signals, width, 1 + actions.mask_size))
             self.twins.append(hidden)
 
-    def forward(self, inputs: Inputs, continuous: Tensor, odds: Tensor) -> tuple[Tensor, ...]:
-        """Return both twins' values, in expectation over the `odds` of the discrete choices."""
+    def forward(self, inputs: Inputs, continuous: Tensor, probs: Tensor) -> tuple[Tensor, ...]:
+        """Return each twin's (batch, signals), in expectation over the choices' `probs`."""
         features, _ = self.encoder(inputs)
         given = torch.cat([features, continuous], 1)
-        weights = nn.functional.pad(odds, (1, 0), value=1)[:, None]
+        # (batch, 1, 1 + choices): the first output counts whole, and the others by `probs`.
+        weights = nn.functional.pad(probs, (1, 0), value=1)[:, None]
         by_signal = (twin(given).unflatten(1, (-1, weights.shape[2])) for twin in self.twins)
         return tuple((outputs * weights).sum(2) for outputs in by_signal)

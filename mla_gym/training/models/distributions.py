@@ -1,93 +1,237 @@
-"""A policy's odds over continuous, masked discrete and hybrid actions, as the losses need them."""
+"""Action distributions: from an actor's outputs to continuous, discrete and hybrid actions.
 
-import torch
-from torch import Tensor
+Each has three forms. The losses use an instance, which holds tensors. Workers call `sample`, which
+uses NumPy, since that is several times as fast on the few agents of one step. A model for Unity is
+traced through `exported`. Workers have no torch, so only the methods that need it import it.
+
+An actor's *head* is (batch, continuous actions + discrete choices). It holds the means, and then
+the logits of all branches side by side.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
 
 from mla_gym.specs import ActionSpec
-from mla_gym.training.models.sampling import LOG_OF_ROOT_OF_TWO_PI
+from mla_gym.steps import Array
 
-FORBIDDEN = -1e8
-"""The logit or value of a masked choice. It is finite, since 0 times it must be 0."""
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from mla_gym.export.actor import Choice
+
+MASKED_LOGIT = -1e8
+"""The logit or the value of a masked choice. It is finite, since 0 times it must be 0."""
+
+_LOG_SQRT_TWO_PI = math.log(2 * math.pi) / 2
+
+_Values = TypeVar("_Values", "Tensor", Array)
+
+
+class SampledActions(NamedTuple):
+    """What a worker has sampled for some agents. The fields are those of `Choices`."""
+
+    continuous: Array
+    discrete: Array
+    unclipped: Array
+    log_probs: Array
 
 
 class Distribution:
     """A Gaussian for each continuous action, and a categorical for each branch.
 
+    The game gets a continuous action clipped to -1 and 1. The losses see it unclipped.
+
     Args:
         actions: The kinds of action.
-        scores: The means, then the logits.
-        log_std: The Gaussians' log deviations, if there are any.
-        masks: True for each allowed choice, or None to allow all.
+        head: The actor's head.
+        log_std: The Gaussians' log deviations, if there are continuous actions.
+        masks: (batch, discrete choices), True for each allowed choice. None allows all.
+
+    Attributes:
+        is_stochastic: Whether actions are sampled from it.
+        computes_log_std: Whether a layer computes the deviations. If not, they are parameters.
     """
 
+    is_stochastic: ClassVar[bool] = True
+    computes_log_std: ClassVar[bool] = False
+
     def __init__(
-        self, actions: ActionSpec, scores: Tensor, log_std: Tensor | None, masks: Tensor | None
+        self, actions: ActionSpec, head: Tensor, log_std: Tensor | None, masks: Tensor | None
     ) -> None:
-        self._means = scores[:, : actions.continuous_size]
+        import torch
+
+        self._actions = actions
+        self._means = head[:, : actions.continuous_size]
         self._log_std = log_std
-        self._log_odds = None
+        self._choice_log_probs = None  # (batch, discrete choices)
         if actions.discrete_size:
-            logits = scores[:, actions.continuous_size :]
+            logits = head[:, actions.continuous_size :]
             if masks is not None:
-                logits = logits.where(masks, FORBIDDEN)
+                logits = logits.where(masks, MASKED_LOGIT)
             branches = [logits[:, branch].log_softmax(1) for branch in actions.branch_slices]
-            self._log_odds = torch.cat(branches, 1)
+            self._choice_log_probs = torch.cat(branches, 1)
 
-    def log_probs(self, draws: Tensor, picks: Tensor) -> Tensor:
-        """Return a column of log-probabilities for each continuous action, and each branch.
+    def log_probs(self, continuous_actions: Tensor, discrete_actions: Tensor) -> Tensor:
+        """Return (batch, continuous actions + branches): the log-probability of each action."""
+        import torch
 
-        Args:
-            draws: The continuous values, neither clipped nor squashed.
-            picks: Each branch's choice, as its place among the choices of all branches.
-        """
         columns = []
         if self._log_std is not None:
-            noise = (draws - self._means) / self._log_std.exp()
+            noise = (continuous_actions - self._means) / self._log_std.exp()
             columns.append(_log_density(noise, self._log_std))
-        if self._log_odds is not None:
-            columns.append(self.choice_log_probs(picks))
+        if self._choice_log_probs is not None:
+            columns.append(self.discrete_log_probs(discrete_actions))
         return torch.cat(columns, 1)
 
-    def choice_log_probs(self, picks: Tensor) -> Tensor:
-        """Return the columns of `log_probs` that are the branches', of which there must be some."""
-        assert self._log_odds is not None
-        return self._log_odds.gather(1, picks)
-
-    def draws(self, noise: Tensor) -> Tensor:
-        """Return the continuous values that lie `noise` deviations from their means."""
-        assert self._log_std is not None
-        return self._means + noise * self._log_std.exp()
+    def discrete_log_probs(self, discrete_actions: Tensor) -> Tensor:
+        """Return (batch, branches): the log-probability of each branch's choice."""
+        assert self._choice_log_probs is not None
+        return self._choice_log_probs.gather(1, flat_indices(self._actions, discrete_actions))
 
     def entropy(self) -> Tensor:
-        """Return the branches' entropies, plus the mean of the Gaussians' as ML-Agents has it."""
+        """Return (batch,): the branches' entropies, plus the Gaussians' mean as in ML-Agents."""
         total = self._means.new_zeros(len(self._means))
         if self._log_std is not None:
-            total = total + self._log_std.mean(-1) + LOG_OF_ROOT_OF_TWO_PI + 0.5
-        if self._log_odds is not None:
-            total = total - (self._log_odds.exp() * self._log_odds).sum(1)
+            total = total + self._log_std.mean(-1) + _LOG_SQRT_TWO_PI + 0.5
+        if self._choice_log_probs is not None:
+            total = total - (self._choice_log_probs.exp() * self._choice_log_probs).sum(1)
         return total
 
-    def squashed(self, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return what SAC needs: tanh of a draw, the odds of the choices, and a log-probability.
+    def rsample(self, noise: Tensor) -> Tensor:
+        """Return the continuous actions for some standard normal noise, with their gradients."""
+        assert self._log_std is not None
+        return self.squash(self._means + noise * self._log_std.exp())
+
+    @staticmethod
+    def support(actions: ActionSpec) -> ActionSpec:
+        """Return the actions that it is over, for a behavior with these."""
+        return actions
+
+    @staticmethod
+    def squash(values: _Values) -> _Values:
+        """Return the continuous actions for some values of the Gaussians, before any clipping."""
+        return values
+
+    @staticmethod
+    def bound(values: Tensor) -> Tensor:
+        """Return the continuous actions that the game gets for some values of the Gaussians."""
+        return values.clamp(-1, 1)
+
+    @classmethod
+    def sample(
+        cls,
+        actions: ActionSpec,
+        head: Array,
+        log_std: Array | None,
+        masks: Array,
+        rng: np.random.Generator | None,
+    ) -> SampledActions:
+        """Return actions for some agents. Without an `rng`, they are the most likely ones."""
+        means = head[:, : actions.continuous_size]
+        unclipped = log_probs = head[:, :0]
+        discrete = np.empty((len(head), 0), np.int32)
+        if log_std is not None:
+            noise = rng.standard_normal(means.shape, np.float32) if rng else np.zeros_like(means)
+            unclipped = cls.squash(means + noise * np.exp(log_std))
+            log_probs = _log_density(noise, log_std)
+        if actions.discrete_size:
+            logits = head[:, actions.continuous_size :]
+            discrete, discrete_log_probs = sample_branches(actions, logits, masks, rng)
+            log_probs = np.concatenate([log_probs, discrete_log_probs], axis=1)
+        continuous = np.minimum(np.maximum(unclipped, -1), 1)  # `clip` takes longer on few values
+        return SampledActions(continuous, discrete, unclipped, log_probs)
+
+    @classmethod
+    def exported(
+        cls, actions: ActionSpec, head: Tensor, log_std: Tensor | None, samples: bool
+    ) -> Choice:
+        """Return the most likely and the sampled actions. The export masks and samples branches."""
+        import torch
+
+        from mla_gym.export.actor import Choice
+
+        if log_std is None:
+            return Choice(logits=head)
+        means = head[:, : actions.continuous_size] if actions.discrete_size else head
+        sampled = means + torch.randn_like(means) * log_std.exp() if samples else means
+        choice = Choice(continuous=cls.bound(means), noisy_continuous=cls.bound(sampled))
+        if actions.discrete_size:
+            choice = choice._replace(logits=head[:, actions.continuous_size :])
+        return choice
+
+
+class SquashedDistribution(Distribution):
+    """SAC's distribution, in which tanh takes each Gaussian into the range from -1 to 1."""
+
+    computes_log_std = True
+
+    @staticmethod
+    def squash(values: _Values) -> _Values:
+        return np.tanh(values) if isinstance(values, np.ndarray) else values.tanh()
+
+    @staticmethod
+    def bound(values: Tensor) -> Tensor:
+        return SquashedDistribution.squash(values)
+
+    def soft_actions(self, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return continuous actions, each discrete choice's probability, and a log-probability.
 
         The branches are not sampled. Minus their entropy stands for their log-probability, so a
-        critic that is linear in the odds gives the exact expectation.
+        critic that is linear in the probabilities gives the exact expectation.
 
         Args:
-            noise: Standard normal values, in the shape of the means.
+            noise: (batch, continuous actions), standard normal.
         """
-        continuous = odds = noise[:, :0]
-        log_prob = noise.new_zeros(())
+        continuous = probs = noise[:, :0]
+        log_prob = noise.new_zeros(())  # (batch,) once an action has been added
         if self._log_std is not None:
-            continuous = self.draws(noise).tanh()
-            squeeze = (1 - continuous**2 + 1e-6).log()
-            log_prob = (_log_density(noise, self._log_std) - squeeze).sum(1)
-        if self._log_odds is not None:
-            odds = self._log_odds.exp()
-            log_prob = log_prob + (odds * self._log_odds).sum(1)
-        return continuous, odds, log_prob
+            continuous = self.rsample(noise)
+            log_slopes = (1 - continuous**2 + 1e-6).log()  # tanh changes the density by its slope
+            log_prob = (_log_density(noise, self._log_std) - log_slopes).sum(1)
+        if self._choice_log_probs is not None:
+            probs = self._choice_log_probs.exp()
+            log_prob = log_prob + (probs * self._choice_log_probs).sum(1)
+        return continuous, probs, log_prob
 
 
-def _log_density(noise: Tensor, log_std: Tensor) -> Tensor:
+class GreedyDistribution(Distribution):
+    """DQN's distribution. The head holds the values of the choices, and the best one is taken."""
+
+    is_stochastic = False
+
+
+def sample_branches(
+    actions: ActionSpec, logits: Array, masks: Array, rng: np.random.Generator | None
+) -> tuple[Array, Array]:
+    """Return an allowed choice in each branch, and its log-probability.
+
+    The best logit after Gumbel noise is a sample of the softmax. No `rng` gives the best as it is.
+    """
+    logits = np.where(masks, logits, np.finfo(np.float32).min)
+    noisy = logits + rng.gumbel(size=logits.shape) if rng else logits
+    rows = np.arange(len(logits))
+    choices = np.empty((len(logits), actions.discrete_size), np.int32)
+    log_probs = np.empty(choices.shape, np.float32)
+    for column, branch in enumerate(actions.branch_slices):
+        own = logits[:, branch]
+        choices[:, column] = chosen = noisy[:, branch].argmax(1)
+        log_probs[:, column] = own[rows, chosen] - np.logaddexp.reduce(own, axis=1)
+    return choices, log_probs
+
+
+def flat_indices(actions: ActionSpec, discrete_actions: Tensor) -> Tensor:
+    """Return each branch's choice as its place among the choices of all branches."""
+    indices = discrete_actions.clone()
+    for column, branch in enumerate(actions.branch_slices[1:], 1):
+        indices[:, column] += branch.start
+    return indices
+
+
+def _log_density(noise: _Values, log_std: _Values) -> _Values:
     """Return the log-density of the values that lie `noise` deviations from their means."""
-    return -(noise**2 / 2 + log_std + LOG_OF_ROOT_OF_TWO_PI)
+    density: _Values = -(noise**2 / 2 + log_std + _LOG_SQRT_TWO_PI)
+    return density

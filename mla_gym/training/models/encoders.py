@@ -1,28 +1,30 @@
 """The first part of every network: from any sensors to one vector of features."""
 
-from collections.abc import Sequence
+import abc
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from mla_gym.errors import UsageError
 from mla_gym.export.layers import lstm_step
 from mla_gym.specs import ObservationType
+from mla_gym.training.config.network import DEFAULT_ENCODER, ENCODERS, NetworkSettings
 from mla_gym.training.models.attention import ROW_FEATURES, Attention
-from mla_gym.training.models.cnn import Cnn, Gate
-from mla_gym.training.models.dense import dense_layers
+from mla_gym.training.models.cnn import CONVOLUTIONS, Cnn, Convolutions, Gate
 from mla_gym.training.models.inputs import Inputs
+from mla_gym.training.models.layers import Preserved, dense_layers
 from mla_gym.training.models.normalization import Normalizer
-from mla_gym.training.models.spec import Blueprint
+from mla_gym.training.models.spec import ModelSpec
 
 
-class Encoder(nn.Module):
-    """Vectors go in as they are, images through a CNN and buffers through attention.
-
-    Dense layers follow, and then an LSTM if the behavior has a memory. Goal signals, besides being
-    inputs, scale the units of the last dense layer.
+class Encoder(nn.Module, abc.ABC):
+    """Turns a batch of observations into features. An LSTM follows if the behavior has a memory.
 
     Args:
-        blueprint: The behavior's networks.
+        model_spec: The behavior's networks.
         normalizer: What scales the vectors, if anything does.
         layers: The number of dense layers.
 
@@ -30,51 +32,143 @@ class Encoder(nn.Module):
         size: The number of features.
     """
 
-    def __init__(self, blueprint: Blueprint, normalizer: Normalizer | None, layers: int) -> None:
+    def __init__(self, model_spec: ModelSpec, normalizer: Normalizer | None, layers: int) -> None:
         super().__init__()
-        sensors = blueprint.sensors
-        width = blueprint.network.hidden_units
-        self._vectors = blueprint.vectors
-        self._entity_buffers = blueprint.positions_of_rank(2)
-        self._images = blueprint.positions_of_rank(3)
-        self._goals = _goals_of(blueprint)
-        vector_size = blueprint.vector_size
-        goal_size = sum(sensors[position].shape[0] for position in self._goals)
-
+        self._vectors = model_spec.vectors
         self.normalizer = normalizer
-        self.cnns = nn.ModuleList(Cnn(sensors[at], blueprint, goal_size) for at in self._images)
-        self.attentions = nn.ModuleList(
-            Attention(sensors[position].shape, vector_size) for position in self._entity_buffers
-        )
-        self.size = vector_size + width * len(self.cnns) + 2 * ROW_FEATURES * len(self.attentions)
-        self.body = dense_layers(self.size, width, layers)
-        if layers:
-            self.size = width
-        self.gate = Gate(goal_size, self.size) if goal_size else None
+        self.size = self.build(model_spec, layers)
         self.lstm = None
-        if blueprint.memory_size:
-            self.lstm = nn.LSTM(self.size, blueprint.memory_size // 2, batch_first=True)
+        if model_spec.memory_size:
+            self.lstm = nn.LSTM(self.size, model_spec.memory_size // 2, batch_first=True)
             self.size = self.lstm.hidden_size
             _open_the_forget_gate(self.lstm)
 
+    @classmethod
+    def adjust(cls, model_spec: ModelSpec) -> ModelSpec:
+        """Return the plan of the networks that this encoder is a part of."""
+        return model_spec
+
+    @abc.abstractmethod
+    def build(self, model_spec: ModelSpec, layers: int) -> int:
+        """Make the layers ahead of the memory, and return the number of their features."""
+
+    @abc.abstractmethod
+    def encode(self, sensors: Sequence[Tensor]) -> Tensor:
+        """Return (batch, features) from one batch for each sensor."""
+
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
         """Return the features, and the memories after each sequence that is of full length."""
-        sensors = inputs.sensors
-        goal = joined([sensors[position] for position in self._goals]) if self._goals else None
-        vector = (
-            joined([sensors[position] for position in self._vectors]) if self._vectors else None
+        features = self.encode(inputs.sensors)
+        return _remember(self.lstm, features, inputs) if self.lstm else (features, None)
+
+    def _vector_of(self, sensors: Sequence[Tensor]) -> Tensor | None:
+        """Return all vectors side by side and normalised, or None if there are none."""
+        if not self._vectors:
+            return None
+        vector = joined([sensors[position] for position in self._vectors])
+        return self.normalizer(vector) if self.normalizer else vector
+
+
+class DefaultEncoder(Encoder):
+    """Vectors go in as they are, images through a CNN and buffers through attention.
+
+    Dense layers follow. Goal signals, besides being inputs, scale the units of the last of those.
+    """
+
+    convolutions: ClassVar[Mapping[str, Convolutions]] = CONVOLUTIONS
+
+    def build(self, model_spec: ModelSpec, layers: int) -> int:
+        sensors = model_spec.sensors
+        network = model_spec.network
+        self._entity_buffers = model_spec.positions_of_rank(2)
+        self._images = model_spec.positions_of_rank(3)
+        self._goals = _goals_of(model_spec)
+        goal_size = sum(sensors[position].shape[0] for position in self._goals)
+
+        convolutions = self.convolutions[network.vis_encode_type]
+        self.cnns = nn.ModuleList(
+            Cnn(sensors[position], network, convolutions, goal_size) for position in self._images
         )
-        if self.normalizer:
-            vector = self.normalizer(vector)
+        self.attentions = nn.ModuleList(
+            Attention(sensors[position].shape, model_spec.vector_size)
+            for position in self._entity_buffers
+        )
+        size = model_spec.vector_size
+        size += network.hidden_units * len(self.cnns) + 2 * ROW_FEATURES * len(self.attentions)
+        self.body = dense_layers(size, network.hidden_units, layers)
+        if layers:
+            size = network.hidden_units
+        self.gate = Gate(goal_size, size) if goal_size else None
+        return size
+
+    def encode(self, sensors: Sequence[Tensor]) -> Tensor:
+        goal = joined([sensors[position] for position in self._goals]) if self._goals else None
+        vector = self._vector_of(sensors)
         parts = [] if vector is None else [vector]
         for cnn, position in zip(self.cnns, self._images, strict=True):
             parts.append(cnn(sensors[position], goal))
         for attention, position in zip(self.attentions, self._entity_buffers, strict=True):
             parts.append(attention(sensors[position], vector))
         features: Tensor = self.body(joined(parts))
-        if self.gate:
-            features = features * self.gate(goal)
-        return _remember(self.lstm, features, inputs) if self.lstm else (features, None)
+        return features * self.gate(goal) if self.gate else features
+
+
+class PluginEncoder(Encoder):
+    """Puts a user's module between the normaliser and the memory."""
+
+    def build(self, model_spec: ModelSpec, layers: int) -> int:
+        self._sensors = model_spec.sensors
+        as_floats = [dataclasses.replace(sensor, dtype="float32") for sensor in self._sensors]
+        width = model_spec.network.hidden_units
+        self.plugin = Preserved(ENCODERS[model_spec.network.encoder](as_floats, width))
+        return width
+
+    def encode(self, sensors: Sequence[Tensor]) -> Tensor:
+        observations = [
+            values / 255 if sensor.dtype == "uint8" else values
+            for sensor, values in zip(self._sensors, sensors, strict=True)
+        ]
+        if self.normalizer and (vector := self._vector_of(sensors)) is not None:
+            start = 0
+            for position in self._vectors:
+                end = start + self._sensors[position].shape[0]
+                observations[position] = vector[:, start:end]
+                start = end
+        features: Tensor = self.plugin(observations)
+        return features
+
+
+def register_encoder(name: str, encoder: Callable[..., nn.Module]) -> None:
+    """Let `network_settings.encoder` name a torch module of your own.
+
+    One is made for the actor and one for each critic, as `encoder(sensors, hidden_units)`. There,
+    `sensors` has an `ObservationSpec` for each sensor. The module is called with a list that has a
+    batch for each sensor, and returns (batch, hidden_units).
+
+    All batches are float32. Images are (batch, height, width, channels), from 0 to 1. Vectors have
+    been normalised, if `normalize` is set. The module keeps the first weights that it gives itself.
+    """
+    if isinstance(encoder, nn.Module) or not callable(encoder):
+        raise UsageError(f"Register the class of the encoder {name!r}, and not an instance.")
+    ENCODERS.add(name, encoder)
+
+
+def encoder_class(network: NetworkSettings) -> type[Encoder]:
+    """Return the kind of encoder that some settings name."""
+    is_of_a_plugin = network.encoder in ENCODERS.of_plugins
+    return PluginEncoder if is_of_a_plugin else ENCODERS[network.encoder]
+
+
+def make_encoder(model_spec: ModelSpec, normalizer: Normalizer | None, layers: int) -> Encoder:
+    """Return a new encoder for one of a behavior's networks."""
+    return encoder_class(model_spec.network)(model_spec, normalizer, layers)
+
+
+def make_head_layers(model_spec: ModelSpec, inputs: int, layers: int) -> tuple[nn.Sequential, int]:
+    """Return the dense layers that follow an encoder, which may be none, and their width."""
+    width = model_spec.network.hidden_units
+    activation = getattr(nn, model_spec.head_activation)
+    return dense_layers(inputs, width, layers, activation), width if layers else inputs
 
 
 def joined(parts: Sequence[Tensor]) -> Tensor:
@@ -82,12 +176,12 @@ def joined(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(list(parts), 1)
 
 
-def _goals_of(blueprint: Blueprint) -> list[int]:
+def _goals_of(model_spec: ModelSpec) -> list[int]:
     """Return the positions of the vectors that scale layers."""
-    if blueprint.network.goal_conditioning_type == "none":
+    if model_spec.network.goal_conditioning_type == "none":
         return []
-    kinds = [sensor.observation_type for sensor in blueprint.sensors]
-    return [at for at in blueprint.vectors if kinds[at] is ObservationType.GOAL_SIGNAL]
+    kinds = [sensor.observation_type for sensor in model_spec.sensors]
+    return [at for at in model_spec.vectors if kinds[at] is ObservationType.GOAL_SIGNAL]
 
 
 def _open_the_forget_gate(lstm: nn.LSTM) -> None:
@@ -103,13 +197,18 @@ def _open_the_forget_gate(lstm: nn.LSTM) -> None:
 def _remember(lstm: nn.LSTM, features: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
     """Run an LSTM from the memories at the start of each sequence."""
     assert inputs.memories is not None
+    # A memory is the hidden state, and then the cell state.
     state = inputs.memories[:, : lstm.hidden_size], inputs.memories[:, lstm.hidden_size :]
     if inputs.filled is None:
         hidden, cell = lstm_step(features, state, *lstm.all_weights[0])
         return hidden, torch.cat([hidden, cell], 1)
+    # The steps are spread out to (sequences, longest, features), with zeros after a short one.
     # Indexing by the mask itself would make a GPU stop and count its steps.
     places = (~inputs.filled).flatten().argsort(stable=True)[: len(features)]
     padded = features.new_zeros(inputs.filled.numel(), features.shape[1])
     sequences = padded.index_copy(0, places, features).view(*inputs.filled.shape, -1)
     outputs, last = lstm(sequences, tuple(part[None].contiguous() for part in state))
     return outputs.flatten(0, 1).index_select(0, places), torch.cat(last, 2)[0]
+
+
+register_encoder(DEFAULT_ENCODER, DefaultEncoder)

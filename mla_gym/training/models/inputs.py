@@ -75,16 +75,11 @@ def to_device(values: Array | Tensor, device: torch.device) -> Tensor:
     return torch.as_tensor(values).to(device, non_blocking=device.type == "cuda")
 
 
-def picks_of(actions: ActionSpec, discrete: Array) -> Array:
-    """Return each branch's choice as its place among the choices of all branches."""
-    picks: Array = discrete + np.array([branch.start for branch in actions.branch_slices], int)
-    return picks
-
-
-def action_vectors(actions: ActionSpec, draws: Array, picks: Array) -> Array:
+def action_vectors(actions: ActionSpec, continuous: Array, discrete: Array) -> Array:
     """Return actions as inputs: the continuous values that the game got, and a one-hot a branch."""
     size = actions.continuous_size
-    vectors = np.zeros((len(draws), size + actions.mask_size), np.float32)
-    vectors[:, :size] = draws[:, :size].clip(-1, 1)
-    np.put_along_axis(vectors, size + picks, 1, axis=1)
+    vectors = np.zeros((len(continuous), size + actions.mask_size), np.float32)
+    vectors[:, :size] = continuous[:, :size].clip(-1, 1)
+    starts = np.array([size + branch.start for branch in actions.branch_slices], int)
+    np.put_along_axis(vectors, starts + discrete, 1, axis=1)
     return vectors

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from mla_gym.training.models.spec import ModelSpec
+
 NORMAL_LIMIT = 5
 """How many deviations from its mean a normalised value may lie."""
 
@@ -31,6 +33,7 @@ class Normalizer(nn.Module):
 
     def update(self, values: Tensor) -> None:
         """Take a batch into the statistics."""
+        # The two means and variances are merged by the formula of Chan et al. (1979).
         self.count += len(values)
         share = len(values) / int(self.count)
         variance, mean = torch.var_mean(values, 0, correction=0)
@@ -38,3 +41,9 @@ class Normalizer(nn.Module):
         self.running_mean += share * shift
         self.running_variance.lerp_(variance, share).add_(share * (1 - share) * shift**2)
         torch.sqrt(self.running_variance + 1e-6, out=self.running_spread)
+
+
+def make_normalizer(model_spec: ModelSpec) -> Normalizer | None:
+    """Return a new normaliser, if the settings ask for one and there are vectors to scale."""
+    is_wanted = model_spec.network.normalize and model_spec.vectors
+    return Normalizer(model_spec.vector_size) if is_wanted else None

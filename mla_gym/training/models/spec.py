@@ -1,51 +1,72 @@
-"""All that decides the shape of a behavior's networks, so that a worker can build its own copy."""
+"""All that decides the shape of a behavior's networks. Workers have it too, without torch."""
 
 import dataclasses
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, Self
 
 from mla_gym.protocol.stacking import stacked_shape
 from mla_gym.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from mla_gym.training.config.behavior import TrainerType
 from mla_gym.training.config.network import NetworkSettings
+from mla_gym.training.config.run_file import BehaviorRecord
+from mla_gym.training.models.distributions import Distribution
+
+
+class Layers(NamedTuple):
+    """How many dense layers a network has in its encoder, ahead of any memory, and in its head."""
+
+    encoder: int
+    head: int
 
 
 @dataclass(frozen=True, kw_only=True)
-class Blueprint:
-    """The plan of a behavior's networks.
+class ModelSpec:
+    """The plan of a behavior's networks. Each network is an encoder followed by a head.
 
     Attributes:
-        spec: The behavior, with all the sensors that the scene gives it.
+        behavior: The behavior, with all the sensors that the scene gives it.
         shown: The positions of the sensors that the networks observe.
-        algorithm: What the networks are for.
-        network: The trainer file's section of that name.
         stack: How many frames Python stacks.
-        match3_stride: That of the first convolution of `match3`. Runs of format 2 had 3.
-        has_ppos_layers: Whether SAC's actor has all its layers ahead of the memory, as PPO's does.
-            That is so for one from `mlagents-learn`.
-        is_of_format_1: Whether the networks are those of `format_1.py`.
+        network: The `network_settings`, which name the encoder.
+        distribution: What turns the actor's outputs into actions.
+        actor_layers: Where the actor has its dense layers.
+        critic_layers: Where a critic has its dense layers.
+        head_activation: The class of `torch.nn` that follows each dense layer of a head.
     """
 
-    spec: BehaviorSpec
+    behavior: BehaviorSpec
     shown: tuple[int, ...]
-    algorithm: TrainerType
+    stack: int
     network: NetworkSettings
-    stack: int = 1
-    match3_stride: int = 1
-    has_ppos_layers: bool = False
-    is_of_format_1: bool = False
+    distribution: type[Distribution] = Distribution
+    actor_layers: Layers
+    critic_layers: Layers
+    head_activation: str = "SiLU"
+
+    @classmethod
+    def of(cls, record: BehaviorRecord, network: NetworkSettings) -> Self:
+        """Return the usual plan for a behavior, which its algorithm may then change."""
+        layers = Layers(encoder=network.num_layers, head=0)
+        return cls(
+            behavior=record.spec,
+            shown=record.shown,
+            stack=record.stack,
+            network=network,
+            actor_layers=layers,
+            critic_layers=layers,
+        )
 
     @cached_property
     def stack_sizes(self) -> tuple[int, ...]:
         """The number of frames of each observed sensor. A buffer is never stacked."""
-        sensors = [self.spec.observation_specs[position] for position in self.shown]
+        sensors = [self.behavior.observation_specs[position] for position in self.shown]
         return tuple(1 if len(sensor.shape) == 2 else self.stack for sensor in sensors)
 
     @cached_property
     def sensors(self) -> tuple[ObservationSpec, ...]:
         """The sensors as the networks get them, with their frames stacked."""
-        sensors = [self.spec.observation_specs[position] for position in self.shown]
+        sensors = [self.behavior.observation_specs[position] for position in self.shown]
         return tuple(
             dataclasses.replace(sensor, shape=stacked_shape(sensor.shape, size))
             for sensor, size in zip(sensors, self.stack_sizes, strict=True)
@@ -54,7 +75,7 @@ class Blueprint:
     @property
     def observed_spec(self) -> BehaviorSpec:
         """The behavior with just those sensors."""
-        return BehaviorSpec(self.sensors, self.spec.action_spec)
+        return BehaviorSpec(self.sensors, self.behavior.action_spec)
 
     @cached_property
     def vectors(self) -> tuple[int, ...]:
@@ -69,7 +90,7 @@ class Blueprint:
     @property
     def action_size(self) -> int:
         """The width of an action as an input: its continuous values, and a one-hot a branch."""
-        return self.spec.action_spec.continuous_size + self.spec.action_spec.mask_size
+        return self.behavior.action_spec.continuous_size + self.behavior.action_spec.mask_size
 
     @property
     def memory_size(self) -> int:
@@ -81,7 +102,7 @@ class Blueprint:
         """The bytes of a stored step's pictures, and those of all its other numbers."""
         pictures = sum(math.prod(each.shape) for each in self.sensors if each.dtype == "uint8")
         floats = sum(math.prod(each.shape) for each in self.sensors) - pictures
-        floats += self.memory_size + 3 * self.action_size + 8  # with draws, log_probs and rewards
+        floats += self.memory_size + 3 * self.action_size + 8  # actions, log_probs and rewards
         return pictures, 4 * floats
 
     @property
@@ -91,22 +112,15 @@ class Blueprint:
 
     @property
     def samples(self) -> bool:
-        """Whether actions are drawn from the actor's odds. DQN has values, and takes the best."""
-        return not (self.network.deterministic or self.algorithm == "dqn")
+        """Whether actions are sampled. If not, the most likely one is taken."""
+        return self.distribution.is_stochastic and not self.network.deterministic
 
     @cached_property
     def actions(self) -> ActionSpec:
-        """The actions that the actor draws.
+        """The actions that the actor's distribution is over."""
+        return self.distribution.support(self.behavior.action_spec)
 
-        They are the behavior's, except in format 1. There, SAC and hybrid behaviors draw a
-        continuous score for each discrete choice, and the best allowed one is taken.
-        """
-        own = self.spec.action_spec
-        if self.is_of_format_1 and (own.continuous_size or self.algorithm == "sac"):
-            return ActionSpec(own.continuous_size + own.mask_size)
-        return own
-
-    def without_memory(self, network: NetworkSettings) -> "Blueprint":
+    def without_memory(self, network: NetworkSettings) -> "ModelSpec":
         """Return the plan of another network on the same sensors, which sees one step at a time."""
         return dataclasses.replace(self, network=network.model_copy(update={"memory": None}))
 

@@ -5,12 +5,12 @@ import platform
 import torch
 
 from mla_gym import analytics
-from mla_gym.training.algorithms.base import Learner
+from mla_gym.training.algorithms.base import Algorithm
 from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.version import __version__
 
 
-def announce(learner: Learner, settings: RunSettings, parameter_count: int) -> None:
+def announce(learner: Algorithm, settings: RunSettings, parameter_count: int) -> None:
     """Emit what is known of the trainer, and of how a behavior learns."""
     environment = analytics.TrainingEnvironmentStarted(
         mla_gym_version=__version__,
@@ -28,9 +28,8 @@ def announce(learner: Learner, settings: RunSettings, parameter_count: int) -> N
         features.SELF_PLAY: learner.settings.self_play,
         features.CURRICULUM: settings.curricula,
     }
-    signals = [
-        analytics.RewardSignals[name.upper()] for name in learner.settings.reward_signals.in_use
-    ]
+    names = learner.settings.reward_signals.in_use
+    signals = [bit for bit in analytics.RewardSignals if str(bit.name).lower() in names]
     behavior = analytics.TrainingBehaviorStarted(
         behavior_hash=analytics.hash_name(learner.behavior),
         trainer_type=learner.settings.trainer_type,

@@ -90,8 +90,8 @@ def read_numbers(path: Path, *columns: str) -> list[tuple[float, ...]]:
 
 def seconds_trained(folder: Path) -> float:
     """Return the time in a behavior's `progress.csv`, and in those of its resumptions."""
-    sittings = [read_numbers(file, "time/time_elapsed") for file in folder.glob("progress*.csv")]
-    return sum(rows[-1][0] for rows in sittings if rows)
+    tables = [read_numbers(file, "time/time_elapsed") for file in folder.glob("progress*.csv")]
+    return sum(rows[-1][0] for rows in tables if rows)
 
 
 def _read_rows(path: Path) -> list[Row]:

@@ -2,37 +2,37 @@
 
 from torch import Tensor
 
-from mla_gym.steps import Array
 from mla_gym.training.config.signals import RndSettings
-from mla_gym.training.data.experience import Experience
-from mla_gym.training.models.encoders import Encoder
-from mla_gym.training.models.parts import make_normalizer
-from mla_gym.training.models.spec import Blueprint
-from mla_gym.training.rewards.base import Figures, LearnedSignal
+from mla_gym.training.models.encoders import make_encoder
+from mla_gym.training.rewards.base import EncodingReward, StepBatch, register_reward
 
 
-class Rnd(LearnedSignal):
-    """Pays for reaching observations that are unlike those seen so far.
+class Rnd(EncodingReward):
+    """Rewards each step that reaches an observation unlike those seen so far.
 
     A *predictor* learns to imitate a *target*, whose weights stay random. It errs most where it has
     had least practice, and its error is the reward.
     """
 
+    Settings = RndSettings
     ends_with_the_episode = False
 
-    def __init__(self, settings: RndSettings, blueprint: Blueprint) -> None:
-        super().__init__(settings, blueprint)
-        normalizer = make_normalizer(self._blueprint)
-        self.predictor = Encoder(self._blueprint, normalizer, self._layer_count)
-        self.target = Encoder(self._blueprint, normalizer, self._layer_count).requires_grad_(False)
+    def build(self) -> None:
+        self.predictor = self._make_encoder(self._layer_count)
+        normalizer = self.predictor.normalizer
+        self.target = make_encoder(self._own_model_spec, normalizer, self._layer_count)
+        self.target.requires_grad_(False)
 
-    def loss(self, experience: Experience, rows: Array) -> tuple[Tensor, Figures]:
-        loss = self._rewards(experience, rows).mean()
-        return loss, {"Losses/RND Loss": loss}
-
-    def _rewards(self, experience: Experience, rows: Array) -> Tensor:
-        reached = experience.inputs_at(rows + 1, self._device)
-        predicted, _ = self.predictor(reached)
+    def compute_rewards(self, steps: StepBatch) -> Tensor:
+        reached = steps.experience.inputs_at(steps.rows + 1, self._device)
+        predicted, _ = self.predictor(reached)  # (steps, features)
         wanted, _ = self.target(reached)
         errors: Tensor = (predicted - wanted).square().sum(1)
         return errors
+
+    def loss(self, steps: StepBatch) -> tuple[Tensor, dict[str, Tensor]]:
+        loss = self.compute_rewards(steps).mean()
+        return loss, {"Losses/RND Loss": loss}
+
+
+register_reward("rnd", Rnd)

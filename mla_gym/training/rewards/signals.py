@@ -1,32 +1,29 @@
 """All reward signals of one learner, side by side."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from mla_gym.steps import Array
-from mla_gym.training.algorithms.optimizers import Adam
-from mla_gym.training.config.signals import RewardSignals
+from mla_gym.errors import UsageError
+from mla_gym.steps import Array, all_finite
+from mla_gym.training.config.signals import REWARDS, RewardSignals
 from mla_gym.training.data.experience import ROWS_AT_ONCE, Experience
-from mla_gym.training.models.initializers import initialize_normally
-from mla_gym.training.models.spec import Blueprint
-from mla_gym.training.rewards.base import Figures, LearnedSignal, Metrics, Signal, detached
-from mla_gym.training.rewards.curiosity import Curiosity
-from mla_gym.training.rewards.extrinsic import Extrinsic
-from mla_gym.training.rewards.gail import Gail
-from mla_gym.training.rewards.rnd import Rnd
-from mla_gym.trajectories.records import Trajectory
+from mla_gym.training.models.optimizers import adam
+from mla_gym.training.models.spec import ModelSpec
+from mla_gym.training.rewards.base import EncodingReward, Reward, StepBatch
 
-_Figure = TypeVar("_Figure")
+_Metric = TypeVar("_Metric")
 
 
-class Pay(NamedTuple):
-    """What some steps are worth, with a row for each step and a column for each signal.
+class Rewards(NamedTuple):
+    """What some steps are worth. Both arrays are (steps, signals).
 
     Attributes:
         rewards: What the step earned, times the signal's `strength`.
-        discounts: How much the value of the next observation counts.
+        discounts: How much the value of the next observation counts: `gamma`, or 0 at an ending.
     """
 
     rewards: Array
@@ -34,92 +31,133 @@ class Pay(NamedTuple):
 
 
 class Signals:
-    """Pays for steps by each signal that a behavior's settings name, and trains their networks.
+    """Computes the rewards of a behavior's signals, and trains those that learn.
 
     Args:
         settings: The behavior's `reward_signals`.
-        blueprint: Its networks.
+        model_spec: Its networks.
         recordings: The steps in each recording that the settings name, by its path.
         rng: The source of the signals' chance.
 
     Attributes:
-        learned: The signals that have networks, by name.
-        names: Those of all signals, in the order of the columns.
-        optimizers: One for each that has networks.
+        names: The names of all signals, in the order of the columns.
+        learned: The signals that have networks, by their names.
+        optimizers: The optimizer of each signal that has networks, once those are on their device.
     """
 
     def __init__(
         self,
         settings: RewardSignals,
-        blueprint: Blueprint,
+        model_spec: ModelSpec,
         recordings: Mapping[str, Experience],
         rng: np.random.Generator,
     ) -> None:
-        self.learned: dict[str, LearnedSignal] = {}
-        if settings.curiosity:
-            self.learned["curiosity"] = Curiosity(settings.curiosity, blueprint)
-        if settings.rnd:
-            self.learned["rnd"] = Rnd(settings.rnd, blueprint)
-        if settings.gail:
-            recording = recordings[settings.gail.demo_path]
-            self.learned["gail"] = Gail(settings.gail, blueprint, recording, rng)
-        for signal in self.learned.values():
-            initialize_normally(signal, 1)  # as in ML-Agents, so that `strength` means the same
         in_use = settings.in_use
         self.names = list(in_use)
-        self._all: list[Signal] = [self.learned.get(name, Extrinsic()) for name in in_use]
-        self._strengths = np.array([each.strength for each in in_use.values()], np.float32)
-        self._gammas = np.array([each.gamma for each in in_use.values()], np.float32)
-        self._can_end = np.array([each.ends_with_the_episode for each in self._all])
-        self._open_totals: dict[int, Array] = {}  # by agent id
+        self.learned: dict[str, Reward] = {}
+        self.optimizers: list[torch.optim.Optimizer] = []
+        self._actions = model_spec.behavior.action_spec
+        self._functions = {name: REWARDS[name] for name in in_use}
+        for name, own in in_use.items():
+            if isinstance(REWARDS[name], type):
+                recording = recordings.get(getattr(own, "demo_path", ""))
+                self.learned[name] = REWARDS[name](own, model_spec, rng, recording)
+                self._functions[name] = self.learned[name].compute_rewards
+        for name, signal in self.learned.items():
+            if not any(parameter.requires_grad for parameter in signal.parameters()):
+                raise UsageError(
+                    f"The reward {name!r} has no weights to learn. Make its layers in build(), or "
+                    "register a function."
+                )
+            if isinstance(signal, EncodingReward):
+                signal.initialize()
+        self._strengths = np.array([own.strength for own in in_use.values()], np.float32)
+        self._gammas = np.array([own.gamma for own in in_use.values()], np.float32)
+        can_end = [getattr(REWARDS[name], "ends_with_the_episode", True) for name in in_use]
+        self._can_end = np.array(can_end)
+        self._open_totals: dict[int, Array] = {}  # of the episodes that go on, by agent id
+        self._ended_totals: list[Array] = []
+
+    def build_optimizers(self) -> None:
+        """Make the `optimizers`. The networks must be on their device."""
         self.optimizers = [
-            Adam(signal.parameters(), getattr(settings, name).learning_rate)
-            for name, signal in self.learned.items()
+            adam(signal.parameters(), signal.settings.learning_rate)
+            for signal in self.learned.values()
         ]
 
-    def pay(self, experience: Experience, rows: Array) -> Pay:
-        """Return the pay of the steps at some rows. A team goes on as long as a member does."""
-        rewards = np.stack([each.rewards(experience, rows) for each in self._all], 1)
+    def compute_rewards(self, experience: Experience, rows: Array) -> Rewards:
+        """Return what the steps at some rows are worth."""
+        steps = StepBatch(experience, rows, self._actions)
+        rewards = np.stack([self._rewards_of(name, steps) for name in self.names], 1)
+        # A team goes on as long as a member does.
         is_over = experience.terminated[rows] & ~experience.outlived[rows]
-        return Pay(self._strengths * rewards, self._gammas * ~(is_over[:, None] & self._can_end))
+        discounts = self._gammas * ~(is_over[:, None] & self._can_end)
+        return Rewards(self._strengths * rewards, discounts)
 
-    def pay_all(self, experience: Experience) -> Pay:
-        """Return the pay of all rows. One that holds no step gets zeros."""
-        pay = Pay(*np.zeros((2, len(experience), len(self.names)), np.float32))
-        steps = np.flatnonzero(experience.steps_left)
-        for rows in np.array_split(steps, 1 + len(steps) // ROWS_AT_ONCE):
-            pay.rewards[rows], pay.discounts[rows] = self.pay(experience, rows)
-        return pay
+    def compute_all_rewards(self, experience: Experience) -> Rewards:
+        """Return what all rows of new experience are worth. A row that holds no step gets zeros."""
+        rewards, discounts = np.zeros((2, len(experience), len(self.names)), np.float32)
+        step_rows = np.flatnonzero(experience.steps_left)
+        for rows in np.array_split(step_rows, 1 + len(step_rows) // ROWS_AT_ONCE):
+            rewards[rows], discounts[rows] = self.compute_rewards(experience, rows)
+        if self.names != ["extrinsic"]:  # whose totals the reports have from the episodes
+            self._add_to_episodes(experience, rewards)
+        return Rewards(rewards, discounts)
 
-    def learn(self, experience: Experience, rows: Array) -> Figures:
+    def learn(self, experience: Experience, rows: Array) -> dict[str, Tensor]:
         """Make a gradient step with each signal's networks, on the steps at some rows."""
-        figures: Figures = {}
+        steps = StepBatch(experience, rows, self._actions)
+        metrics: dict[str, Tensor] = {}
         for signal, optimizer in zip(self.learned.values(), self.optimizers, strict=True):
-            loss, own = signal.loss(experience, rows)
-            optimizer.descend(loss)
-            figures |= detached(own)
-        return figures
+            loss, own_metrics = signal.loss(steps)
+            optimizer.zero_grad()
+            loss.backward()  # type: ignore[no-untyped-call]
+            optimizer.step()
+            metrics |= own_metrics
+        return metrics
 
-    def sum_up(self, trajectories: Sequence[Trajectory], pay: Pay) -> Metrics:
-        """Return the mean that each learned signal has paid in the episodes which these end."""
-        if not self.learned:
-            return {}
-        starts = np.cumsum([0, *(len(each) + 1 for each in trajectories[:-1])])
-        totals = []
-        for trajectory, total in zip(
-            trajectories, np.add.reduceat(pay.rewards, starts), strict=True
-        ):
+    def take_episode_rewards(self) -> dict[str, float]:
+        """Return each signal's mean total in the episodes that have ended since the last call."""
+        totals, self._ended_totals = self._ended_totals, []
+        means = self.by_tag("Policy/{} Reward", np.mean(totals, 0).tolist()) if totals else {}
+        means.pop("Policy/Extrinsic Reward", None)
+        return means
+
+    def by_tag(self, pattern: str, metrics: Iterable[_Metric]) -> dict[str, _Metric]:
+        """Return a metric of each signal, under a tag that has its name in the place of `{}`."""
+        tags = [pattern.format(name.capitalize()) for name in self.names]
+        return dict(zip(tags, metrics, strict=True))
+
+    @torch.no_grad()
+    def _rewards_of(self, name: str, steps: StepBatch) -> Array:
+        found = self._functions[name](steps)
+        rewards = np.asarray(found.numpy(force=True) if isinstance(found, Tensor) else found)
+        if rewards.shape != (len(steps),):
+            raise UsageError(
+                f"The reward {name!r} must return one number for each step, in the shape "
+                f"({len(steps)},). It has returned {_describe(found, rewards)}."
+            )
+        rewards = rewards.astype(np.float32, copy=False)
+        # A built-in signal gives NaN only once it has diverged, which the learner then tells of.
+        if not all_finite(rewards) and name in REWARDS.of_plugins:
+            raise UsageError(
+                f"The reward {name!r} has returned NaN or infinity. Look for a division by 0, or "
+                "for a root or a logarithm of a value that may be negative."
+            )
+        return rewards
+
+    def _add_to_episodes(self, experience: Experience, rewards: Array) -> None:
+        trajectories = experience.trajectories
+        first_rows = np.cumsum([0, *(len(trajectory) + 1 for trajectory in trajectories[:-1])])
+        totals = np.add.reduceat(rewards, first_rows)  # (trajectories, signals)
+        for trajectory, total in zip(trajectories, totals, strict=True):
             earlier = self._open_totals.pop(trajectory.agent_id, 0)
             total = total if trajectory.starts_episode else total + earlier
             if trajectory.terminated or trajectory.truncated:
-                totals.append(total)
+                self._ended_totals.append(total)
             else:
                 self._open_totals[trajectory.agent_id] = total
-        means = self.by_tag("Policy/{} Reward", np.mean(totals, 0).tolist()) if totals else {}
-        means.pop("Policy/Extrinsic Reward", None)  # which the reports have from the episodes
-        return means
 
-    def by_tag(self, pattern: str, figures: Iterable[_Figure]) -> dict[str, _Figure]:
-        """Return a figure of each signal, under a tag that has its name in the place of `{}`."""
-        tags = [pattern.format(name.capitalize()) for name in self.names]
-        return dict(zip(tags, figures, strict=True))
+
+def _describe(found: object, rewards: Array) -> str:
+    return "None" if found is None else f"the shape {rewards.shape}"

@@ -14,7 +14,7 @@ from mla_gym.policies.simple import generator
 from mla_gym.protocol.parameters import Parameter
 from mla_gym.protocol.stats import Stats
 from mla_gym.specs import BehaviorSpec, bare_name
-from mla_gym.training.models.spec import Blueprint
+from mla_gym.training.models.spec import ModelSpec
 from mla_gym.trajectories.records import EpisodeResult, Trajectory
 
 LONGEST_ROUND = 32
@@ -76,10 +76,11 @@ class ActorRequest:
     """How to play with one learner's actor, and for how long.
 
     Attributes:
-        blueprint: The actor's plan.
+        model_spec: The actor's plan.
         model: The actor, as `for_workers` gives it. It is read only if `version` has changed.
         version: That of its weights.
         exploration_rate: The share of decisions to make at random.
+        needs_teammates: Whether trajectories are to tell what teammates see, do and earn.
         horizon: The most steps in a trajectory.
         min_length: The fewest steps at which an open trajectory may be cut.
         steps: The round is over once the actor has made so many steps.
@@ -87,10 +88,11 @@ class ActorRequest:
             finished or may be cut. The open ones are then flushed.
     """
 
-    blueprint: Blueprint
+    model_spec: ModelSpec
     model: bytes
     version: int
     exploration_rate: float
+    needs_teammates: bool
     horizon: int
     min_length: int
     steps: float

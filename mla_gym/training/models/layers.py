@@ -1,4 +1,7 @@
-"""Stacks of dense layers, whose inner products may run in bfloat16 while they learn."""
+"""Stacks of dense layers, their first weights, and their precision."""
+
+import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +28,10 @@ class InnerLayer(nn.Linear):
         return nn.functional.linear(*rounded).float()
 
 
+class Preserved(nn.Sequential):
+    """Holds a user's module, whose first weights no algorithm replaces."""
+
+
 def dense_layers(
     inputs: int, width: int, count: int, activation: type[nn.Module] = nn.SiLU
 ) -> nn.Sequential:
@@ -49,3 +56,29 @@ def _cpu_multiplies_bfloat16() -> bool:
     """Tell whether it has instructions for that. Without them, bfloat16 is slower than float32."""
     has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)  # not public
     return bool(has_instructions() and torch.backends.mkldnn.is_available())  # type: ignore[no-untyped-call]
+
+
+def initialize_orthogonally(network: nn.Module, gain: float) -> None:
+    """Give linear layers and convolutions orthogonal weights, as is usual for PPO."""
+    for weight in _clear_biases(network):
+        nn.init.orthogonal_(weight, gain)
+
+
+def initialize_normally(network: nn.Module, gain: float) -> None:
+    """Draw weights by which a layer multiplies the spread of its inputs by `gain`.
+
+    A gain of the root of 2 makes up for what the activation takes away (He et al., 2015).
+    """
+    for weight in _clear_biases(network):
+        nn.init.normal_(weight, std=gain / math.sqrt(max(1, weight[0].numel())))
+
+
+def _clear_biases(network: nn.Module) -> Iterator[Tensor]:
+    """Set each layer's bias to 0, and yield its weight. A user's own layers are left alone."""
+    preserved = [module for module in network.modules() if isinstance(module, Preserved)]
+    users_layers = {layer for module in preserved for layer in module.modules()}
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d) and layer not in users_layers:
+            assert layer.bias is not None
+            nn.init.zeros_(layer.bias)
+            yield layer.weight

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from mla_gym.errors import UsageError, suggestion, warn
-from mla_gym.training.config.behavior import (
-    BehaviorSettings,
-    OffPolicySettings,
-    OnPolicySettings,
+from mla_gym.training.config.behavior import BehaviorSettings
+from mla_gym.training.config.hyperparameters import (
+    OffPolicyHyperparameters,
+    PPOHyperparameters,
     hyperparameters_of,
 )
 from mla_gym.training.config.network import MemorySettings, NetworkSettings
@@ -25,8 +25,8 @@ _NEW_NAMES = {"trainer": "trainer_type", "pretraining": "behavioral_cloning"}
 _OF_CURIOSITY = {"curiosity_strength": "strength", "curiosity_enc_size": "encoding_size"}
 _KNOWN_KEYS = {
     *BehaviorSettings.model_fields,
-    *OnPolicySettings.model_fields,
-    *OffPolicySettings.model_fields,
+    *PPOHyperparameters.model_fields,
+    *OffPolicyHyperparameters.model_fields,
     *NetworkSettings.model_fields,
     *MemorySettings.model_fields,
     *_NEW_NAMES,

@@ -7,7 +7,6 @@ through each episode itself, ahead of an update.
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,6 @@ from torch import nn
 
 from mla_gym.steps import Array
 from mla_gym.training.data.experience import ROWS_AT_ONCE, Experience
-from mla_gym.trajectories.records import Trajectory
 
 
 class _Place(NamedTuple):
@@ -40,10 +38,8 @@ class CriticMemory:
         self._open: dict[int, Array] = {}  # by agent id, for the episodes that go on
 
     @torch.no_grad()
-    def added_to(
-        self, experience: Experience, trajectories: Sequence[Trajectory], device: torch.device
-    ) -> Experience:
-        """Return the table of some trajectories, with the memory at the start of each sequence."""
+    def added_to(self, experience: Experience, device: torch.device) -> Experience:
+        """Return the same table, with the critic's memory at the start of each sequence."""
         memories = np.zeros_like(experience.memories)  # (rows, memory_size)
         experience = dataclasses.replace(experience, critic_memories=memories)
 
@@ -51,7 +47,7 @@ class CriticMemory:
         batches = defaultdict[tuple[int, int], list[tuple[int, int]]](list)
         places: dict[int, _Place] = {}
         first_row = 0
-        for trajectory in trajectories:
+        for trajectory in experience.trajectories:
             earlier = self._open.pop(trajectory.agent_id, None)
             place = places.pop(trajectory.agent_id, None)
             if trajectory.starts_episode or place is None:

@@ -1,0 +1,53 @@
+"""Adam with our settings, and any optimizer's state as named arrays."""
+
+from collections.abc import Iterable, Mapping
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from mla_gym.steps import Array
+from mla_gym.training.models.weights import part_of
+
+
+def adam(parameters: Iterable[nn.Parameter], learning_rate: float = 0) -> Optimizer:
+    """Return an optimizer for those of some parameters that can learn."""
+    trainable = [parameter for parameter in parameters if parameter.requires_grad]
+    return torch.optim.Adam(trainable, learning_rate, eps=1e-5, fused=True)
+
+
+def set_learning_rate(optimizer: Optimizer, learning_rate: float) -> None:
+    """Change the learning rate of all of an optimizer's parameters."""
+    for group in optimizer.param_groups:
+        group["lr"] = learning_rate
+
+
+def optimizer_state(optimizers: Iterable[Optimizer], networks: nn.Module) -> dict[str, Array]:
+    """Return what optimizers remember, under the names of the networks' parameters."""
+    return {
+        f"{name}.{key}": torch.as_tensor(values).numpy(force=True).copy()
+        for optimizer in optimizers
+        for name, parameter in networks.named_parameters()
+        for key, values in optimizer.state.get(parameter, {}).items()
+        if values is not None
+    }
+
+
+def load_optimizer_state(
+    optimizers: Iterable[Optimizer], networks: nn.Module, state: Mapping[str, Array]
+) -> None:
+    """Do the reverse of `optimizer_state`, or raise `ValueError` if a shape differs."""
+    names = {parameter: name for name, parameter in networks.named_parameters()}
+    for optimizer in optimizers:
+        parameters = [
+            parameter for group in optimizer.param_groups for parameter in group["params"]
+        ]
+        by_place = {}
+        for place, parameter in enumerate(parameters):
+            own = part_of(state, names[parameter])  # which is empty ahead of its first step
+            # The fused Adam would read past the end of a moment that is too small.
+            if own.get("exp_avg", parameter).shape != parameter.shape:
+                raise ValueError(f"The optimizer's state does not fit {names[parameter]}.")
+            if own:
+                by_place[place] = {key: torch.tensor(values) for key, values in own.items()}
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": by_place})
