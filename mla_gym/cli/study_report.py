@@ -1,7 +1,6 @@
 """What `mla-gym tune` prints at its end."""
 
 import collections
-import statistics
 from collections.abc import Mapping
 from typing import Any
 
@@ -41,14 +40,13 @@ def show_study(study: Study, arguments: Mapping[str, Any], steps: int | None) ->
 def _row_of(leader: Leader) -> dict[str, object]:
     trial = leader.trial
     settings = [f"  {as_text(key, value)}" for key, value in trial.settings.items()]
-    returns = [merit.mean_return for merit in leader.merits]
-    lessons = [merit.lesson for merit in leader.merits if merit.lesson is not None]
+    returns = [score.mean_return for score in leader.merits if score.mean_return is not None]
     return {
         "Trial": "\n".join([str(trial.number), *settings]),
         "Its return": figures.as_number(trial.merit.mean_return if trial.merit else None),
-        "Fresh seeds": figures.as_number(statistics.fmean(returns) if returns else None),
+        "Fresh seeds": figures.as_number(leader.score.mean_return),
         figures.INTERVAL: figures.as_range(interval_of_mean(returns)),
-        "Lesson": min(lessons, default=""),
+        "Lesson": "" if leader.score.lesson is None else leader.score.lesson,
         "Points": figures.as_percent(leader.points),
         "Failed": len(leader.runs) - len(returns) or "",
     }

@@ -109,13 +109,6 @@ class Scores:
         return statistics.fmean(self.outcomes) if self.outcomes else None
 
 
-def is_higher(first: Scores, second: Scores) -> bool:
-    """Tell whether some episodes have the higher mean return. Any are higher than none."""
-    if not second.returns:
-        return bool(first.returns)
-    return first.mean_return > second.mean_return
-
-
 def differ_clearly(first: Scores, second: Scores) -> bool:
     """Tell whether two mean returns differ by more than the 95% margin of their difference."""
     if not (first.interval and second.interval):

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mla_gym.evaluation.scores import RECENT_EPISODES, Scores, differ_clearly, is_higher
+from mla_gym.evaluation.ranking import Score
+from mla_gym.evaluation.scores import RECENT_EPISODES, Scores, differ_clearly
 from mla_gym.files.paths import numbered_files, user_path
 from mla_gym.specs import ActionSpec, bare_name
 from mla_gym.training.checkpoints.final_scores import FinalScores, read_final_scores
@@ -178,7 +179,7 @@ def _summarize(
         final_scores=Scores.join(final.scores[name] for name in teams) if teams else None,
         opponent=final.opponents.get(teams[0]) if teams else None,
         is_better_sampled=(
-            is_higher(sampled, likeliest) if differ_clearly(sampled, likeliest) else None
+            Score.of(sampled) > Score.of(likeliest) if differ_clearly(sampled, likeliest) else None
         ),
     )
 

@@ -7,7 +7,8 @@ from dataclasses import InitVar, dataclass, field
 from pathlib import Path
 
 from mla_gym.errors import warn
-from mla_gym.evaluation.scores import Scores, is_higher
+from mla_gym.evaluation.ranking import Score
+from mla_gym.evaluation.scores import Scores
 from mla_gym.protocol.parameters import Parameter
 
 SECONDS_BETWEEN_PROGRESS = 0.25
@@ -122,7 +123,7 @@ class Run:
     def is_better_sampled(self, behavior: str) -> bool:
         """Tell whether a scored behavior did better with Deterministic Inference off than on."""
         sampled = self.sampled_scores.get(behavior, Scores())
-        return is_higher(sampled, self.deterministic_scores[behavior])
+        return Score.of(sampled) > Score.of(self.deterministic_scores[behavior])
 
 
 def warn_of_no_episodes(behavior: str) -> None:

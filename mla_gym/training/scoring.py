@@ -8,8 +8,9 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from mla_gym.evaluation.ranking import Score
 from mla_gym.evaluation.sampling import fair_episodes
-from mla_gym.evaluation.scores import Scores, is_higher
+from mla_gym.evaluation.scores import Scores
 from mla_gym.evaluation.tournament import play_matches
 from mla_gym.policies.interface import PolicyLike
 from mla_gym.policies.onnx.model_file import is_whole_model
@@ -96,7 +97,7 @@ class Scorer:
             for name in scored:
                 likeliest = final.deterministic_scores[name]
                 sampled = final.sampled_scores.get(name, Scores())
-                final.scores[name] = sampled if is_higher(sampled, likeliest) else likeliest
+                final.scores[name] = max(likeliest, sampled, key=Score.of)
                 self._tell_of_missing_episodes(name, final.scores[name])
                 against = self._fixed_opponents_of(name, trained) | {str(at_random) for _ in rivals}
                 if against:

@@ -1,7 +1,6 @@
 """A study's trials, leaders and files. Most tests train in this process, to save its start."""
 
 import contextlib
-import itertools
 import json
 import os
 import subprocess
@@ -17,7 +16,7 @@ from games import quick
 from PIL import Image
 
 from mla_gym import MLAGymError, MLAGymWarning, UsageError, training
-from mla_gym.experiments.tuning.results import Merit
+from mla_gym.evaluation.ranking import Score
 
 pytest.importorskip("optuna")
 
@@ -91,9 +90,12 @@ def test_a_study_is_extended_with_new_settings_and_overwrites_no_work(tune):
         tune("Aim", None, **how | {"steps": 32})
 
 
-def test_a_further_lesson_is_better_whatever_the_returns():
-    merits = [Merit(0, -5), Merit(0, 1e6), Merit(1, -1e6), Merit(1, 2)]
-    assert all(worse.value < better.value for worse, better in itertools.pairwise(merits))
+def test_optunas_objective_has_the_order_of_the_scores():
+    from mla_gym.experiments.tuning.storage import objective_of
+
+    pairs = [(0, -5), (0, 1e6), (1, -1e6), (1, 2)]
+    scores = [Score(lesson=lesson, mean_return=mean_return) for lesson, mean_return in pairs]
+    assert scores == sorted(scores, key=objective_of) == sorted(scores)
 
 
 def test_under_self_play_nothing_is_pruned_and_the_leaders_play_each_other(tune):

@@ -1,14 +1,13 @@
 """`compare_models`: models play a scene on the same seeds, or each other in a game of teams."""
 
 import itertools
-import math
-import statistics
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
 from mla_gym.errors import Mention, UsageError, warn
 from mla_gym.evaluation.play import evaluate
+from mla_gym.evaluation.ranking import Score
 from mla_gym.evaluation.scores import Scores
 from mla_gym.evaluation.tournament import play_matches
 from mla_gym.experiments.comparison.finding import Contender, as_list, find_contenders
@@ -70,14 +69,16 @@ def compare_models(
     if not contenders:
         raise UsageError("There is no model to compare. Give at least one.")
     progress = progress or (lambda made, wanted: None)
-    court = _Court(scene, {"episodes": episodes, "max_steps": max_steps, **options}, deterministic)
+    launcher = _Launcher(
+        scene, {"episodes": episodes, "max_steps": max_steps, **options}, deterministic
+    )
     for contender in contenders.values():
-        court.load(contender)  # so that a wrong file is found before anything is launched
-    standings = _play_all(court, contenders, progress)
-    return sorted(standings, key=_rank, reverse=True)
+        launcher.load(contender)  # so that a wrong file is found before anything is launched
+    standings = _play_all(launcher, contenders, progress)
+    return sorted(standings, key=_score_of, reverse=True)
 
 
-class _Court:
+class _Launcher:
     """Launches the scene for each play, with the same seed and the same fixed opponents."""
 
     def __init__(self, scene: SceneLike, options: dict[str, Any], deterministic: bool) -> None:
@@ -104,13 +105,13 @@ class _Court:
 
 
 def _play_all(
-    court: _Court, contenders: Mapping[str, Contender], progress: Callable[[int, int], object]
+    launcher: _Launcher, contenders: Mapping[str, Contender], progress: Callable[[int, int], object]
 ) -> list[Standing]:
     """Play each contender alone, unless the first turns out to play several teams."""
     standings = []
     progress(0, len(contenders))
     for name, contender in contenders.items():
-        scores = court.play(*court.load(contender))
+        scores = launcher.play(*launcher.load(contender))
         if not scores:
             raise UsageError(
                 Mention.of("policies"),
@@ -118,7 +119,7 @@ def _play_all(
             )
         if has_teams(scores):
             if len(contenders) > 1:
-                return _tournament(court, contenders, list(scores), progress)
+                return _tournament(launcher, contenders, list(scores), progress)
             warn(f"{name!r} has played itself. Add another model, such as random.")
         standings.append(Standing(name=name, behaviors=_by_bare_name(scores.items())))
         progress(len(standings), len(contenders))
@@ -126,7 +127,7 @@ def _play_all(
 
 
 def _tournament(
-    court: _Court,
+    launcher: _Launcher,
     contenders: Mapping[str, Contender],
     behaviors: list[str],
     progress: Callable[[int, int], object],
@@ -134,7 +135,7 @@ def _tournament(
     names = list(contenders)
     entrants = []
     for name, contender in contenders.items():
-        policies, fallback = court.load(contender)
+        policies, fallback = launcher.load(contender)
         lineup = {each: policies.get(bare_name(each), fallback) for each in behaviors}
         if idle := [each for each, policy in lineup.items() if policy is None]:
             raise UsageError(f"{name!r} has no model for {idle}. Give those a fixed opponent.")
@@ -143,7 +144,7 @@ def _tournament(
     launches = itertools.count(1)
 
     def play(policies: dict[str, Any]) -> dict[str, Scores]:
-        scores = court.play(policies)
+        scores = launcher.play(policies)
         progress(next(launches), len(pairings))
         return scores
 
@@ -161,9 +162,8 @@ def _tournament(
     return standings
 
 
-def _rank(standing: Standing) -> tuple[float, float]:
-    means = [each.mean_return for each in standing.behaviors.values() if each.returns]
-    return standing.points or 0, statistics.fmean(means) if means else -math.inf
+def _score_of(standing: Standing) -> Score:
+    return Score.mean_of(list(map(Score.of, standing.behaviors.values())), standing.points)
 
 
 def _by_bare_name(played: Iterable[tuple[str, Scores]]) -> dict[str, Scores]:

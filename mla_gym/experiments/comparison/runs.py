@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mla_gym.errors import UsageError, warn
+from mla_gym.evaluation.ranking import Score
 from mla_gym.evaluation.scores import Interval, Scores, interval_of_mean
 from mla_gym.experiments.comparison.curves import check_plot, save_curves
 from mla_gym.experiments.comparison.finding import as_list, find_runs, short_names
@@ -87,7 +88,7 @@ def compare(runs: PathLike | Iterable[PathLike], *, plot: PathLike | None = None
         for settings, members in _by_settings(own, behavior):
             name = names[members[0].folder]
             groups.append((_group(name, settings, members, behavior, has_final_scores), members))
-        groups.sort(key=lambda pair: _rank(pair[0]), reverse=True)
+        groups.sort(key=lambda pair: _score_of(pair[0]), reverse=True)
         behaviors[behavior] = [group for group, _ in groups]
         curves[behavior] = {
             group.name: [run.behaviors[behavior] for run in members] for group, members in groups
@@ -215,5 +216,5 @@ def _group(
     )
 
 
-def _rank(group: RunGroup) -> tuple[bool, int, float]:
-    return group.mean_return is not None, group.lesson or 0, group.mean_return or 0
+def _score_of(group: RunGroup) -> Score:
+    return Score(lesson=group.lesson or 0, mean_return=group.mean_return)

@@ -3,11 +3,14 @@
 import math
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-from mla_gym.experiments.tuning.results import Trial, in_order_of_merit
+from mla_gym.evaluation.ranking import Score
+from mla_gym.experiments.tuning.results import Trial, best_first
 from mla_gym.experiments.tuning.space import Space
+from mla_gym.steps import Array
 from mla_gym.training.config.overrides import short_key
 from mla_gym.training.reports import plots
 
@@ -28,7 +31,7 @@ def importances_of(trials: list[Trial], space: Space) -> dict[str, float]:
     That is PED-ANOVA (Watanabe et al., 2023). It goes by ranks, so that the trials which were
     pruned or have diverged count too. With fewer than four trials, there is no answer.
     """
-    ranked = in_order_of_merit([each for each in trials if each.state != "failed"])
+    ranked = best_first([each for each in trials if each.state != "failed"])
     if len(ranked) < _LEAST_TRIALS:
         return {}
     study = optuna.create_study(direction="minimize")
@@ -85,8 +88,8 @@ def _draw_setting(axes: "Axes", key: str, trials: list[Trial], best: Trial, spac
     def places(some: list[Trial]) -> list[float]:
         return [drawn_from.to_internal_repr(trial.settings[key]) for trial in some]
 
-    def returns(some: list[Trial]) -> list[float]:
-        return [trial.merit.mean_return if trial.merit else math.nan for trial in some]
+    def returns(some: list[Trial]) -> Array:
+        return np.array([(trial.merit or Score()).mean_return for trial in some], float)
 
     for state, style in _STYLES.items():
         if own := [each for each in trials if each.state == state]:

@@ -1,30 +1,12 @@
 """What a study tells its caller."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
+
+from mla_gym.evaluation.ranking import Score
 
 TrialState = Literal["running", "complete", "pruned", "diverged", "failed"]
-
-
-class Merit(NamedTuple):
-    """How good a run is. Of two, that in the further lesson is better, whatever their returns.
-
-    Attributes:
-        lesson: How many lessons it has completed, or None if there is no curriculum.
-        mean_return: The mean of its behaviors' mean returns.
-    """
-
-    lesson: int | None
-    mean_return: float
-
-    @property
-    def value(self) -> float:
-        """One number with the same order, as Optuna needs it."""
-        if self.lesson is None:
-            return self.mean_return
-        return self.lesson + math.atan(self.mean_return) / math.pi
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +18,7 @@ class Trial:
         folder: Its run folder.
         settings: The searched ones, by their keys.
         state: Whether it is "complete", or was "pruned", has "diverged" or has "failed".
-        merit: Its `lesson` and `mean_return`, at the end or when it was pruned.
+        merit: Its score, with a `lesson` and a `mean_return`. For a pruned trial, that is its last.
         cause: Why it has diverged or failed.
     """
 
@@ -44,7 +26,7 @@ class Trial:
     folder: Path
     settings: dict[str, Any]
     state: TrialState
-    merit: Merit | None
+    merit: Score | None
     cause: str | None
 
 
@@ -54,19 +36,24 @@ class Leader:
 
     Attributes:
         trial: That trial.
-        runs: The merit of each of the new runs, by its folder. One that has diverged or failed has
+        runs: The score of each of the new runs, by its folder. One that has diverged or failed has
             None.
         points: In a game of teams, their mean outcome against those of the other leaders.
     """
 
     trial: Trial
-    runs: dict[Path, Merit | None]
+    runs: dict[Path, Score | None]
     points: float | None = None
 
     @property
-    def merits(self) -> list[Merit]:
-        """Those of the runs that have finished."""
+    def merits(self) -> list[Score]:
+        """The scores of the runs that have finished."""
         return [merit for merit in self.runs.values() if merit]
+
+    @property
+    def score(self) -> Score:
+        """The score of those runs together."""
+        return Score.mean_of(self.merits, self.points)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,10 +81,8 @@ class Study:
     plot: Path
 
 
-def in_order_of_merit(trials: list[Trial]) -> list[Trial]:
-    """Return trials with the best first. A complete one is better than any that was stopped."""
-
-    def rank(trial: Trial) -> tuple[bool, float]:
-        return trial.state == "complete", trial.merit.value if trial.merit else -math.inf
-
-    return sorted(trials, key=rank, reverse=True)
+def best_first(trials: list[Trial]) -> list[Trial]:
+    """Return trials in order. A complete one is better than any that was stopped."""
+    return sorted(
+        trials, key=lambda trial: (trial.state == "complete", trial.merit or Score()), reverse=True
+    )

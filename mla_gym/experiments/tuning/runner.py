@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from mla_gym.errors import LaunchError, MLAGymError, MLAGymWarning, PlayerError, UsageError, warn
+from mla_gym.evaluation.ranking import Score
 from mla_gym.experiments.summary import summarize_run
 from mla_gym.experiments.tuning.process import TrialInterruptedError, train_in
-from mla_gym.experiments.tuning.results import Merit
 from mla_gym.training.results import Progress
 from mla_gym.training.workers.processes import core_count
 from mla_gym.unity.containment import Container
@@ -19,8 +19,8 @@ _SECONDS_TO_SAVE = 30
 _SECONDS_FOR_A_SIGNAL = 2
 _CAUSED_BY_SIGNALS = (TrialInterruptedError, PlayerError, LaunchError, ChildProcessError)
 
-Watcher = Callable[[float, Merit | None], bool]
-"""Hears a run's share of its steps and its recent merit, and tells whether it should go on."""
+Watcher = Callable[[float, Score | None], bool]
+"""Hears a run's share of its steps and its recent score, and tells whether it should go on."""
 
 
 class StudyStoppedError(Exception):
@@ -71,14 +71,14 @@ class Runner:
 
     def train(
         self, folder: Path, settings: Mapping[str, Any], seed: int, watch: Watcher
-    ) -> Merit | None:
-        """Start a run or go on with it, and return its merit, or None if `watch` has stopped it.
+    ) -> Score | None:
+        """Start a run or go on with it, and return its score, or None if `watch` has stopped it.
 
         Raises:
             RunFailedError: If it has diverged, or has ended in any other way without a score.
         """
-        if merit := _final_merit(folder):
-            return merit
+        if score := _final_score(folder):
+            return score
         latest: dict[str, Progress] = {}
         is_wanted = True
 
@@ -103,10 +103,10 @@ class Runner:
                 if not isinstance(error, TrialInterruptedError):
                     has_stepped = any(each.steps for each in latest.values())
                     raise RunFailedError(error, has_stepped) from None
-        merit = _final_merit(folder)
-        if is_wanted and not merit:
+        score = _final_score(folder)
+        if is_wanted and not score:
             raise RunFailedError(MLAGymError("Its episodes did not end while it was scored."), True)
-        return merit
+        return score
 
     def _warn_once(self, warning: MLAGymWarning) -> None:
         """Give a warning, unless another run has given it."""
@@ -139,15 +139,15 @@ class Runner:
                 container.kill()
 
 
-def _standing(behaviors: list[Progress]) -> tuple[float, Merit | None]:
+def _standing(behaviors: list[Progress]) -> tuple[float, Score | None]:
     share = statistics.fmean(each.steps / max(1, each.max_steps or 0) for each in behaviors)
     returns = [each.mean_return for each in behaviors if each.mean_return is not None]
     if not returns or any(each.has_rivals for each in behaviors):
         return share, None
-    return share, _merit(behaviors[0].lessons, returns)
+    return share, _score_of(behaviors[0].lessons, returns)
 
 
-def _final_merit(folder: Path) -> Merit | None:
+def _final_score(folder: Path) -> Score | None:
     if not (folder / "run.json").is_file():
         return None
     try:
@@ -156,8 +156,10 @@ def _final_merit(folder: Path) -> Merit | None:
         raise RunFailedError(error, has_stepped=True) from None
     scores = [each.final_scores for each in run.behaviors.values() if each.final_scores]
     returns = [each.mean_return for each in scores if each.returns]
-    return _merit(run.lessons, returns) if returns and len(returns) == len(scores) else None
+    return _score_of(run.lessons, returns) if returns and len(returns) == len(scores) else None
 
 
-def _merit(lessons: Mapping[str, int], returns: list[float]) -> Merit:
-    return Merit(sum(lessons.values()) if lessons else None, statistics.fmean(returns))
+def _score_of(lessons: Mapping[str, int], returns: list[float]) -> Score:
+    return Score(
+        lesson=sum(lessons.values()) if lessons else None, mean_return=statistics.fmean(returns)
+    )

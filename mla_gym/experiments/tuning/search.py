@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import logging
-import math
 import statistics
 import sys
 import textwrap
@@ -11,11 +10,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mla_gym.errors import TrainingError, UsageError
+from mla_gym.evaluation.ranking import Score
 from mla_gym.experiments.comparison.models import compare_models
 from mla_gym.experiments.summary import summarize_run
-from mla_gym.experiments.tuning.results import Leader, Merit, Trial, TrialState
+from mla_gym.experiments.tuning.results import Leader, Trial, TrialState
 from mla_gym.experiments.tuning.runner import RunFailedError, Runner
-from mla_gym.experiments.tuning.storage import Ledger
+from mla_gym.experiments.tuning.storage import StudyStorage
 from mla_gym.training.checkpoints.states import CurriculumState
 from mla_gym.training.config.overrides import as_text
 from mla_gym.training.curriculum import Curriculum
@@ -32,24 +32,28 @@ class Search:
 
     Args:
         request: What all of its runs share.
-        ledger: Its trials.
+        storage: Its trials.
         runner: Trains them.
         tell: Hears how many runs are done, with the shares of those under way.
     """
 
     def __init__(
-        self, request: Request, ledger: Ledger, runner: Runner, tell: Callable[[float], object]
+        self,
+        request: Request,
+        storage: StudyStorage,
+        runner: Runner,
+        tell: Callable[[float], object],
     ) -> None:
         self._request = request
         self._seed = request.settings.seed or 0
-        self._ledger = ledger
+        self._storage = storage
         self._runner = runner
         self._tell = tell
-        self._shares = {each.folder: 1.0 for each in ledger.trials() if each.state != "running"}
+        self._shares = {each.folder: 1.0 for each in storage.trials() if each.state != "running"}
 
     def try_settings(self, count: int) -> None:
         """Finish the trials that a kill has left open, and add new ones until there are so many."""
-        trials = self._ledger.trials()
+        trials = self._storage.trials()
         if trials:
             logger.info("The study goes on. Trials done: %d of %d.", len(self._shares), count)
         left_open = [each.number for each in trials if each.state == "running"]
@@ -72,20 +76,20 @@ class Search:
         return sorted(self._with_points(leaders), key=_rank, reverse=True)
 
     def _try(self, number: int | None) -> None:
-        trial = self._ledger.begin(number)
+        trial = self._storage.begin(number)
 
-        def watch(share: float, merit: Merit | None) -> bool:
+        def watch(share: float, score: Score | None) -> bool:
             self._note(trial.folder, share)
-            return not (merit and self._ledger.should_prune(trial.number, share, merit))
+            return not (score and self._storage.should_prune(trial.number, share, score))
 
-        merit = cause = None
+        score = cause = None
         state: TrialState
         try:
             self._check_together(trial)
-            merit = self._runner.train(
+            score = self._runner.train(
                 trial.folder, trial.settings, self._seed_at(trial.number * _SEEDS_APART), watch
             )
-            state = "complete" if merit else "pruned"
+            state = "complete" if score else "pruned"
         except RunFailedError as failure:
             self._raise_if_all_would_fail(failure)
             state = "diverged" if isinstance(failure.error, TrainingError) else "failed"
@@ -94,10 +98,10 @@ class Search:
             state = "failed"
             cause = str(error)
         self._note(trial.folder, 1)
-        logger.info("%s", _in_words(self._ledger.end(trial.number, state, merit, cause)))
+        logger.info("%s", _in_words(self._storage.end(trial.number, state, score, cause)))
 
     def _repeat(self, leader: Leader, run: Path, place: int) -> None:
-        def watch(share: float, _: Merit | None) -> bool:
+        def watch(share: float, _: Score | None) -> bool:
             self._note(run, share)
             return True
 
@@ -118,7 +122,7 @@ class Search:
         if failure.has_stepped or isinstance(failure.error, TrainingError):
             return
         # Once other settings have worked, a refusal is due to these, such as too large a network.
-        has_worked = any(each.state == "complete" for each in self._ledger.trials())
+        has_worked = any(each.state == "complete" for each in self._storage.trials())
         if not (has_worked and isinstance(failure.error, UsageError)):
             raise failure.error
 
@@ -151,10 +155,9 @@ class Search:
         self._tell(sum(list(self._shares.values())))
 
 
-def _rank(leader: Leader) -> tuple[int, float, float]:
+def _rank(leader: Leader) -> tuple[int, Score]:
     """Settings that have failed on a seed are worse than any that have not."""
-    values = [merit.value for merit in leader.merits]
-    return len(values), leader.points or 0, statistics.fmean(values) if values else -math.inf
+    return len(leader.merits), leader.score
 
 
 def _has_rival_teams(run: Path) -> bool:

@@ -13,7 +13,8 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from optuna.trial import TrialState as OptunaState
 
 from mla_gym.errors import Mention, UsageError
-from mla_gym.experiments.tuning.results import Merit, Trial, TrialState
+from mla_gym.evaluation.ranking import Score
+from mla_gym.experiments.tuning.results import Trial, TrialState
 from mla_gym.experiments.tuning.space import Space
 from mla_gym.policies.simple import generator
 
@@ -32,7 +33,7 @@ _OPTUNA_STATES = {
 }
 
 
-class Ledger:
+class StudyStorage:
     """Opens a study's file, or makes it. Several threads may use it.
 
     Args:
@@ -84,7 +85,7 @@ class Ledger:
                 self._suggest(trial, key)
         return self.trials()[trial.number]
 
-    def should_prune(self, number: int, share: float, merit: Merit) -> bool:
+    def should_prune(self, number: int, share: float, score: Score) -> bool:
         """Judge a trial once in each tenth of its steps, by the median of the complete ones."""
         tenth = int(10 * share)
         with self._lock:
@@ -92,18 +93,18 @@ class Ledger:
             if tenth not in _JUDGED_TENTHS or tenth <= trial.user_attrs.get("tenth", 0):
                 return False
             trial.set_user_attr("tenth", tenth)
-            trial.set_user_attr("merit", merit)
-            trial.report(merit.value, tenth)
+            trial.set_user_attr("merit", score and [score.lesson, score.mean_return])
+            trial.report(objective_of(score), tenth)
             return trial.should_prune()
 
-    def end(self, number: int, state: TrialState, merit: Merit | None, cause: str | None) -> Trial:
-        """Store how a trial has ended. One that was pruned keeps its last merit."""
+    def end(self, number: int, state: TrialState, score: Score | None, cause: str | None) -> Trial:
+        """Store how a trial has ended. One that was pruned keeps its last score."""
         with self._lock:
             trial = self._open_trials.pop(number)
             trial.set_user_attr("ending", {"state": state, "cause": cause})
             if state != "pruned":
-                trial.set_user_attr("merit", merit)
-            self._study.tell(trial, merit.value if merit else None, _OPTUNA_STATES[state])
+                trial.set_user_attr("merit", score and [score.lesson, score.mean_return])
+            self._study.tell(trial, objective_of(score) if score else None, _OPTUNA_STATES[state])
         return self.trials()[number]
 
     def close(self) -> None:
@@ -142,13 +143,13 @@ class Ledger:
 
     def _record_of(self, trial: optuna.trial.FrozenTrial) -> Trial:
         ending = trial.user_attrs.get("ending", {}) if trial.state.is_finished() else {}
-        merit = trial.user_attrs.get("merit")
+        lesson, mean_return = trial.user_attrs.get("merit") or (None, None)
         return Trial(
             number=trial.number,
             folder=self._folder / "trials" / str(trial.number),
             settings={key: self._rounded(key, value) for key, value in trial.params.items()},
             state=ending.get("state", "running"),
-            merit=Merit(*merit) if merit else None,
+            merit=None if mean_return is None else Score(lesson=lesson, mean_return=mean_return),
             cause=ending.get("cause"),
         )
 
@@ -162,3 +163,11 @@ class Ledger:
         scale = value if drawn_from.log else drawn_from.high - drawn_from.low
         rounded = round(value, 2 - math.floor(math.log10(scale)))
         return min(max(rounded, drawn_from.low), drawn_from.high)
+
+
+def objective_of(score: Score) -> float:
+    """Return one number in the order of scores, as Optuna needs it. A further lesson is higher."""
+    assert score.mean_return is not None
+    if score.lesson is None:
+        return score.mean_return
+    return score.lesson + math.atan(score.mean_return) / math.pi

@@ -18,11 +18,11 @@ except ImportError as error:
 from mla_gym.errors import Mention, MLAGymError, UsageError
 from mla_gym.experiments.summary import OPTIONS_THAT_BEAR_ON_LEARNING
 from mla_gym.experiments.tuning import best, importance
-from mla_gym.experiments.tuning.results import Leader, Study, Trial, in_order_of_merit
+from mla_gym.experiments.tuning.results import Leader, Study, Trial, best_first
 from mla_gym.experiments.tuning.runner import Runner
 from mla_gym.experiments.tuning.search import Search
 from mla_gym.experiments.tuning.space import default_search, space_of
-from mla_gym.experiments.tuning.storage import FILE_NAME, Ledger
+from mla_gym.experiments.tuning.storage import FILE_NAME, StudyStorage
 from mla_gym.files.paths import PathLike, safe_name, user_path
 from mla_gym.files.writing import store
 from mla_gym.options import SceneLike
@@ -93,13 +93,13 @@ class Tuning:
         settings = self._request.settings
         cores_of_a_run = 2 if settings.ray else 2 * settings.instance_count
         runner = Runner(self._arguments, budget.jobs or max(1, core_count() // cores_of_a_run))
-        with Interrupts(), _quiet_optuna(), self._ledger() as ledger:
-            trial_count = max(budget.trials, len(ledger.trials()))
+        with Interrupts(), _quiet_optuna(), self._storage() as storage:
+            trial_count = max(budget.trials, len(storage.trials()))
             run_count = trial_count + min(budget.leaders, trial_count) * budget.fresh_seeds
-            search = Search(self._request, ledger, runner, lambda done: progress(done, run_count))
+            search = Search(self._request, storage, runner, lambda done: progress(done, run_count))
             search.try_settings(trial_count)
-            trials = ledger.trials()
-            complete = [each for each in in_order_of_merit(trials) if each.state == "complete"]
+            trials = storage.trials()
+            complete = [each for each in best_first(trials) if each.state == "complete"]
             if not complete:
                 raise MLAGymError(
                     f"No trial is complete, so search other ranges. The last: {trials[-1].cause}"
@@ -109,7 +109,7 @@ class Tuning:
             return self._conclude(trials, leaders)
 
     @contextlib.contextmanager
-    def _ledger(self) -> Iterator[Ledger]:
+    def _storage(self) -> Iterator[StudyStorage]:
         """Lock the folder and open its trials. A study that has trained nothing leaves nothing."""
         folder = self._folder
         is_ours = (folder / FILE_NAME).exists() or {*folder.glob("*")} <= {folder / LOCK_FILE}
@@ -125,14 +125,14 @@ class Tuning:
         with contextlib.ExitStack() as last_first, locked(folder):
             if is_new:
                 last_first.callback(_take_back_if_unused, folder, made)
-            ledger = Ledger(folder, self._space, settings.seed or 0, identity)
-            with contextlib.closing(ledger):
-                yield ledger
+            storage = StudyStorage(folder, self._space, settings.seed or 0, identity)
+            with contextlib.closing(storage):
+                yield storage
 
     def _conclude(self, trials: list[Trial], leaders: list[Leader]) -> Study:
         winner = leaders[0]
-        values = {run: merit.value for run, merit in winner.runs.items() if merit}
-        run = max(values, key=values.__getitem__, default=winner.trial.folder)
+        scores = {run: score for run, score in winner.runs.items() if score}
+        run = max(scores, key=scores.__getitem__, default=winner.trial.folder)
         study = Study(
             folder=self._folder,
             trials=trials,

@@ -8,6 +8,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt
 
 from mla_gym.errors import UsageError, warn
+from mla_gym.evaluation.ranking import Score
 from mla_gym.files.paths import numbered_files
 from mla_gym.files.shell import command_line
 from mla_gym.files.validation import read_json, read_side_file
@@ -49,6 +50,14 @@ class CheckpointScore(BaseModel):
         if self.elo is not None:
             return "rating"
         return "steps" if self.has_rivals else "return"
+
+    @property
+    def in_training(self) -> Score:
+        """How good its training shows it to be, by its `measure`."""
+        if self.measure != "return":
+            return Score(lesson=self.lesson, elo=self.elo)
+        is_reliable = self.episodes >= _ENOUGH_EPISODES
+        return Score(lesson=self.lesson, is_reliable=is_reliable, mean_return=self.mean_return)
 
     def is_comparable_to(self, other: Self) -> bool:
         """Tell whether both have the same measure, under the same conditions.
@@ -150,16 +159,15 @@ def scores_of(behavior: str, manifests: list[Manifest]) -> dict[int, CheckpointS
 def ranking(scores: Mapping[int, CheckpointScore]) -> list[int]:
     """Return the steps of the checkpoints that can be judged by their training, the best first.
 
-    A further lesson wins. Within a lesson, the `measure` decides. Of two that are equal, the newer
-    one wins. Only those that are comparable to the newest take part.
+    Of two that are equal, the newer one wins. Only those that are comparable to the newest take
+    part.
     """
-    ranks = {}
-    for steps, score in _comparable_to_the_newest(scores).items():
-        figure = {"rating": score.elo, "steps": steps, "return": score.mean_return}[score.measure]
-        is_reliable = score.measure != "return" or score.episodes >= _ENOUGH_EPISODES
-        if figure is not None:
-            ranks[steps] = (score.lesson, is_reliable, figure, steps)
-    return sorted(ranks, key=ranks.__getitem__, reverse=True)
+    judged = [
+        (score.in_training, steps)
+        for steps, score in _comparable_to_the_newest(scores).items()
+        if score.in_training.is_known or score.measure == "steps"
+    ]
+    return [steps for _, steps in sorted(judged, reverse=True)]
 
 
 def best_of(scores: Mapping[int, CheckpointScore]) -> int | None:
@@ -192,8 +200,9 @@ def worth_keeping(manifests: list[Manifest], keep: Mapping[str, int]) -> set[int
 
 def winner_of(scores: Mapping[int, CheckpointScore]) -> int | None:
     """Return the steps of the checkpoint that has won the last tournament, if there was one."""
-    entrants = [(each.points, steps) for steps, each in scores.items() if each.points is not None]
-    return max(entrants)[1] if entrants else None
+    ranked = [(Score(points=score.points), steps) for steps, score in scores.items()]
+    winner, steps = max(ranked, default=(Score(), None))
+    return steps if winner.is_known else None
 
 
 def _comparable_to_the_newest(scores: Mapping[int, CheckpointScore]) -> dict[int, CheckpointScore]:
