@@ -4,8 +4,10 @@ Short episodes end first. So the episodes that happen to have ended at some mome
 sample, and an episode must be chosen by when it *began*.
 """
 
+import itertools
 import math
-from collections.abc import Collection, Hashable, Iterable, Sequence
+import sys
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -37,16 +39,21 @@ class Sample(NamedTuple):
     oldest_open: float = math.inf
 
 
-def fair_episodes(samples: Collection[Sample]) -> list[Episode]:
-    """Return the episodes that began before every episode that is still open."""
+def fair_episodes(samples: Collection[Sample], latest: int = sys.maxsize) -> list[Episode]:
+    """Return the episodes that began before every episode that is still open.
+
+    Args:
+        samples: Their episodes.
+        latest: The most to take from each sample. Those that ended last are taken.
+    """
     limit = min((sample.oldest_open for sample in samples), default=math.inf)
-    return [
-        # Each sample has labelled its games by itself.
-        episode._replace(game=episode.game and (number, episode.game))
-        for number, sample in enumerate(samples)
-        for episode in sample.episodes
-        if episode.start < limit
-    ]
+    episodes = []
+    for number, sample in enumerate(samples):
+        fair = (episode for episode in reversed(sample.episodes) if episode.start < limit)
+        for episode in reversed(list(itertools.islice(fair, latest))):
+            # Each sample has labelled its games by itself.
+            episodes.append(episode._replace(game=episode.game and (number, episode.game)))
+    return episodes
 
 
 @dataclass
@@ -96,7 +103,7 @@ class EpisodeSampler:
 
     def counts(self, row: int) -> bool:
         """Tell whether the episode that an agent is playing is one of those counted."""
-        return self._agents[row].counts
+        return row < len(self._agents) and self._agents[row].counts
 
     def playing(self) -> list[bool]:
         """Return, for each agent that is in an episode, whether that is one of those counted."""
@@ -113,9 +120,13 @@ class EpisodeSampler:
             agent.length = max(1, agent.length)
 
     def add(
-        self, rewards: Array, ended: Array, active: Array, groups: Sequence[Hashable | None] = ()
+        self,
+        rewards: Array,
+        ended: Array,
+        active: Array,
+        group_of: Callable[[int], Hashable | None] = lambda row: None,
     ) -> None:
-        """Take in a step of an env with autoreset. Each argument has one row an agent."""
+        """Take in a step of an env with autoreset. Each array has one row an agent."""
         self._steps += 1
         self._grow_to(len(active))
         beginning = []
@@ -131,8 +142,8 @@ class EpisodeSampler:
                 agent.length += 1
         if beginning and self._unclaimed:
             self._claim(beginning)
-            for row in beginning if groups else ():
-                self._agents[row].game = self._next_game(row, groups[row])
+            for row in beginning:
+                self._agents[row].game = self._next_game(row, group_of(row))
 
     def _grow_to(self, count: int) -> None:
         self._agents += [_Agent(self._steps) for _ in range(len(self._agents), count)]

@@ -56,12 +56,12 @@ class Scores:
     games: list[int] = field(default_factory=list)
 
     @classmethod
-    def of(cls, episodes: Sequence[Episode], games: Sequence[Episode]) -> Self:
-        """Return the record of some episodes and games. A game's reward is its outcome."""
+    def of(cls, episodes: Sequence[Episode], judged: Sequence[Episode] = ()) -> Self:
+        """Return the record of some episodes, and of `judged` games whose rewards are outcomes."""
         return cls(
             returns=[episode.total_reward for episode in episodes],
             lengths=[episode.length for episode in episodes],
-            outcomes=[game.total_reward for game in games],
+            outcomes=[game.total_reward for game in judged],
             games=_numbered([episode.game for episode in episodes]),
         )
 

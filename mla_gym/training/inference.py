@@ -9,8 +9,8 @@ from collections.abc import Callable
 from mla_gym.envs.core.env_core import EnvCore
 from mla_gym.envs.core.selection import Selection
 from mla_gym.errors import GameQuitError, UsageError
+from mla_gym.evaluation.evaluator import Evaluator, fair_scores
 from mla_gym.evaluation.sampling import fair_episodes
-from mla_gym.evaluation.scoreboard import Scoreboard
 from mla_gym.evaluation.scores import RECENT_EPISODES, Scores
 from mla_gym.options import parse_options
 from mla_gym.policies.onnx_policy import OnnxPolicy
@@ -28,6 +28,7 @@ from mla_gym.training.results import (
     seconds_until,
     warn_of_no_episodes,
 )
+from mla_gym.training.time_limit import TimeLimit
 
 
 class Inference:
@@ -46,6 +47,7 @@ class Inference:
         self._settings = request.settings
         self._progress = progress
         self._stop_request = StopRequest()
+        self._played: set[str] = set()  # the behaviors, with their teams
         self._last_steps: dict[str, float] = {}
         self.result = _models_to_play(request)
 
@@ -58,37 +60,32 @@ class Inference:
         instances = self._settings.instance_count
         selection = Selection(autoreset=True, with_played=True, instances=instances)
         core = EnvCore(parse_options(request.scene, options), selection)
-        board = Scoreboard(core, episodes=sys.maxsize)
+        self._time_limit = TimeLimit.from_now(self._settings)
         # Stopping Play is how one ends this in the Editor.
         endings = [GameQuitError] if request.scene is None else []
-        try:
-            with contextlib.closing(core), contextlib.suppress(*endings):
-                core.assignments.warn_of_unmatched_keys(core.specs)
-                self._play(core, board)
-        finally:
-            for behavior in board.samplers:
-                episodes, games = board.samples_of(behavior)
-                if counted := fair_episodes([episodes]):
-                    self.result.scores[behavior] = Scores.of(counted, fair_episodes([games]))
-        for behavior in sorted(board.samplers.keys() - self.result.scores.keys()):
+        with contextlib.closing(core), contextlib.suppress(*endings):
+            core.assignments.warn_of_unmatched_keys(core.specs)
+            evaluator = Evaluator(core, core.reset(), sys.maxsize, is_scored=lambda behavior: True)
+            try:
+                self._play(evaluator)
+            finally:
+                self.result.scores = _scores_of(evaluator)
+        for behavior in sorted(self._played - self.result.scores.keys()):
             warn_of_no_episodes(behavior)
         return self.result
 
-    def _play(self, core: EnvCore, board: Scoreboard) -> None:
-        minutes = self._settings.minutes
-        stop_at = math.inf if minutes is None else time.monotonic() + 60 * minutes
+    def _play(self, evaluator: Evaluator) -> None:
         next_progress = 0.0
-        latest = core.reset()
-        while not (self._is_done() or self._stop_request.is_made or time.monotonic() >= stop_at):
-            for behavior in latest.keys() - board.samplers.keys():
-                board.add_behavior(behavior, latest[behavior])
-            for behavior, step in latest.items():
+        while not (self._is_done() or self._stop_request.is_made):
+            for behavior, step in evaluator.latest.items():
+                self._played.add(behavior)
                 self._count(bare_name(behavior), int(step.active.sum()))
-            latest = core.step(core.consult_policies())
-            board.observe(latest)
-            if (now := time.monotonic()) >= next_progress:
+            evaluator.step()
+            if (now := time.monotonic()) >= self._time_limit.deadline:
+                break
+            if now >= next_progress:
                 next_progress = now + SECONDS_BETWEEN_PROGRESS
-                self._tell(board, stop_at)
+                self._report(evaluator)
 
     def _policies(self) -> dict[str, OnnxPolicy]:
         settings = self._settings
@@ -108,11 +105,11 @@ class Inference:
         steps = self.result.steps
         return bool(steps) and all(steps[name] >= self._last_steps[name] for name in steps)
 
-    def _tell(self, board: Scoreboard, stop_at: float) -> None:
+    def _report(self, evaluator: Evaluator) -> None:
+        samples = evaluator.samples().items()
         for name, steps in self.result.steps.items():
-            teams = [sampler for key, sampler in board.samplers.items() if bare_name(key) == name]
-            episodes = [episode for team in teams for episode in team.episodes[-RECENT_EPISODES:]]
-            recent = Scores.of(episodes, games=())
+            teams = [own.episodes for behavior, own in samples if bare_name(behavior) == name]
+            recent = Scores.of(fair_episodes(teams, latest=RECENT_EPISODES))
             last_step = self._last_steps[name]
             progress = Progress(
                 behavior=name,
@@ -120,10 +117,16 @@ class Inference:
                 max_steps=None if last_step == math.inf else int(last_step),
                 mean_return=recent.mean_return if recent.returns else None,
                 is_summary=False,
-                seconds_left=seconds_until(stop_at),
+                seconds_left=seconds_until(self._time_limit.deadline),
                 stop_request=self._stop_request,
             )
             self._progress(progress)
+
+
+def _scores_of(evaluator: Evaluator) -> dict[str, Scores]:
+    """Return the scores of each behavior that has any."""
+    scores = {behavior: fair_scores([own]) for behavior, own in evaluator.samples().items()}
+    return {behavior: own for behavior, own in scores.items() if own.returns}
 
 
 def _models_to_play(request: Request) -> Run:

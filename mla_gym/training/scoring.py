@@ -8,8 +8,8 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from mla_gym.evaluation.evaluator import fair_scores
 from mla_gym.evaluation.ranking import Score
-from mla_gym.evaluation.sampling import fair_episodes
 from mla_gym.evaluation.scores import Scores
 from mla_gym.evaluation.tournament import play_matches
 from mla_gym.policies.interface import PolicyLike
@@ -162,10 +162,7 @@ class Scorer:
                 break
         self._stages_done += stages
         return {
-            name: Scores.of(
-                fair_episodes([samples[name].episodes for samples in by_worker]),
-                fair_episodes([samples[name].games for samples in by_worker]),
-            )
+            name: fair_scores([samples[name] for samples in by_worker])
             for name in request.behaviors
         }
 

@@ -65,6 +65,7 @@ def test_a_scoring_that_runs_out_of_time_keeps_whole_episodes_and_shows_its_prog
 def test_of_a_scoring_that_was_cut_short_the_quick_episodes_do_not_count():
     early, quick_win = Episode(1, 0, 5), Episode(3, 1, 1)
     assert fair_episodes([Sample([early, quick_win]), Sample([], oldest_open=3)]) == [early]
+    assert fair_episodes([Sample([early, early, quick_win], oldest_open=3)], latest=1) == [early]
 
 
 def test_ctrl_c_skips_the_scoring_and_a_requeued_job_makes_up_for_it():

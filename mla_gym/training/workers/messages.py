@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from mla_gym.evaluation.scoreboard import Samples
+from mla_gym.evaluation.evaluator import Samples
 from mla_gym.options import SceneLike
 from mla_gym.policies.interface import PolicyLike
 from mla_gym.policies.simple import generator

@@ -12,8 +12,8 @@ import numpy as np
 from mla_gym.envs.core.env_core import EnvCore
 from mla_gym.envs.core.selection import Selection
 from mla_gym.envs.core.transitions import Transitions
+from mla_gym.evaluation.evaluator import Evaluator
 from mla_gym.evaluation.games import Games
-from mla_gym.evaluation.scoreboard import Scoreboard
 from mla_gym.options import parse_options
 from mla_gym.policies.interface import PolicyLike
 from mla_gym.policies.references import load_policy
@@ -126,16 +126,16 @@ class Worker:
         """
         if request:
             self._begin_scoring(request)
-        board = self._scoreboard
+        evaluator = self._evaluator
         pause_at = time.monotonic() + _SECONDS_OF_SCORING
         while not self._has_scored() and time.monotonic() < pause_at:
-            self._latest = self._step(self._core.consult_policies())
-            ended_before = board.ended
-            board.observe(self._latest)
-            if board.ended > ended_before:
+            ended_before = evaluator.ended
+            evaluator.step()
+            self._latest = evaluator.latest
+            self._scene_steps += 1
+            if evaluator.ended > ended_before:
                 self._last_scored_step = self._scene_steps + MOST_SCORED_STEPS
-        samples = {behavior: board.samples_of(behavior) for behavior in board.samplers}
-        return ScoringResult(samples, self._has_scored())
+        return ScoringResult(evaluator.samples(), self._has_scored())
 
     def close(self) -> None:
         """End the instances. Another thread may call this, even in the middle of a round."""
@@ -176,7 +176,8 @@ class Worker:
             )
             if is_over or self._sees_new_behaviors() or self.should_stop():
                 break
-            self._observe(self._step(self._act()))
+            self._scene_steps += 1
+            self._observe(self._core.step(self._act()))
         for name, actor in actors.items():
             if self._fills_the_buffer(name, actor):
                 self._collector.flush(self._teams_of(name), actor.min_length)
@@ -189,21 +190,16 @@ class Worker:
     def _teams_of(self, name: str) -> list[str]:
         return [behavior for behavior, own in self._learning.items() if own == name]
 
-    def _step(self, actions: Mapping[str, Actions]) -> Mapping[str, Transitions]:
-        self._scene_steps += 1
-        return self._core.step(actions)
-
     def _begin_scoring(self, request: ScoringRequest) -> None:
         policies = {**self._core.options["policies"], **request.policies}
         self._core.assignments.set_policies(policies, self._core.specs)
         places = [range(each, request.episodes, self._instance_count) for each in self._instances]
-        self._scoreboard = Scoreboard(self._core, sum(map(len, places)))
+        episodes = sum(map(len, places))
+        self._evaluator = Evaluator(self._core, self._latest, episodes, expected=request.behaviors)
         self._last_scored_step = self._scene_steps + MOST_SCORED_STEPS
-        for behavior in request.behaviors:
-            self._scoreboard.add_behavior(behavior, self._latest.get(behavior))
 
     def _has_scored(self) -> bool:
-        return self._scoreboard.is_complete or self._scene_steps >= self._last_scored_step
+        return self._evaluator.is_complete or self._scene_steps >= self._last_scored_step
 
     def _assign_players(self, request: RolloutRequest) -> None:
         """Let the actors play the behaviors that learn, and the opponents that have no snapshot."""
