@@ -22,7 +22,7 @@ LAYERS = [
     "policies",
     "options session",
     "unity",
-    "scenes demos",
+    "scenes demos ipc",
     "envs compat",
     "trajectories",
     "evaluation inspection",

@@ -16,7 +16,7 @@ import torch
 from mla_gym.training.algorithms.base import Algorithm
 from mla_gym.training.models.onnx_models import for_workers
 from mla_gym.training.state import RunState
-from mla_gym.training.workers.backend import Backend
+from mla_gym.training.workers.backends import Backend
 from mla_gym.training.workers.pool import POLL_SECONDS
 from mla_gym.trajectories.records import Trajectory
 

@@ -21,7 +21,7 @@ from processes import assert_gone, offspring
 from ray.cluster_utils import Cluster
 
 from mla_gym import training
-from mla_gym.training.workers.artifacts import Parcel
+from mla_gym.training.workers.artifacts import Artifact
 
 
 def players_of(processes):
@@ -41,15 +41,15 @@ def kill_a_node(now):
 
 
 def pack_and_remove(program):
-    parcel = pack(program)
+    artifact = pack(program)
     program.unlink()
-    return parcel
+    return artifact
 
 
 killed = []
 found = {}
-pack = Parcel.of_build
-Parcel.of_build = pack_and_remove
+pack = Artifact.of_build
+Artifact.of_build = pack_and_remove
 Path.home().joinpath("ray_bootstrap_config.yaml").write_text("{}")
 settings = {"num_cpus": 1, "include_dashboard": False}
 cluster = Cluster(initialize_head=True, head_node_args=settings, enable_token_auth=True)

@@ -26,7 +26,7 @@ from mla_gym.side_channels import EnvironmentParametersChannel
 from mla_gym.training import loop
 from mla_gym.training.algorithms.base import Algorithm
 from mla_gym.training.updates import Updates
-from mla_gym.training.workers import pool, processes
+from mla_gym.training.workers import backends
 from mla_gym.training.workers.pool import WorkerPool
 
 AIM = f"{HELPERS / 'games.py'}:Aim"
@@ -37,7 +37,7 @@ def train(scene, config, **options):
     return training.train(scene, config, **{"seed": 0, "eval_episodes": 0, **options})
 
 
-def hosts():
+def worker_processes():
     return [each for each in psutil.Process().children() if "serve()" in " ".join(each.cmdline())]
 
 
@@ -94,11 +94,11 @@ def test_neither_timing_nor_the_number_of_processes_changes_the_model(monkeypatc
         run = train("Arena", quick("poca", steps=1500), instances=2, self_play=True)
         return run.models["Arena"].read_bytes()
 
-    monkeypatch.setattr(processes, "core_count", lambda: 2)
+    monkeypatch.setattr(backends, "core_count", lambda: 2)
     first = model()
     update = Algorithm.update
     monkeypatch.setattr(Algorithm, "update", lambda *given: time.sleep(0.1) or update(*given))
-    monkeypatch.setattr(processes, "core_count", lambda: 4)
+    monkeypatch.setattr(backends, "core_count", lambda: 4)
     monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0.3)
     assert model() == first
 
@@ -112,7 +112,7 @@ def test_the_game_plays_on_during_an_update_beside_the_users_own_channels(served
         while steps < 768 and learner.steps == steps and time.monotonic() < deadline:
             time.sleep(0.01)
         gains.append(learner.steps > steps)
-        assert not hosts()
+        assert not worker_processes()
         return update(learner, trajectories, steps)
 
     monkeypatch.setattr(Algorithm, "update", wait_for_steps)
@@ -140,10 +140,10 @@ def test_a_worker_that_dies_is_replaced_and_takes_its_player_along(served):
 
     def kill(now):
         if now.steps and not killed:
-            (host,) = hosts()
-            killed.extend([host, *offspring(host.pid)])
+            (process,) = worker_processes()
+            killed.extend([process, *offspring(process.pid)])
             assert any("--mlagents-port" in each.cmdline() for each in killed)
-            host.kill()
+            process.kill()
 
     with pytest.warns(MLAGymWarning, match="Replacing a worker, 1 of at most 5"):
         run = train(served("Corridor"), quick(steps=3000, summary_freq=256), progress=kill)
@@ -154,8 +154,8 @@ def test_a_worker_that_dies_is_replaced_and_takes_its_player_along(served):
 def test_a_lost_worker_ends_a_run_without_restarts_and_keeps_its_work():
     def kill(now):
         if now.is_summary:
-            for host in hosts():
-                host.kill()
+            for process in worker_processes():
+                process.kill()
 
     config = quick(steps=10**6, summary_freq=512)
     with pytest.raises(mla_gym.PlayerExitedError, match="Its process"):
@@ -164,7 +164,7 @@ def test_a_lost_worker_ends_a_run_without_restarts_and_keeps_its_work():
 
 
 @pytest.mark.parametrize("how", ["sleeps", pytest.param("is frozen", marks=posix)])
-def test_a_worker_that_hangs_is_replaced(monkeypatch, how):
+def test_a_worker_that_hangs_is_replaced(how):
     hang = "time.sleep(999)" if how == "sleeps" else "os.kill(os.getpid(), signal.SIGSTOP)"
     Path("hanging.py").write_text(
         "import os, pathlib, signal, time\n"
@@ -175,14 +175,13 @@ def test_a_worker_that_hangs_is_replaced(monkeypatch, how):
         "            pathlib.Path('hung').touch()\n"
         f"            {hang}\n"
     )
-    monkeypatch.setattr(pool, "_MORE_SECONDS_OF_SILENCE", 2)
     config = quick(steps=2000, network={"hidden_units": 256})  # whose weights fill a pipe
     with pytest.warns(MLAGymWarning, match="Replacing a worker.*has made no step"):
         run = train("hanging.py:Hanging", config, instances=2, timeout_wait=0.1)
     assert run.steps["Aim"] >= 2000 and not offspring()
 
 
-def test_a_slow_round_is_no_hang(monkeypatch):
+def test_a_slow_round_is_no_hang():
     Path("slow.py").write_text(
         "import time\n"
         "from games import Aim\n"
@@ -190,7 +189,6 @@ def test_a_slow_round_is_no_hang(monkeypatch):
         "    def update(self):\n"
         "        time.sleep(0.25)\n"
     )
-    monkeypatch.setattr(pool, "_MORE_SECONDS_OF_SILENCE", 2)
     config = quick(steps=512, hyperparameters={"buffer_size": 512})
     assert train("slow.py:Slow", config, instances=2, timeout_wait=0.1).steps == {"Aim": 512}
 
@@ -308,10 +306,10 @@ def test_an_error_that_cannot_be_pickled_still_reaches_the_user():
 def test_a_worker_that_dies_in_the_final_scores_is_made_up_for(monkeypatch):
     score = WorkerPool.score
 
-    def kill_first(crew, *what):
+    def kill_first(pool, *what):
         monkeypatch.setattr(WorkerPool, "score", score)
-        hosts()[0].kill()
-        return score(crew, *what)
+        worker_processes()[0].kill()
+        return score(pool, *what)
 
     monkeypatch.setattr(WorkerPool, "score", kill_first)
     with pytest.warns(MLAGymWarning, match="Replacing a worker"):
@@ -324,9 +322,9 @@ def test_a_large_network_gets_the_share_of_eight_cores_that_is_left(
     monkeypatch, cpus, instances, threads
 ):
     """With hyper-threading, the system counts twice as many as torch does."""
-    monkeypatch.setattr(processes, "core_count", lambda: cpus)
+    monkeypatch.setattr(backends, "core_count", lambda: cpus)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
     learner = learner_of(network_settings={"hidden_units": 512})
-    crew = SimpleNamespace(overlaps=False, busy_share=processes.Processes(instances).busy_share)
-    updates = Updates(SimpleNamespace(learners={"A": learner}), crew, lambda: None)
+    pool = SimpleNamespace(overlaps=False, busy_share=backends.Subprocesses(instances).busy_share)
+    updates = Updates(SimpleNamespace(learners={"A": learner}), pool, lambda: None)
     assert updates._threads(learner) == threads

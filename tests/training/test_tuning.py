@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import games
 import psutil
@@ -27,7 +28,7 @@ FOLDER = Path("100% a#study")
 
 @pytest.fixture
 def tune(monkeypatch):
-    def train_here(container, arguments, cores, should_go_on, warn):
+    def train_here(process, arguments, should_go_on, warn):
         def ask(now):
             if not should_go_on(now):
                 raise KeyboardInterrupt
@@ -36,6 +37,7 @@ def tune(monkeypatch):
             training.train(**arguments, progress=ask)
 
     monkeypatch.setattr("mla_gym.experiments.tuning.runner.train_in", train_here)
+    monkeypatch.setattr("mla_gym.experiments.tuning.runner.start_process", mock.Mock())
     common = {"out": FOLDER, "jobs": 1, "leaders": 1, "fresh_seeds": 1, "eval_episodes": 16}
     return lambda scene, config, **more: training.tune(GAMES + scene, config, **common | more)
 

@@ -1,100 +1,113 @@
-"""One run of a study, in a process of its own. It ends with its parent, and so do its players.
-
-The child sends each `Progress` and waits to hear whether to go on. It also sends its warnings, and
-at last the error or the signal that has ended it, or None.
-"""
+"""One run of a study, in a child process. It ends with its parent, and so do its players."""
 
 import contextlib
+import functools
 import pickle
 import signal
 import threading
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from concurrent import futures
+from typing import Any, NamedTuple
 
 from mla_gym.errors import MLAGymWarning
+from mla_gym.ipc import SECONDS_BETWEEN_HEARTBEATS, ChildProcess
 from mla_gym.training.api import train
 from mla_gym.training.interrupts import Terminated
 from mla_gym.training.results import Progress
-from mla_gym.training.workers.backend import portable_error
-from mla_gym.training.workers.pipes import send, start_child, take_standard_streams
-from mla_gym.unity.containment import Container
-from mla_gym.unity.process import describe_exit
 
 
 class TrialInterruptedError(Exception):
     """A signal has stopped a run's process, and has left the run fit to go on."""
 
 
-def train_in(
-    container: Container,
-    arguments: Mapping[str, Any],
-    cores: int,
-    should_go_on: Callable[[Progress], bool],
-    warn: Callable[[MLAGymWarning], object],
-) -> None:
-    """Call `train` in a child, and raise its error here. A run that is stopped is saved.
+class _Status(NamedTuple):
+    """A run's last `Progress` of each behavior, all its warnings, and whether a signal ended it."""
 
-    Args:
-        container: Holds the child.
-        arguments: Those of `train`.
-        cores: How many its learners may use.
-        should_go_on: Hears of its progress.
-        warn: Hears its warnings.
-    """
-    process = start_child(container, serve, {"OMP_NUM_THREADS": str(cores)})
-    assert process.stdin and process.stdout
-    try:
-        send(process.stdin, arguments)
-        while isinstance(message := pickle.load(process.stdout), Progress | list):
-            if isinstance(message, Progress):
-                send(process.stdin, should_go_on(message))
-            else:
-                warn(MLAGymWarning(*message))
-    except (EOFError, OSError, pickle.UnpicklingError):
-        message = ChildProcessError(f"Its process {describe_exit(process.wait())}.")
-    finally:
-        container.kill()
-        process.wait()
-        process.stdout.close()
-        with contextlib.suppress(OSError):
-            process.stdin.close()
-    if message:
-        raise message
+    progress: list[Progress]
+    warnings: list[MLAGymWarning]
+    is_interrupted: bool = False
 
 
 class _Unwanted(Terminated):
     """The parent has no more use for a run, which is then saved as quickly as after a signal."""
 
 
-def serve() -> None:
-    """Be the child."""
-    answers, pipe = take_standard_streams()
-    lock = threading.Lock()  # a learner may warn on its own thread
-    show_warning = warnings.showwarning
+def start_process(cores: int) -> ChildProcess:
+    """Start a child for one run, whose learners may use so many cores."""
+    return ChildProcess([_TrialServant], {"OMP_NUM_THREADS": str(cores)})
 
-    def tell(message: object) -> None:
-        with lock:
-            send(pipe, message)
 
-    def ask(progress: Progress) -> None:
-        tell(progress)
-        if not pickle.load(answers):
+def train_in(
+    process: ChildProcess,
+    arguments: Mapping[str, Any],
+    should_go_on: Callable[[Progress], bool],
+    warn: Callable[[MLAGymWarning], object],
+) -> None:
+    """Call `train` in a child, and raise its error here. A run that is stopped is saved.
+
+    Args:
+        process: What `start_process` has returned.
+        arguments: Those of `train`.
+        should_go_on: Hears of the run's progress.
+        warn: Hears its warnings, each perhaps several times.
+    """
+    task = functools.partial(_TrialServant.train, arguments=arguments)
+    (reply,) = process.submit(pickle.dumps(task))
+    is_wanted = True
+    while futures.wait([reply], SECONDS_BETWEEN_HEARTBEATS / 2).not_done:
+        (status,) = process.heartbeats()
+        for warning in status.warnings if status else ():
+            warn(warning)
+        if is_wanted and status and not all(map(should_go_on, status.progress)):
+            is_wanted = False
+            process.dismiss()
+    if not is_wanted:
+        return  # the child may have exited ahead of its reply
+    status, error, _ = pickle.loads(reply.result())
+    if error:
+        raise error
+    for warning in status.warnings:
+        warn(warning)
+    if status.is_interrupted:
+        raise TrialInterruptedError
+
+
+class _TrialServant:
+    """The child's side."""
+
+    def __init__(self) -> None:
+        self._progress: dict[str, Progress] = {}
+        self._warnings: dict[str, MLAGymWarning] = {}
+        self._is_wanted = True
+        self._training = threading.Lock()
+
+    @property
+    def heartbeat(self) -> _Status:
+        return _Status(list(self._progress.values()), list(self._warnings.values()))
+
+    def train(self, arguments: Mapping[str, Any]) -> _Status:
+        self._show_warning = warnings.showwarning
+        warnings.showwarning = self._note_warning
+        try:
+            with self._training, contextlib.suppress(_Unwanted):
+                train(**arguments, progress=self._note_progress)
+        except KeyboardInterrupt:
+            return self.heartbeat._replace(is_interrupted=True)
+        return self.heartbeat
+
+    def close(self) -> None:
+        self._is_wanted = False
+        with self._training:  # until the run is saved
+            pass
+
+    def _note_progress(self, progress: Progress) -> None:
+        self._progress[progress.behavior] = progress
+        if not self._is_wanted:
             raise _Unwanted(signal.SIGTERM)
 
-    def pass_on(message: Warning | str, *details: Any, **more: Any) -> None:
-        if isinstance(message, MLAGymWarning):
-            tell(list(message.parts))
+    def _note_warning(self, message: Warning | str, *details: Any, **more: Any) -> None:
+        if isinstance(message, MLAGymWarning):  # which should not wait for the run's end
+            self._warnings[str(message)] = message
         else:
-            show_warning(message, *details, **more)
-
-    warnings.showwarning = pass_on
-    try:
-        with contextlib.suppress(_Unwanted):
-            train(**pickle.load(answers), progress=ask)
-    except KeyboardInterrupt:
-        tell(TrialInterruptedError())
-    except Exception as error:
-        tell(portable_error(error))
-    else:
-        tell(None)
+            self._show_warning(message, *details, **more)

@@ -10,10 +10,9 @@ from typing import Any
 from mla_gym.errors import LaunchError, MLAGymError, MLAGymWarning, PlayerError, UsageError, warn
 from mla_gym.evaluation.ranking import Score
 from mla_gym.experiments.summary import summarize_run
-from mla_gym.experiments.tuning.process import TrialInterruptedError, train_in
+from mla_gym.experiments.tuning.process import TrialInterruptedError, start_process, train_in
+from mla_gym.ipc import ChildProcess, core_count
 from mla_gym.training.results import Progress
-from mla_gym.training.workers.processes import core_count
-from mla_gym.unity.containment import Container
 
 _SECONDS_TO_SAVE = 30
 _SECONDS_FOR_A_SIGNAL = 2
@@ -53,7 +52,7 @@ class Runner:
         self._arguments = arguments
         self._jobs = jobs
         self._is_stopping = threading.Event()
-        self._containers: set[Container] = set()
+        self._processes: set[ChildProcess] = set()
         self._warnings: set[str] = set()
 
     def side_by_side(self, tasks: Iterable[Callable[[], object]]) -> None:
@@ -101,7 +100,7 @@ class Runner:
                 ):
                     raise StudyStoppedError from None
                 if not isinstance(error, TrialInterruptedError):
-                    has_stepped = any(each.steps for each in latest.values())
+                    has_stepped = hasattr(error, "run") or any(now.steps for now in latest.values())
                     raise RunFailedError(error, has_stepped) from None
         score = _final_score(folder)
         if is_wanted and not score:
@@ -117,15 +116,15 @@ class Runner:
     def _train_in_a_process(
         self, arguments: Mapping[str, Any], should_go_on: Callable[[Progress], bool]
     ) -> None:
-        container = Container()
-        self._containers.add(container)
-        cores = max(1, core_count() // self._jobs)
+        if self._is_stopping.is_set():
+            raise StudyStoppedError
+        process = start_process(cores=max(1, core_count() // self._jobs))
+        self._processes.add(process)
         try:
-            if not self._is_stopping.is_set():
-                train_in(container, arguments, cores, should_go_on, self._warn_once)
+            train_in(process, arguments, should_go_on, self._warn_once)
         finally:
-            self._containers.remove(container)
-            container.kill()
+            self._processes.remove(process)
+            process.close(0)
             if self._is_stopping.is_set():
                 raise StudyStoppedError
 
@@ -135,8 +134,8 @@ class Runner:
         try:
             futures.wait(running, _SECONDS_TO_SAVE)
         finally:
-            for container in list(self._containers):
-                container.kill()
+            for process in list(self._processes):
+                process.close(0)
 
 
 def _standing(behaviors: list[Progress]) -> tuple[float, Score | None]:

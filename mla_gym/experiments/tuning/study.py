@@ -25,6 +25,7 @@ from mla_gym.experiments.tuning.space import default_search, space_of
 from mla_gym.experiments.tuning.storage import FILE_NAME, StudyStorage
 from mla_gym.files.paths import PathLike, safe_name, user_path
 from mla_gym.files.writing import store
+from mla_gym.ipc import core_count
 from mla_gym.options import SceneLike
 from mla_gym.training.api import train
 from mla_gym.training.checkpoints.run_folder import LOCK_FILE, locked
@@ -34,7 +35,6 @@ from mla_gym.training.config.schema import Config
 from mla_gym.training.folders import FolderArguments
 from mla_gym.training.interrupts import Interrupts
 from mla_gym.training.request import Request
-from mla_gym.training.workers.processes import core_count
 
 _SCORED_EPISODES = 100
 _NOT_FOR_TRIALS = ("minutes", "resume", "if_taken", "base_port", "port")

@@ -17,7 +17,7 @@ _BESIDE_A_PLAYER = ("*.so", "*.so.*", "*.dll", "*.dylib", "Data", "MonoBleedingE
 
 
 class _File(NamedTuple):
-    """One file of a parcel. Its content is a reference, which only a node that lacks it fetches."""
+    """One file of an artifact. Its content is a reference, which only a node that lacks it fetches."""
 
     name: PurePosixPath
     mode: int
@@ -26,7 +26,7 @@ class _File(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Artifact:
     """Some files of one folder.
 
     Attributes:

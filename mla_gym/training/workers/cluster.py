@@ -1,4 +1,4 @@
-"""Hosts on the nodes of a Ray cluster: an actor for each instance.
+"""Worker processes on the nodes of a Ray cluster: an actor for each instance.
 
 A task goes into the object store once, for all actors. Each path in it is replaced on the way: a
 build or a model by the node's own copy, and the folder for logs by one whose growth comes back with
@@ -21,10 +21,10 @@ import ray
 
 from mla_gym.errors import LaunchError
 from mla_gym.files.writing import claim_file
-from mla_gym.training.workers.artifacts import Parcel
-from mla_gym.training.workers.backend import SECONDS_BETWEEN_HEARTBEATS, Backend, Replies, Task
+from mla_gym.ipc import SECONDS_BETWEEN_HEARTBEATS, Task, TaskRunner, core_count
+from mla_gym.training.workers.artifacts import Artifact
+from mla_gym.training.workers.backends import Backend
 from mla_gym.training.workers.messages import Launch
-from mla_gym.training.workers.processes import core_count
 from mla_gym.training.workers.worker import Worker
 from mla_gym.version import __version__
 
@@ -36,10 +36,10 @@ _SECONDS_FOR_A_CORE = 30
 
 
 class _PackedTask(NamedTuple):
-    """A pickled task, and the parcels that stand for its paths, by their keys in it."""
+    """A pickled task, and the artifacts that stand for its paths, by their keys in it."""
 
     pickled: bytes
-    parcels: Mapping[str, Parcel]
+    artifacts: Mapping[str, Artifact]
 
 
 class Cluster(Backend):
@@ -56,8 +56,8 @@ class Cluster(Backend):
         self._logs = launch.options["log_folder"]
         self._builds = {}
         if isinstance(launch.scene, Path):
-            self._builds[launch.scene] = Parcel.of_build(launch.scene)
-        self._parcel_of_model = functools.lru_cache(32)(lambda path, _: Parcel.of_model(path))
+            self._builds[launch.scene] = Artifact.of_build(launch.scene)
+        self._artifact_of_model = functools.lru_cache(32)(lambda path, _: Artifact.of_model(path))
         self._home = {name: os.environ[name] for name in _HOMES if is_local and name in os.environ}
         cores = self._free_cores = int(ray.available_resources().get("CPU", 0))
         self._has_started = False
@@ -83,7 +83,7 @@ class Cluster(Backend):
         return {instances: _Actor(handle, self._logs) for instances, handle in handles.items()}
 
     def pack(self, task: Task) -> Any:
-        parcels = {}
+        artifacts = {}
 
         def key_of(value: object) -> str | None:
             if not isinstance(value, Path):
@@ -92,7 +92,7 @@ class Cluster(Backend):
                 return _LOGS
             version = None if value in self._builds else value.stat().st_mtime_ns
             key = f"{value} {version}"
-            parcels[key] = self._builds.get(value) or self._parcel_of_model(value, version)
+            artifacts[key] = self._builds.get(value) or self._artifact_of_model(value, version)
             return key
 
         class Pickler(pickle.Pickler):
@@ -101,7 +101,7 @@ class Cluster(Backend):
         stream = io.BytesIO()
         Pickler(stream, pickle.HIGHEST_PROTOCOL).dump(task)
         logger.debug("The workers get %d bytes.", stream.tell())
-        return ray.put(_PackedTask(stream.getvalue(), parcels))
+        return ray.put(_PackedTask(stream.getvalue(), artifacts))
 
     def _place_replacement(self, instances: range) -> Any:
         """Wait for no core. Ray may first choose a node that it does not yet know to be dead."""
@@ -120,7 +120,7 @@ class Cluster(Backend):
 
 
 class _Actor:
-    """A `Host` on some node. It adds what the player logs there to a file of the run."""
+    """A `WorkerProcess` on some node. It adds what the player logs there to a file of the run."""
 
     def __init__(self, handle: Any, logs: Path) -> None:
         self._handle = handle
@@ -182,7 +182,7 @@ class _Node:
         self._paths = {_LOGS: self._logs}
         self._sent: dict[Path, int] = {}  # how much of each log
         self._worker = Worker(instances)
-        self._replies = Replies()
+        self._runner = TaskRunner()
 
     def answer(self) -> None:
         """Do nothing, which shows that the actor has been placed."""
@@ -194,16 +194,16 @@ class _Node:
 
     def reply(self, task: _PackedTask) -> tuple[bytes, dict[str, bytes]]:
         """Return the pickled `Reply`, and what has been added to each log."""
-        pickled = self._replies.reply(self._worker, lambda: self._unpack(task))
-        return pickled, dict(self._news_of(log) for log in self._logs.iterdir())
+        pickled = self._runner.run(self._worker, lambda: self._unpack(task))
+        return pickled, dict(self._added_to(log) for log in self._logs.iterdir())
 
     def close(self) -> tuple[bytes, dict[str, bytes]]:
         """End the player, and return the rest of its log."""
         return self.reply(_PackedTask(pickle.dumps(Worker.close), {}))
 
     def _unpack(self, task: _PackedTask) -> Task:
-        for key in task.parcels.keys() - self._paths.keys():
-            self._paths[key] = task.parcels[key].unpack(self._folder)
+        for key in task.artifacts.keys() - self._paths.keys():
+            self._paths[key] = task.artifacts[key].unpack(self._folder)
 
         class Unpickler(pickle.Unpickler):
             persistent_load = staticmethod(self._paths.__getitem__)
@@ -211,7 +211,7 @@ class _Node:
         unpacked: Task = Unpickler(io.BytesIO(task.pickled)).load()
         return unpacked
 
-    def _news_of(self, log: Path) -> tuple[str, bytes]:
+    def _added_to(self, log: Path) -> tuple[str, bytes]:
         sent = self._sent.get(log, 0)
         with log.open("rb") as file:
             file.seek(sent if sent <= log.stat().st_size else 0)  # a relaunch starts it afresh

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from mla_gym.evaluation.evaluator import Samples
+from mla_gym.ipc import portable_error
 from mla_gym.options import SceneLike
 from mla_gym.policies.interface import PolicyLike
 from mla_gym.policies.simple import generator
@@ -174,6 +175,9 @@ class RolloutResult:
     new_behaviors: dict[str, SceneBehavior] = field(default_factory=dict)
     seconds: float = 0
     error: BaseException | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"error": self.error and portable_error(self.error)}
 
     @classmethod
     def join(cls, results: Sequence[Self]) -> Self:

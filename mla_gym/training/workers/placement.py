@@ -10,11 +10,9 @@ from mla_gym.errors import Mention, UsageError
 from mla_gym.files.paths import user_path
 from mla_gym.policies.references import load_policy
 from mla_gym.scenes.catalog import BUILT_IN
-from mla_gym.training.workers.backend import Backend
-from mla_gym.training.workers.in_process import InProcess
+from mla_gym.training.workers.backends import Backend, InProcess, Subprocesses
 from mla_gym.training.workers.messages import Launch
 from mla_gym.training.workers.pool import WorkerPool
-from mla_gym.training.workers.processes import Processes
 from mla_gym.training.workers.ray_session import ray_session
 from mla_gym.unity.executable import find_executable
 
@@ -47,7 +45,7 @@ def worker_pool(launch: Launch, scene_text: str | None, ray: str | None) -> Iter
             backend = Cluster(launch, is_local=ray == "local")
         elif can_leave and (launch.instances > 1 or not is_python):
             launch = portable
-            backend = Processes(launch.instances)
+            backend = Subprocesses(launch.instances)
         else:
             backend = InProcess(launch.instances, is_unity=not is_python)
         yield stack.enter_context(contextlib.closing(WorkerPool(launch, backend)))

@@ -14,7 +14,8 @@ from concurrent import futures
 from typing import Any, NamedTuple
 
 from mla_gym.errors import LaunchError, PlayerError, PlayerExitedError, warn
-from mla_gym.training.workers.backend import Backend, Host, Task
+from mla_gym.ipc import Task
+from mla_gym.training.workers.backends import Backend, WorkerProcess
 from mla_gym.training.workers.messages import (
     Introduction,
     Launch,
@@ -38,15 +39,15 @@ _SECONDS_TO_START = 600  # in which a node may have to fetch the build
 
 
 class _Call(NamedTuple):
-    """A task that the host for some instances has got, and its replies to come."""
+    """A task that the process for some instances has got, and its replies to come."""
 
     instances: range
-    host: Host
+    process: WorkerProcess
     replies: Sequence[futures.Future[Any]]
 
 
 class WorkerPool:
-    """Starts its hosts at once, and replaces any that dies or hangs.
+    """Starts its processes at once, and replaces any that dies or hangs.
 
     Args:
         launch: How to start the game.
@@ -58,14 +59,14 @@ class WorkerPool:
         self._launch = launch
         timeout = launch.options["timeout_wait"]
         self._patience = _TIMEOUTS_OF_SILENCE * timeout + _MORE_SECONDS_OF_SILENCE
-        self._hosts: dict[range, Host] = {}
+        self._processes: dict[range, WorkerProcess] = {}
         self._rounds = collections.deque[tuple[RolloutRequest, list[_Call]]]()
-        self._last_request: RolloutRequest | None = None  # unless a host has been replaced since
+        self._last_request: RolloutRequest | None = None  # unless a process has been replaced since
         self._parameters: Mapping[str, Any] = {}
-        self._losses = collections.Counter[range]()  # since each host's last round
+        self._losses = collections.Counter[range]()  # since each process's last round
         self._replacements = 0
         try:
-            self._first_launches = self._start_hosts(backend.shares, launch)
+            self._first_launches = self._start_processes(backend.shares, launch)
         except BaseException:
             self.close()
             raise
@@ -91,7 +92,7 @@ class WorkerPool:
         news = request.after(self._last_request) if self._last_request else request
         workers = self._launch.instances if self.backend.is_remote else 1
         task = functools.partial(Worker.collect, request=news.share(workers))
-        self._rounds.append((request, self._call(task, self._hosts)))
+        self._rounds.append((request, self._call(task, self._processes)))
         self._last_request = request
         self._parameters = request.parameters
 
@@ -106,11 +107,15 @@ class WorkerPool:
 
     def score(self, request: ScoringRequest, poll: Poll) -> Iterator[list[ScoringResult]]:
         """Let other policies play, and keep yielding what each worker has counted so far."""
-        scoring: set[Host] = set()
+        scoring: set[WorkerProcess] = set()
         while True:
-            new = [instances for instances, host in self._hosts.items() if host not in scoring]
-            going_on = [instances for instances in self._hosts if instances not in new]
-            scoring.update(self._hosts.values())
+            new = [
+                instances
+                for instances, process in self._processes.items()
+                if process not in scoring
+            ]
+            going_on = [instances for instances in self._processes if instances not in new]
+            scoring.update(self._processes.values())
             calls = self._call(functools.partial(Worker.score, request=request), new)
             calls += self._call(Worker.score, going_on)
             if (answered := self._answered(calls, poll)) == calls:
@@ -122,17 +127,17 @@ class WorkerPool:
         seconds_to_save = 0 if is_interrupted else self._launch.options["timeout_wait"]
         deadline = time.monotonic() + _SECONDS_TO_LEAVE + seconds_to_save
         try:
-            for host in self._hosts.values():
-                host.dismiss()
-            for host in self._hosts.values():
-                host.close(max(0, deadline - time.monotonic()))
-        except BaseException:  # an interrupt may shorten the wait, but must not spare a host
-            for host in self._hosts.values():
-                host.close(0)
+            for process in self._processes.values():
+                process.dismiss()
+            for process in self._processes.values():
+                process.close(max(0, deadline - time.monotonic()))
+        except BaseException:  # an interrupt may shorten the wait, but must not spare a process
+            for process in self._processes.values():
+                process.close(0)
             raise
 
-    def _start_hosts(self, shares: Sequence[range], launch: Launch) -> list[_Call]:
-        self._hosts.update(self.backend.start(shares))
+    def _start_processes(self, shares: Sequence[range], launch: Launch) -> list[_Call]:
+        self._processes.update(self.backend.start(shares))
         return self._call(functools.partial(Worker.launch, launch=launch), shares)
 
     def _await_launches(self, calls: Sequence[_Call], poll: Poll) -> list[Introduction]:
@@ -142,15 +147,18 @@ class WorkerPool:
         return self._values_of(calls)
 
     def _call(self, task: Task, shares: Iterable[range]) -> list[_Call]:
-        hosts = {instances: self._hosts[instances] for instances in shares}
-        packed = self.backend.pack(task) if hosts else None
-        return [_Call(instances, host, host.submit(packed)) for instances, host in hosts.items()]
+        processes = {instances: self._processes[instances] for instances in shares}
+        packed = self.backend.pack(task) if processes else None
+        return [
+            _Call(instances, process, process.submit(packed))
+            for instances, process in processes.items()
+        ]
 
     def _answered(self, calls: Sequence[_Call], poll: Poll) -> list[_Call]:
-        """Wait for calls, and return those that were answered. The other hosts are replaced."""
+        """Wait for calls, and return those that were answered. The other processes are replaced."""
         answered = []
         for call in calls:
-            if call.host is not self._hosts[call.instances]:
+            if call.process is not self._processes[call.instances]:
                 continue  # it was lost in an earlier round
             if loss := self._wait_for(call, self._patience, poll):
                 self._replace(call.instances, loss, poll)
@@ -159,14 +167,14 @@ class WorkerPool:
         return answered
 
     def _wait_for(self, call: _Call, patience: float, poll: Poll) -> str | None:
-        """Wait for a call's replies, or else say how its host was lost."""
+        """Wait for a call's replies, or else say how its process was lost."""
         self.backend.work(poll)
         lost = f"The worker for the instances {list(call.instances)} is lost."
         heartbeats = None
         silent_polls = 0  # which, unlike the clock, stand still while this machine sleeps
         while futures.wait(call.replies, POLL_SECONDS).not_done:
             poll()
-            beats = zip(call.host.heartbeats(), call.replies, strict=True)
+            beats = zip(call.process.heartbeats(), call.replies, strict=True)
             awaited = [beat for beat, reply in beats if not reply.done()]
             silent_polls = silent_polls + 1 if awaited == heartbeats else 0
             heartbeats = awaited
@@ -182,28 +190,22 @@ class WorkerPool:
             for call in calls
             for instance, reply in zip(call.instances, call.replies, strict=False)
         }
-        values = []
-        for reply in self.backend.unpack([by_instance[each] for each in sorted(by_instance)]):
-            for record in reply.records:
-                record()
-            if reply.error:
-                raise reply.error
-            values.append(reply.value)
-        return values
+        replies = self.backend.unpack([by_instance[instance] for instance in sorted(by_instance)])
+        return [reply.result() for reply in replies]
 
     def _replace(self, instances: range, loss: str, poll: Poll) -> None:
-        """Start a host in the place of a lost one. Each launch that fails is one more restart."""
+        """Start a process in the place of a lost one. Each launch that fails is one more restart."""
         limit = self._launch.options["max_restarts"]
         self._last_request = None
         while True:
-            self._hosts[instances].close(0)
+            self._processes[instances].close(0)
             self._losses[instances] += 1
             if self._losses[instances] > limit:
                 raise PlayerExitedError(loss)
             count = f"{self._losses[instances]} of at most {limit} times in a row"
             warn(f"Replacing a worker, {count}. {loss}")
             try:
-                self._await_launches(self._start_hosts([instances], self._relaunch()), poll)
+                self._await_launches(self._start_processes([instances], self._relaunch()), poll)
                 return
             except (LaunchError, PlayerError) as error:
                 loss = str(error)
