@@ -213,9 +213,10 @@ def serve() -> None:
         sys.stdout.flush()
         os._exit(0)  # without waiting for the tasks that were still to come
 
-    others = [functools.partial(work, place) for place in range(1, len(servants))]
-    for function in (listen, beat, *others):
-        threading.Thread(target=function, daemon=True).start()
+    threading.Thread(target=listen, daemon=True).start()
+    threading.Thread(target=beat, daemon=True).start()
+    for place in range(1, len(servants)):
+        threading.Thread(target=work, args=[place], daemon=True).start()
     work(0)
 
 

@@ -8,7 +8,7 @@ import typer
 
 from mla_gym.cli import compare, export, inspect, run, serve, train, tune
 from mla_gym.cli.help import Command, Group
-from mla_gym.cli.messages import in_flags, printing_remarks
+from mla_gym.cli.messages import in_flags, printing_the_log
 from mla_gym.cli.official_flags import reworded
 from mla_gym.cli.output import note
 from mla_gym.errors import MLAGymError
@@ -53,7 +53,7 @@ def main(arguments: list[str] | None = None) -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     words = sys.argv[1:] if arguments is None else arguments
     command = words[0] if words else None
-    with printing_remarks(command):
+    with printing_the_log(command):
         try:
             # Given its arguments, Typer leaves wildcards alone on Windows, as in "Game[1]".
             app(reworded(words) if command == "train" else words, prog_name="mla-gym")

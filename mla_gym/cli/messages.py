@@ -78,7 +78,7 @@ class _NoteHandler(logging.Handler):
 
 
 @contextlib.contextmanager
-def printing_remarks(command: str | None) -> Iterator[None]:
+def printing_the_log(command: str | None) -> Iterator[None]:
     """Print warnings and the library's log on stderr, one plain line each."""
 
     def show_warning(message: Any, *_: Any, **__: Any) -> None:

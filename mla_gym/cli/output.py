@@ -11,8 +11,8 @@ from rich.console import Console, JustifyMethod
 from rich.table import Column, Table
 from rich.text import Text
 
-_results = Console(soft_wrap=True)
-_remarks = Console(stderr=True, soft_wrap=True)
+stdout = Console(soft_wrap=True)
+stderr = Console(stderr=True, soft_wrap=True)
 
 
 def plain(value: object, style: str = "") -> Text:
@@ -25,21 +25,21 @@ def plain(value: object, style: str = "") -> Text:
 
 def say(value: object = "", style: str = "") -> None:
     """Print a result, on stdout."""
-    _results.print(plain(value, style))
+    stdout.print(plain(value, style))
 
 
 def note(value: object, style: str = "") -> None:
-    """Print a remark, on stderr, where it cannot spoil `--json`."""
+    """Print a note, on stderr, where it cannot spoil `--json`."""
     with contextlib.suppress(OSError):  # the terminal may be gone, while a run is being saved
-        _remarks.print(plain(value, style))
+        stderr.print(plain(value, style))
 
 
 def note_items(items: Sequence[str]) -> None:
-    """Print a remark that is a list. In a terminal, it wraps between its items."""
+    """Print a note that is a list. In a terminal, it wraps between its items."""
     first, *rest = (plain(item) for item in items)
     lines = [first]
     for item in rest:
-        if is_watched() and lines[-1].cell_len + item.cell_len + 3 > _remarks.width:
+        if is_watched() and lines[-1].cell_len + item.cell_len + 3 > stderr.width:
             lines[-1].append(",")
             lines.append(Text("  ") + item)
         else:
@@ -48,8 +48,8 @@ def note_items(items: Sequence[str]) -> None:
 
 
 def is_watched() -> bool:
-    """Tell whether remarks go to a terminal, where a progress bar can be seen."""
-    return _remarks.is_terminal
+    """Tell whether notes go to a terminal, where a progress bar can be seen."""
+    return stderr.is_terminal
 
 
 def say_json(value: Any) -> None:
@@ -64,7 +64,7 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         table.add_column(heading, overflow="fold")
     for row in rows:
         table.add_row(*map(plain, row))
-    _results.print(table, soft_wrap=False)
+    stdout.print(table, soft_wrap=False)
 
 
 def say_rows(rows: Sequence[Mapping[str, object]]) -> None:
@@ -78,7 +78,7 @@ def say_rows(rows: Sequence[Mapping[str, object]]) -> None:
         table.add_column(plain(heading), justify=justify, overflow="fold", no_wrap=place > 0)
     for row in cells:
         table.add_row(*map(row.get, headings))
-    _results.print(table, soft_wrap=False)
+    stdout.print(table, soft_wrap=False)
 
 
 def progress_bar(pace: progress.ProgressColumn | None = None) -> progress.Progress:
@@ -91,7 +91,7 @@ def progress_bar(pace: progress.ProgressColumn | None = None) -> progress.Progre
         progress.MofNCompleteColumn(table_column=Column(no_wrap=True)),
         _Detail(Column(no_wrap=True)),
         pace or progress.TimeRemainingColumn(elapsed_when_finished=True),
-        console=_remarks,
+        console=stderr,
         refresh_per_second=4,
         disable=not is_watched(),
         expand=True,

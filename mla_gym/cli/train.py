@@ -60,38 +60,40 @@ def train(
     options: dict[str, Any],
 ) -> None:
     """Train every behavior of a scene, and export the results for Unity."""
-    from mla_gym.cli.training_report import run_and_report
-    from mla_gym.training.folders import FolderArguments
-    from mla_gym.training.request import Request
+    from mla_gym import training
+    from mla_gym.cli.training_report import TrainingReport
 
     scene, config = args.scene_and_file(scene, official.get("env"), config)
     if go_on and "force" in official:
         raise UsageError("--continue goes on with a run, and --force replaces it. Give only one.")
-    folders = FolderArguments(
-        out=out,
-        run_id=official.get("run_id"),
-        results_dir=official.get("results_dir"),
-        if_taken="continue" if go_on else "force" if "force" in official else None,
-        resume=resume or "resume_by_id" in official,
-        initialize_from=official.get("initialize_from"),
-        inference="inference" in official,
-    )
-    flags = {
-        "overrides": args.overrides_from(settings),
-        "steps": steps,
-        "minutes": minutes,
-        "algorithm": args.algorithm_from(algorithm),
-        "instances": official.get("num_envs", instances),
-        "ray": ray,
-        "stack": stack,
-        "deterministic": official.get("deterministic"),
-        "checkpoint_every": checkpoint_every,
-        "eval_episodes": eval_episodes,
-        "device": official.get("torch_device"),
-        **revocable,
-    }
     options["behavior"] = behavior
     options["max_restarts"] = max_restarts
     options["policies"] = args.opponents_from(opponent)
     add_to_options(official, options)
-    run_and_report(Request(scene, config, flags, options, folders))
+    with TrainingReport(ray) as report:
+        run = training.train(
+            scene,
+            config,
+            overrides=args.overrides_from(settings),
+            steps=steps,
+            minutes=minutes,
+            algorithm=args.algorithm_from(algorithm),
+            instances=official.get("num_envs", instances),
+            stack=stack,
+            deterministic=official.get("deterministic"),
+            out=out,
+            run_id=official.get("run_id"),
+            results_dir=official.get("results_dir"),
+            if_taken="continue" if go_on else "force" if "force" in official else None,
+            resume=resume or "resume_by_id" in official,
+            initialize_from=official.get("initialize_from"),
+            inference="inference" in official,
+            checkpoint_every=checkpoint_every,
+            eval_episodes=eval_episodes,
+            device=official.get("torch_device"),
+            ray=ray,
+            progress=report.show_progress,
+            **revocable,
+            **options,
+        )
+    report.show_result(run)

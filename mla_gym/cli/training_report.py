@@ -1,5 +1,7 @@
 """What `mla-gym train` prints: the models, their scores, and the commands that follow."""
 
+from typing import Self
+
 import typer
 
 from mla_gym.cli import output
@@ -8,10 +10,13 @@ from mla_gym.cli.figures import advice_on_sampling, final_scores_in_words, mean_
 from mla_gym.cli.live import LiveReport
 from mla_gym.evaluation.scores import differ_clearly
 from mla_gym.files.shell import command_line
+from mla_gym.scenes.references import EDITOR
+from mla_gym.training.checkpoints.run_folder import read_run
+from mla_gym.training.config.run_file import RunFile
+from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.config.scene_options import scene_options
 from mla_gym.training.interrupts import Terminated
-from mla_gym.training.request import Request
-from mla_gym.training.results import Run
+from mla_gym.training.results import Progress, Run
 
 _OPTIONS_FOR_PLAYING = (
     "no_graphics",
@@ -26,76 +31,82 @@ _IDLE_LEARNER = 0.5  # below this share of the time, it would keep up with twice
 _IDLE_GAME = 0.25  # above this share of the time, the waits for updates are worth a hint
 
 
-def run_and_report(request: Request) -> None:
-    """Train or play, and show how that goes and how it has ended."""
-    (_play if request.folders.is_inference else _train)(request, LiveReport())
+class TrainingReport:
+    """Shows a run's progress within a `with` block, and how to go on if the block raises.
 
+    Args:
+        ray: The command's `--ray`, which a run does not store.
+    """
 
-def _play(request: Request, live: LiveReport) -> None:
-    from mla_gym.training.inference import Inference  # loads onnxruntime
+    def __init__(self, ray: str | None) -> None:
+        self._ray = ray
+        self._live = LiveReport()
+        self._seconds_left: float | None = None
 
-    inference = Inference(request, live.show)
-    try:
-        with live:
-            inference.run()
-    finally:
-        _show_scores(inference.result)
+    def __enter__(self) -> Self:
+        self._live.__enter__()
+        return self
 
-
-def _train(request: Request, live: LiveReport) -> None:
-    from mla_gym.training.trainer import Training
-
-    training = Training(request, live.show)
-    try:
-        with live:
-            training.run()
-    except BaseException as error:
-        if training.result.models and training.has_news:
-            _show_how_to_continue(training.result, training.minutes_left, request.settings.ray)
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._live.__exit__()
+        run: Run | None = getattr(error, "run", None)
+        if run and run.is_inference:
+            _show_scores(run)
+        elif run and run.models:
+            self._show_how_to_continue(run)
         if isinstance(error, Terminated):
             raise typer.Exit(error.exit_code) from None
-        raise
-    _show(request, training.result)
+
+    def show_progress(self, progress: Progress) -> None:
+        """Show how far a behavior has got."""
+        self._seconds_left = progress.seconds_left
+        self._live.show(progress)
+
+    def show_result(self, run: Run) -> None:
+        """Show the models of a run that has ended well, their scores, and what to do next."""
+        if run.is_inference:
+            _show_scores(run)
+            return
+        stored = read_run(run.folder)
+        for name, elo in run.elo.items():
+            output.say(f"Elo rating: {elo:.0f}" + (f" for {name}" if len(run.elo) > 1 else ""))
+        for path in run.models.values():
+            output.say(f"Model for Unity: {path}")
+        if run.models:
+            output.say(f"To play it: {_command_to_play(stored.settings, run)}")
+        _show_scores(run)
+        if earlier := {name: at for name, at in run.best_steps.items() if at != run.steps[name]}:
+            for name, steps in earlier.items():
+                output.say(
+                    f"Of the checkpoints of {name}, that at step {steps} has the best score."
+                )
+            words = ["export", run.folder, "--step", "best"]
+            output.say(f"To export it: {command_line(*words)}")
+        _show_time_shares(stored, run)
+
+    def _show_how_to_continue(self, run: Run) -> None:
+        for path in run.models.values():
+            output.note(f"Model for Unity: {path}")
+        words = ["train", "--resume", run.folder]
+        if self._seconds_left is not None:
+            words += ["--minutes", f"{self._seconds_left / 60:.3g}"]
+        if self._ray:
+            words += ["--ray", self._ray]
+        output.note(f"To continue from the last checkpoint: {command_line(*words)}")
 
 
-def _show_how_to_continue(run: Run, minutes_left: float | None, ray: str | None) -> None:
-    for path in run.models.values():
-        output.note(f"Model for Unity: {path}")
-    words = ["train", "--resume", run.folder]
-    if minutes_left is not None:
-        words += ["--minutes", f"{minutes_left:.3g}"]
-    if ray:
-        words += ["--ray", ray]
-    output.note(f"To continue from the last checkpoint: {command_line(*words)}")
-
-
-def _show(request: Request, run: Run) -> None:
-    for name, elo in run.elo.items():
-        output.say(f"Elo rating: {elo:.0f}" + (f" for {name}" if len(run.elo) > 1 else ""))
-    for path in run.models.values():
-        output.say(f"Model for Unity: {path}")
-    if run.models:
-        output.say(f"To play it: {_command_to_play(request, run)}")
-    _show_scores(run)
-    if earlier := {name: at for name, at in run.best_steps.items() if at != run.steps[name]}:
-        for name, steps in earlier.items():
-            output.say(f"Of the checkpoints of {name}, that at step {steps} has the best score.")
-        output.say(f"To export it: {command_line('export', run.folder, '--step', 'best')}")
-    _show_time_shares(request, run)
-
-
-def _show_time_shares(request: Request, run: Run) -> None:
+def _show_time_shares(stored: RunFile, run: Run) -> None:
     if not (shares := run.time_shares):
         return
     output.note(
         f"The game played for {shares.playing:.0%} of the time, and waited for "
         f"{shares.waiting:.0%}. Learning took {shares.learning:.0%}."
     )
-    lags = [request.settings_of(name).policy_lag for name in run.steps]
+    lags = [stored.behaviors[name].settings.policy_lag for name in run.steps]
     if shares.can_overlap and shares.waiting > _IDLE_GAME and min(lags) < 1:
         output.note("  To wait less, try --set policy_lag=1. Each step may then teach less.")
-    elif request.scene is not None and shares.learning < _IDLE_LEARNER:
-        more = 2 * request.settings.instance_count
+    elif stored.settings.scene != EDITOR and shares.learning < _IDLE_LEARNER:
+        more = 2 * stored.settings.instance_count
         output.note(
             f"  The learner could keep up with more. With cores to spare, try --instances {more}."
         )
@@ -124,9 +135,8 @@ def _advice_on_sampling(run: Run, behavior: str) -> str:
     return f"{first_line}\n  With it {other_way}, {result}."
 
 
-def _command_to_play(request: Request, run: Run) -> str:
-    settings = request.settings
-    options = scene_options(settings, is_editor=request.scene is None)
+def _command_to_play(settings: RunSettings, run: Run) -> str:
+    options = scene_options(settings, is_editor=settings.scene == EDITOR)
     shaping = {name: options.get(name) for name in _OPTIONS_FOR_PLAYING}
     words = ["run", settings.scene, *as_flags(shaping | {"parameters": run.parameters})]
     model = next(iter(run.models.values())) if len(run.models) == 1 else run.folder

@@ -31,7 +31,9 @@ def scene_from(text: str) -> Any:
 
 def portable(text: str) -> str:
     """Return a SCENE argument in a form that means the same from any working folder."""
-    return text if text in BUILT_IN or text.lower() == EDITOR else str(user_path(text))
+    if text.lower() == EDITOR:
+        return EDITOR if _names_the_editor(text) else text
+    return text if text in BUILT_IN else str(user_path(text))
 
 
 def names_a_program(text: str) -> bool:

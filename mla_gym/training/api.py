@@ -1,14 +1,19 @@
-"""`train`, which does from Python all that the command does."""
+"""`train`, which `mla-gym train` calls."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from mla_gym.files.paths import PathLike
 from mla_gym.options import Options, SceneLike
 from mla_gym.training.config.schema import Config
-from mla_gym.training.folders import FolderArguments, IfTaken
+from mla_gym.training.folders import IfTaken
 from mla_gym.training.request import Request
 from mla_gym.training.results import Progress, Run
+from mla_gym.training.trainer import Trainer
+
+if TYPE_CHECKING:
+    from mla_gym.training.inference import Inference
+    from mla_gym.training.trainer import Trainer
 
 
 def train(
@@ -24,9 +29,12 @@ def train(
     self_play: bool | None = None,
     deterministic: bool | None = None,
     out: PathLike | None = None,
+    run_id: str | None = None,
+    results_dir: PathLike | None = None,
     if_taken: IfTaken | None = None,
-    resume: PathLike | None = None,
+    resume: PathLike | bool | None = None,
     initialize_from: PathLike | None = None,
+    inference: bool = False,
     checkpoint_every: int | None = None,
     eval_episodes: int | None = None,
     device: str | None = None,
@@ -38,7 +46,7 @@ def train(
     """Train every behavior of a scene, export the models for Unity, and score them.
 
     Arguments win over the config. After Ctrl-C or an error, the run is saved and exported before
-    the exception goes on.
+    the exception goes on. If the run has made steps, the exception has the `Run` as its `run`.
 
     Args:
         scene: A build's path, a built-in scene's name or a `Scene` class. None stands for the
@@ -56,10 +64,14 @@ def train(
         self_play: Let one team learn at a time, against earlier snapshots of the others.
         deterministic: Take the most likely actions, even in training.
         out: The run folder. By default it is `runs/SCENE`.
+        run_id: The run folder's name within `results_dir`, as `mlagents-learn` takes it.
+        results_dir: The folder of the runs that have ids. By default it is `results`.
         if_taken: What to do if a run has that name: give this one a "number", as by default,
             "force" the other aside, or "continue" it.
-        resume: A run to continue, with its settings. It may be one of `mlagents-learn`.
+        resume: A run to continue, with its settings. It may be one of `mlagents-learn`. True
+            continues the run that `out` or `run_id` names.
         initialize_from: A run or a checkpoint's file, of either trainer, to take weights from.
+        inference: Only play the models of the run to resume or to start from. Nothing is written.
         checkpoint_every: The steps between checkpoints.
         eval_episodes: How many episodes each exported model plays at the end. Left out, it is 24,
             or as many as end within a fifth of the time of training.
@@ -78,7 +90,7 @@ def train(
         >>> run.models["Corridor"].name
         'Corridor.onnx'
     """
-    flags = {
+    arguments = {
         "overrides": overrides,
         "steps": steps,
         "minutes": minutes,
@@ -92,16 +104,29 @@ def train(
         "device": device,
         "ray": ray,
         "demo": demo,
+        "out": out,
+        "run_id": run_id,
+        "results_dir": results_dir,
+        "if_taken": if_taken,
+        "resume": resume,
+        "initialize_from": initialize_from,
+        "inference": inference,
+        **options,
     }
-    folders = FolderArguments(
-        out=out, if_taken=if_taken, resume=resume or False, initialize_from=initialize_from
-    )
-    request = Request(scene, config, flags, options, folders)
-    progress = progress or (lambda _: None)
+    request = Request(scene, config, arguments)
     if request.folders.is_inference:
         from mla_gym.training.inference import Inference  # loads onnxruntime
 
-        return Inference(request, progress).run()
-    from mla_gym.training.trainer import Training
+        return _carry_out(Inference(request, progress or (lambda _: None)))
+    from mla_gym.training.trainer import Trainer  # needs the extra
 
-    return Training(request, progress).run()
+    return _carry_out(Trainer(request, progress or (lambda _: None)))
+
+
+def _carry_out(job: "Inference | Trainer") -> Run:
+    try:
+        return job.run()
+    except BaseException as error:
+        if job.has_advanced:
+            vars(error)["run"] = job.result
+        raise

@@ -22,7 +22,7 @@ class Curriculum:
     """
 
     def __init__(self, curricula: Mapping[str, Lessons], state: CurriculumState) -> None:
-        self._state = state
+        self.state = state
         self._lessons = {name: each.curriculum for name, each in curricula.items()}
         self._windows: dict[str, int] = {}  # how many returns of each behavior are averaged
         for name, lessons in self._lessons.items():
@@ -39,7 +39,7 @@ class Curriculum:
     @property
     def positions(self) -> dict[str, int]:
         """The number of each parameter's present lesson."""
-        return {name: self._state.lessons[name] for name in self._lessons}
+        return {name: self.state.lessons[name] for name in self._lessons}
 
     @property
     def lesson_names(self) -> dict[str, str]:
@@ -54,7 +54,7 @@ class Curriculum:
     def add_returns(self, behavior: str, returns: Iterable[float]) -> None:
         """Take in the agents' own returns in episodes that have ended."""
         if behavior in self._windows:
-            latest = self._state.returns.setdefault(behavior, [])
+            latest = self.state.returns.setdefault(behavior, [])
             latest += returns
             del latest[: -self._windows[behavior]]
 
@@ -70,16 +70,16 @@ class Curriculum:
             criteria = lesson.completion_criteria
             if later and criteria and self._is_met(name, criteria, progress):
                 met[name] = criteria
-                self._state.lessons[name] += 1
+                self.state.lessons[name] += 1
                 logger.info("The parameter %r is now in the lesson %r.", name, later[0].name)
         if met:
-            self._state.returns.clear()
+            self.state.returns.clear()
         return met
 
     def _is_met(
         self, name: str, criteria: CompletionCriteria, progress: Mapping[str, float]
     ) -> bool:
-        returns = self._state.returns.get(criteria.behavior, [])
+        returns = self.state.returns.get(criteria.behavior, [])
         if criteria.behavior not in progress or len(returns) < criteria.min_lesson_length:
             return False
         if criteria.measure == "progress":
@@ -88,6 +88,6 @@ class Curriculum:
             return False
         measure = statistics.fmean(returns)
         if criteria.signal_smoothing:
-            measure = _SMOOTHING * self._state.smoothed.get(name, 0) + (1 - _SMOOTHING) * measure
-            self._state.smoothed[name] = measure
+            measure = _SMOOTHING * self.state.smoothed.get(name, 0) + (1 - _SMOOTHING) * measure
+            self.state.smoothed[name] = measure
         return measure > criteria.threshold

@@ -38,7 +38,7 @@ class FolderArguments:
     run_id: str | None = None
     results_dir: PathLike | None = None
     if_taken: IfTaken | None = None
-    resume: PathLike | bool = False
+    resume: PathLike | bool | None = None
     initialize_from: PathLike | None = None
     inference: bool = False
 
@@ -80,7 +80,7 @@ class Folders:
         self._aside: Path | None = None
 
         source = given.initialize_from or stated.initialize_from
-        if not isinstance(given.resume, bool):
+        if given.resume and given.resume is not True:
             self._go_on_with(user_path(given.resume), given.out)
         elif given.resume or self._resumes_unasked(stated, has_source=bool(source)):
             self._go_on_with(self._run_of_the_wanted_name(), None)

@@ -25,7 +25,6 @@ from mla_gym.training.results import (
     Progress,
     Run,
     StopRequest,
-    seconds_until,
     warn_of_no_episodes,
 )
 from mla_gym.training.time_limit import TimeLimit
@@ -51,6 +50,11 @@ class Inference:
         self._last_steps: dict[str, float] = {}
         self.result = _models_to_play(request)
 
+    @property
+    def has_advanced(self) -> bool:
+        """Whether any step has been played."""
+        return bool(self.result.steps)
+
     def run(self) -> Run:
         """Play, and return the scores."""
         request = self._request
@@ -60,7 +64,7 @@ class Inference:
         instances = self._settings.instance_count
         selection = Selection(autoreset=True, with_played=True, instances=instances)
         core = EnvCore(parse_options(request.scene, options), selection)
-        self._time_limit = TimeLimit.from_now(self._settings)
+        self._time_limit = TimeLimit(self._settings)
         # Stopping Play is how one ends this in the Editor.
         endings = [GameQuitError] if request.scene is None else []
         with contextlib.closing(core), contextlib.suppress(*endings):
@@ -117,7 +121,7 @@ class Inference:
                 max_steps=None if last_step == math.inf else int(last_step),
                 mean_return=recent.mean_return if recent.returns else None,
                 is_summary=False,
-                seconds_left=seconds_until(self._time_limit.deadline),
+                seconds_left=self._time_limit.seconds_left,
                 stop_request=self._stop_request,
             )
             self._progress(progress)
@@ -144,4 +148,4 @@ def _models_to_play(request: Request) -> Run:
     if not models:
         raise UsageError(f"'{path}' is no run with a model. `mla-gym run` plays any model.")
     curriculum = Curriculum(request.settings.curricula, CurriculumState(lessons=lessons))
-    return Run(folder=path, models=models, parameters=curriculum.parameters)
+    return Run(folder=path, models=models, parameters=curriculum.parameters, is_inference=True)

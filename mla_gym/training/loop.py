@@ -2,9 +2,8 @@
 
 import contextlib
 import logging
-import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from mla_gym.errors import TrainingError, warn
 from mla_gym.specs import bare_name
@@ -16,6 +15,7 @@ from mla_gym.training.results import TimeShares
 from mla_gym.training.roles import Roles
 from mla_gym.training.rounds import checkpoint_interval, flush_request, next_request
 from mla_gym.training.state import RunState
+from mla_gym.training.time_limit import TimeLimit
 from mla_gym.training.updates import Updates
 from mla_gym.training.workers.messages import RolloutRequest, RolloutResult, start_of_round
 from mla_gym.training.workers.pool import WorkerPool
@@ -43,6 +43,11 @@ class Loop:
         roles: Who plays each behavior.
         reporter: Tells the caller of the progress.
         interrupts: They are put off while a round is counted or a checkpoint is written.
+        time_limit: When training is to end, and the clock.
+
+    Attributes:
+        state: The learners, the lessons and self-play.
+        last_request: What the workers were last asked to play.
     """
 
     def __init__(
@@ -52,71 +57,82 @@ class Loop:
         roles: Roles,
         reporter: ProgressReporter,
         interrupts: Interrupts,
+        time_limit: TimeLimit,
     ) -> None:
+        self.state = state
+        self.last_request: RolloutRequest | None = None
         self._workers = workers
-        self._state = state
         self._roles = roles
         self._reporter = reporter
         self._interrupts = interrupts
+        self._clock = time_limit.clock
+        self._stop_at = time_limit.end_of_training
         self._updates = Updates(state, workers.backend, self._poll)
         self._learning: dict[str, Algorithm] = {}  # those that have yet to make their last update
-        self._last_request: RolloutRequest | None = None
         self._lineups: dict[int, Mapping[str, Opponent]] = {}  # by round, until it is counted
-        self._stop_at = math.inf
         self._give_up_at: float | None = None  # once the run is ending early
-        self._last_checkpoint = time.monotonic()
+        self._last_checkpoint = self._clock()
         self._idle_decisions = 0
+        self._began = time.perf_counter()
         self._seconds_played = 0.0
 
-    def run(self, stop_at: float) -> TimeShares:
-        """Train, at most until a time of `time.monotonic`, and tell how the time was spent."""
-        self._stop_at = stop_at
-        began = time.perf_counter()
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Allow steps within the block. However that ends, the last steps are learned from."""
         with self._updates:
             try:
-                while self._state.unfinished and not (self._poll() or self._has_waited_in_vain()):
-                    self._step()
+                yield
                 self._finish(list(self._learning))
-            except TrainingError:
-                raise
             except BaseException as cause:
-                self._finish_early(cause)
+                if not (isinstance(cause, TrainingError) or self._updates.has_failed):
+                    self._finish_early(cause)
                 raise
-        seconds = time.perf_counter() - began
+
+    def time_shares(self) -> TimeShares:
+        """Return how the time has been spent so far."""
+        seconds = time.perf_counter() - self._began
         return TimeShares(
             playing=self._seconds_played / seconds,
             learning=self._updates.seconds / seconds,
             can_overlap=self._workers.backend.overlaps,
         )
 
-    def _step(self) -> None:
-        """Take in one round, and do all that is due after it."""
-        state = self._state
+    def step(self) -> bool:
+        """Take in one round, and do all that is due after it. Return False if training is over."""
+        if not self.state.unfinished or self._poll() or self._has_waited_in_vain():
+            return False
+        state = self.state
         updates = self._updates
         self._learning |= state.unfinished
         steps_before = {name: learner.steps for name, learner in self._learning.items()}
+
+        # 1. Have the workers play, and count their oldest round.
         while self._workers.has_room:
-            number = self._last_request.number + 1 if self._last_request else 1
+            number = self.last_request.number + 1 if self.last_request else 1
             is_early = self._workers.pending > 0
             self._submit(next_request(state, self._roles, updates, number, is_early))
         result = self._take_round()
 
+        # 2. Start the updates that are due, and wait for those whose weights the game now needs.
         if finished := [name for name, learner in self._learning.items() if learner.is_finished]:
             self._finish(finished)
         for name in self._learning:
             if updates.buffer_room(name) <= 0:
                 updates.start(name, result.open_steps[name])
         updates.sync_weights(name for name in self._learning if updates.steps_until_sync(name) <= 0)
+
+        # 3. Give late behaviors their learners, and write summaries and checkpoints.
         if result.new_behaviors.keys() - self._roles.known:
             updates.sync_weights(state.learners)
-            self._roles.welcome(result.new_behaviors)
+            self._roles.add_late_behaviors(result.new_behaviors)
         self._write_what_is_due(steps_before)
+        return True
 
     def _submit(self, request: RolloutRequest) -> None:
         with self._interrupts.held():
-            self._lineups[request.number] = self._state.self_play.lineup
+            self._lineups[request.number] = self.state.self_play.lineup
             self._workers.submit(request)
-            self._last_request = request
+            self.last_request = request
 
     def _take_round(self) -> RolloutResult:
         """Wait for the oldest round, and count it. The steps before an error count too."""
@@ -129,7 +145,7 @@ class Loop:
 
     def _count(self, request: RolloutRequest, result: RolloutResult) -> None:
         """Give a round to the learners' buffers, the reports, the lessons and self-play."""
-        state = self._state
+        state = self.state
         is_of_these_lessons = start_of_round(request.number) >= state.start_of_lessons
         for name in state.learners:
             ended = [(at, each) for at, each in result.episodes if bare_name(each.behavior) == name]
@@ -159,8 +175,8 @@ class Loop:
         """Do as `_finish` after an interrupt or an error, as far as a short time allows."""
         is_urgent = isinstance(cause, Terminated)
         seconds = _SECONDS_TO_FINISH_FOR_THE_SYSTEM if is_urgent else _SECONDS_TO_FINISH
-        began = time.monotonic()
-        if self._state.with_news and not is_urgent:
+        began = self._clock()
+        if self.state.advanced and not is_urgent:
             logger.info("The run learns from its last steps. Ctrl-C skips that.")
         with contextlib.suppress(KeyboardInterrupt, _OutOfTimeError), self._interrupts.allowed():
             self._give_up_at = began + seconds / 4
@@ -171,8 +187,8 @@ class Loop:
 
     def _flush(self, names: Collection[str]) -> None:
         """Take in the rounds under way, and then all open trajectories of some behaviors."""
-        if self._last_request and names:
-            self._submit(flush_request(self._last_request, names))
+        if self.last_request and names:
+            self._submit(flush_request(self.last_request, names))
         while self._workers.pending:
             self._take_round()
 
@@ -180,14 +196,14 @@ class Loop:
         for name in names:
             self._updates.start(name)
             del self._learning[name]
-        self._updates.sync_weights(self._state.learners)
+        self._updates.sync_weights(self.state.learners)
 
     def _poll(self) -> bool:
         """Tell the caller of the progress if that is due, and tell whether the run is to end."""
         if self._give_up_at is None:
-            self._reporter.tell_if_due()
-            return self._reporter.is_asked_to_stop or time.monotonic() >= self._stop_at
-        if time.monotonic() >= self._give_up_at:
+            self._reporter.report_if_due()
+            return self._reporter.is_asked_to_stop or self._clock() >= self._stop_at
+        if self._clock() >= self._give_up_at:
             raise _OutOfTimeError
         return True
 
@@ -196,30 +212,30 @@ class Loop:
         to_sum_up = []
         to_keep = []
         for name, before in steps_before.items():
-            learner = self._state.learners[name]
+            learner = self.state.learners[name]
             if _passes_a_multiple(before, learner.steps, learner.settings.summary_freq):
                 to_sum_up.append(name)
             interval = checkpoint_interval(learner.settings)
             if learner.is_finished or _passes_a_multiple(before, learner.steps, interval):
                 to_keep.append(name)
         if to_keep:
-            self._updates.sync_weights(self._state.learners)
+            self._updates.sync_weights(self.state.learners)
         for name in to_sum_up:
-            self._reporter.tell(name, self._state.summarize(name))
-        is_overdue = time.monotonic() - self._last_checkpoint > _SECONDS_BETWEEN_CHECKPOINTS
+            self._reporter.report(name, self.state.summarize(name))
+        is_overdue = self._clock() - self._last_checkpoint > _SECONDS_BETWEEN_CHECKPOINTS
         # A run that is about to stop writes its checkpoint after its last update.
         if (to_keep or is_overdue) and not self._reporter.is_asked_to_stop:
             self._updates.wait()
-            self._last_checkpoint = time.monotonic()
+            self._last_checkpoint = self._clock()
             with self._interrupts.held():
-                self._state.save(to_keep)
+                self.state.save(to_keep)
 
     def _has_waited_in_vain(self) -> bool:
         """Tell whether the unfinished behaviors have been away for as long as a whole run."""
         count = self._idle_decisions
-        if count < max(_LEAST_PATIENCE, *(each.steps for each in self._state.learners.values())):
+        if count < max(_LEAST_PATIENCE, *(each.steps for each in self.state.learners.values())):
             return False
-        absent = list(self._state.unfinished)
+        absent = list(self.state.unfinished)
         warn(f"The run ends, since {absent} asked for none of {count} decisions.")
         return True
 

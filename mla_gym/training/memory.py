@@ -14,9 +14,6 @@ import psutil
 from mla_gym.errors import UsageError
 from mla_gym.training.algorithms.base import Algorithm
 
-_OWN_CGROUPS = Path("/proc/self/cgroup")
-_CGROUP_ROOT = Path("/sys/fs/cgroup")
-
 
 def check_memory(learners: Mapping[str, Algorithm], agents: Mapping[str, int]) -> None:
     """Raise if the learners need more than there is. `agents` counts those of all instances."""
@@ -38,20 +35,23 @@ def _room() -> float:
     """Return the bytes that this process may still take, if no other program needs any."""
     process = psutil.Process()
     used = process.memory_info()
-    room: float = min([psutil.virtual_memory().total, *_container_limits()]) - used.rss
+    room: float = min([psutil.virtual_memory().total, *container_limits()]) - used.rss
     if sys.platform == "linux":
         address_space, _ = process.rlimit(psutil.RLIMIT_AS)  # as `ulimit -v` sets it
         room = min(room, address_space - used.vms if address_space > 0 else math.inf)
     return room
 
 
-def _container_limits() -> Iterator[int]:
+def container_limits(root: Path = Path("/")) -> Iterator[int]:
     """Yield the limits of this process's cgroup and of those above it, as Docker or Slurm set."""
-    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+    own_groups = root / "proc/self/cgroup"
+    for line in own_groups.read_text().splitlines() if own_groups.exists() else ():
         _, controllers, group = line.split(":", 2)
         if controllers in ("", "memory"):  # those of version 2, and of version 1
             file_name = "memory.limit_in_bytes" if controllers else "memory.max"
             own = PurePosixPath(group.lstrip("/"))
             for folder in (own, *own.parents):
                 with contextlib.suppress(OSError, ValueError):  # no such file, or no limit
-                    yield int((_CGROUP_ROOT / controllers / folder / file_name).read_text())
+                    yield int(
+                        (root / "sys/fs/cgroup" / controllers / folder / file_name).read_text()
+                    )

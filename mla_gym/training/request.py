@@ -1,5 +1,6 @@
 """From a caller's arguments to a checked request: the scene, the settings and the run folder."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -32,6 +33,23 @@ from mla_gym.training.config.schema import Config
 from mla_gym.training.folders import FolderArguments, Folders
 from mla_gym.training.trust import Command
 
+# The arguments of `train` that are fields of `RunSettings`. The rest are for folders or the scene.
+_FLAGS = {
+    "overrides",
+    "steps",
+    "minutes",
+    "algorithm",
+    "instances",
+    "stack",
+    "self_play",
+    "deterministic",
+    "checkpoint_every",
+    "eval_episodes",
+    "device",
+    "ray",
+    "demo",
+}
+_FOLDER_ARGUMENTS = {field.name for field in dataclasses.fields(FolderArguments)}
 _STORED_OPTIONS = {
     *FLAGS,
     "sensors",
@@ -55,11 +73,9 @@ class Request:
     """All that a run is asked for, checked before anything is launched or written.
 
     Args:
-        scene: As `train` takes it.
-        config: Likewise.
-        flags: Values for the fields of `RunSettings`. None stands for one that was not given.
-        options: The scene's options.
-        folders: Where the run is stored, and what it goes on from.
+        scene: The scene, as `train` takes it.
+        config: The trainer file, as `train` takes it.
+        arguments: The other arguments of `train`, by name. None stands for one that was not given.
 
     Attributes:
         scene: A value for `scene=`.
@@ -74,10 +90,12 @@ class Request:
         self,
         scene: SceneLike,
         config: PathLike | Config | Mapping[str, Any] | None,
-        flags: Mapping[str, Any],
-        options: Mapping[str, Any],
-        folders: FolderArguments,
+        arguments: Mapping[str, Any],
     ) -> None:
+        options = dict(arguments)
+        flags = {name: options.pop(name) for name in options.keys() & _FLAGS}
+        of_folders = {name: options.pop(name) for name in options.keys() & _FOLDER_ARGUMENTS}
+        folders = FolderArguments(**of_folders)
         if isinstance(config, str | os.PathLike):
             config = load_config(config)
         config = None if config is None else as_config(config, "The config")

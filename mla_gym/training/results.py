@@ -1,7 +1,5 @@
 """What a run tells its caller, while it lasts and when it is over."""
 
-import math
-import time
 from collections.abc import Mapping
 from dataclasses import InitVar, dataclass, field
 from pathlib import Path
@@ -12,11 +10,6 @@ from mla_gym.evaluation.scores import Scores
 from mla_gym.protocol.parameters import Parameter
 
 SECONDS_BETWEEN_PROGRESS = 0.25
-
-
-def seconds_until(stop_at: float) -> float | None:
-    """Return how long it is until a time of `time.monotonic`, unless that is infinite."""
-    return None if stop_at == math.inf else max(0, stop_at - time.monotonic())
 
 
 @dataclass
@@ -37,7 +30,7 @@ class Progress:
         mean_return: That of its latest episodes in the present lessons, or None if too few have
             ended. An episode counts only once all that began before it have ended too.
         is_summary: Whether `summary_freq` more steps are done, and the logs have just been written.
-        metrics: At a summary, all the figures that TensorBoard gets, by tag. Otherwise it is empty.
+        metrics: At a summary, all the metrics that TensorBoard gets, by tag. Otherwise it is empty.
         stats: At a summary, those of them that the game has recorded.
         lessons: The number of each curriculum's present lesson, from 0.
         elo: Its rating, if it plays itself.
@@ -61,7 +54,7 @@ class Progress:
     stop_request: InitVar[StopRequest | None] = None
 
     def __post_init__(self, stop_request: StopRequest | None) -> None:
-        # It is no field, so that `dataclasses.asdict` gives only figures.
+        # It is no field, so that `dataclasses.asdict` gives only plain values.
         object.__setattr__(self, "stop_request", stop_request or StopRequest())
 
     def stop(self) -> None:
@@ -106,6 +99,7 @@ class Run:
         opponents: For those among them that played against something, what that was.
         parameters: The environment parameters at the end.
         time_shares: How much of the time went into `playing`, `waiting` and `learning`.
+        is_inference: Whether the models were only played.
     """
 
     folder: Path
@@ -119,6 +113,7 @@ class Run:
     opponents: dict[str, str] = field(default_factory=dict)
     parameters: dict[str, Parameter] = field(default_factory=dict)
     time_shares: TimeShares | None = None
+    is_inference: bool = False
 
     def is_better_sampled(self, behavior: str) -> bool:
         """Tell whether a scored behavior did better with Deterministic Inference off than on."""

@@ -32,14 +32,12 @@ class Roles:
 
     Attributes:
         known: The behaviors so far, by their names with the team.
-        learners: Those of them that learn. Teams share one.
     """
 
     def __init__(
         self, folder: RunFolder, state: RunState, options: Mapping[str, Any], package: str | None
     ) -> None:
         self.known: set[str] = set()
-        self.learners: dict[str, Algorithm] = {}
         self._folder = folder
         self._settings = folder.run.settings
         self._state = state
@@ -75,7 +73,7 @@ class Roles:
         self._check_opponents(list(behaviors))
         self._check_teams()
 
-    def welcome(self, behaviors: Mapping[str, SceneBehavior]) -> None:
+    def add_late_behaviors(self, behaviors: Mapping[str, SceneBehavior]) -> None:
         """Take in behaviors that have appeared late."""
         behaviors = {name: each for name, each in behaviors.items() if name not in self.known}
         for behavior, seen in behaviors.items():
@@ -115,8 +113,7 @@ class Roles:
                 logger.info("%s does not learn. It is played by %s.", behavior, player)
                 continue
             name = bare_name(behavior)
-            learner = self.learners[behavior] = self._learner_of(name)
-            self._state.behaviors.add(behavior)
+            learner = self._state.learners_by_team[behavior] = self._learner_of(name)
             self._agents[name] += seen.agents * self._settings.instance_count
             if seen.has_groups and not learner.needs_teammates:
                 logger.info(

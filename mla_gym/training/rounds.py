@@ -29,7 +29,7 @@ def next_request(
         is_early=is_early,
         actors={name: _for_actor(each, state, updates) for name, each in state.learners.items()},
         known=list(roles.known),
-        learning=[behavior for behavior in roles.learners if behavior not in opponents],
+        learning=[behavior for behavior in state.learners_by_team if behavior not in opponents],
         opponents=opponents,
         parameters=state.curriculum.parameters,
         resets=resets,

@@ -4,7 +4,6 @@ import collections
 import itertools
 import logging
 import math
-import time
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -24,6 +23,8 @@ from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.progress import ProgressReporter
 from mla_gym.training.results import warn_of_no_episodes
 from mla_gym.training.roles import Roles
+from mla_gym.training.state import RunState
+from mla_gym.training.time_limit import Clock
 from mla_gym.training.workers.messages import ScoringRequest
 from mla_gym.training.workers.pool import WorkerPool
 
@@ -43,42 +44,46 @@ class Scorer:
     Args:
         workers: They have just played the run.
         roles: Who plays each behavior.
-        rivals: The behaviors, with their teams, that have learned against each other.
+        state: Has the learners, and knows which of them are rivals.
         checkpoints: The run's.
         settings: The run's.
         reporter: Is told how much is done.
         seconds: The time for all matches. Each *stage* gets an equal share of what is left of it.
             A stage is one way of scoring one team, or the whole tournament.
+        clock: The run's.
     """
 
     def __init__(
         self,
         workers: WorkerPool,
         roles: Roles,
-        rivals: Sequence[str],
+        state: RunState,
         checkpoints: Checkpoints,
         settings: RunSettings,
         reporter: ProgressReporter,
         seconds: float,
+        clock: Clock,
     ) -> None:
+        self._clock = clock
         self._workers = workers
         self._roles = roles
-        self._rivals = rivals
+        self._learners = state.learners_by_team
+        self._rivals = rivals = state.rivals
         self._checkpoints = checkpoints
         self._seed = settings.seed
         self._episodes = settings.eval_episodes or _DEFAULT_EPISODES
         self._reporter = reporter
-        self._deadline = time.monotonic() + seconds
+        self._deadline = self._clock() + seconds
         self._entrants = _entrants(checkpoints, rivals)
         self._teams = sorted(set(map(team_of, rivals))) or [0]
-        ways = 2 if any(learner.model_spec.samples for learner in roles.learners.values()) else 1
+        ways = 2 if any(learner.model_spec.samples for learner in self._learners.values()) else 1
         self._stages = ways * len(self._teams) + bool(self._entrants)
         self._stages_done = 0.0
 
     def score_models(self, models: Mapping[str, Path]) -> FinalScores:
         """Score each model, sampling and not. Each of several teams meets random play."""
         final = FinalScores()
-        learners = self._roles.learners
+        learners = self._learners
         trained = [name for name in in_order(learners) if bare_name(name) in models]
         at_random = RandomPolicy(self._seed)
         for team in self._teams:
@@ -98,7 +103,7 @@ class Scorer:
                 likeliest = final.deterministic_scores[name]
                 sampled = final.sampled_scores.get(name, Scores())
                 final.scores[name] = max(likeliest, sampled, key=Score.of)
-                self._tell_of_missing_episodes(name, final.scores[name])
+                self._report_missing_episodes(name, final.scores[name])
                 against = self._fixed_opponents_of(name, trained) | {str(at_random) for _ in rivals}
                 if against:
                     final.opponents[name] = " and ".join(sorted(against))
@@ -125,7 +130,7 @@ class Scorer:
             policies = {name: OnnxPolicy(path, seed=self._seed) for name, path in models.items()}
             request = ScoringRequest(policies, list(players), math.ceil(self._episodes / 2))
             scores = self._play(request, stages=1 / len(pairings), stop_at=self._deadline)
-            if time.monotonic() >= self._deadline:
+            if self._clock() >= self._deadline:
                 raise _OutOfTimeError
             return scores
 
@@ -149,8 +154,8 @@ class Scorer:
     ) -> dict[str, Scores]:
         """Play a match that makes up so many stages. If time runs out, a fair part of it counts."""
         if stop_at is None:
-            seconds_left = self._deadline - time.monotonic()
-            stop_at = time.monotonic() + seconds_left / (self._stages - self._stages_done)
+            seconds_left = self._deadline - self._clock()
+            stop_at = self._clock() + seconds_left / (self._stages - self._stages_done)
         wanted = max(1, request.episodes * len(request.behaviors))
         self._reporter.scored = self._stages_done / self._stages
         for results in self._workers.score(request, self._poll):
@@ -158,7 +163,7 @@ class Scorer:
             ended = sum(len(own.episodes) for each in by_worker for own, _ in each.values())
             self._reporter.scored = (self._stages_done + stages * ended / wanted) / self._stages
             self._poll()
-            if all(result.is_done for result in results) or time.monotonic() >= stop_at:
+            if all(result.is_done for result in results) or self._clock() >= stop_at:
                 break
         self._stages_done += stages
         return {
@@ -167,14 +172,14 @@ class Scorer:
         }
 
     def _poll(self) -> bool:
-        self._reporter.tell_if_due()
+        self._reporter.report_if_due()
         return False
 
     def _fixed_opponents_of(self, behavior: str, trained: Collection[str]) -> set[str]:
         others = [name for name in self._roles.known if team_of(name) != team_of(behavior)]
         return {self._roles.player_of(name) for name in others if name not in trained}
 
-    def _tell_of_missing_episodes(self, behavior: str, scores: Scores) -> None:
+    def _report_missing_episodes(self, behavior: str, scores: Scores) -> None:
         if not scores.returns:
             warn_of_no_episodes(behavior)
         elif len(scores.returns) < self._episodes:

@@ -32,7 +32,7 @@ class SelfPlay:
     def __init__(self, state: SelfPlayState, rng: np.random.Generator) -> None:
         self.players: dict[str, Algorithm] = {}
         self.pools: dict[str, SnapshotPool] = {}
-        self._state = state
+        self.state = state
         self._rng = rng
 
     @property
@@ -43,7 +43,7 @@ class SelfPlay:
     @property
     def lineup(self) -> dict[str, Opponent]:
         """The opponents, without those of a resumed run that have not appeared again."""
-        return {name: each for name, each in self._state.opponents.items() if name in self.players}
+        return {name: each for name, each in self.state.opponents.items() if name in self.players}
 
     @property
     def needs_weights(self) -> bool:
@@ -61,7 +61,7 @@ class SelfPlay:
 
     def add(self, behavior: str, learner: Algorithm, folder: Path) -> None:
         """Let a behavior, named with its team, take part. Its snapshots go into `folder`."""
-        state = self._state
+        state = self.state
         name = learner.behavior
         self.players[behavior] = learner
         if state.team is None:
@@ -120,11 +120,11 @@ class SelfPlay:
             pool = self.pools[learner.behavior]
             pool.save()
             window = _settings_of(learner).window
-            self._state.ratings[learner.behavior] = pool.latest_ratings(window)
+            self.state.ratings[learner.behavior] = pool.latest_ratings(window)
 
     def _next_team(self) -> int | None:
         """Return the team whose turn has come, if that of the learning one is over."""
-        present = self._state.team or 0
+        present = self.state.team or 0
         learning = self._unfinished_of(present)
         if learning and all(self._steps_until_change(learner) > 0 for learner in learning):
             return None
@@ -132,7 +132,7 @@ class SelfPlay:
         return min(others, key=lambda team: team < present, default=None)
 
     def _change_sides(self, team: int) -> None:
-        state = self._state
+        state = self.state
         state.team = team
         for learner in self._learners():
             state.steps_at_change[learner.behavior] = learner.steps
@@ -148,22 +148,22 @@ class SelfPlay:
         pool = self.pools[learner.behavior]
         pool.add(for_unity(learner.actor, None).SerializeToString(), learner.steps)
         pool.note(learner.steps)
-        self._state.steps_at_snapshot[learner.behavior] = learner.steps
+        self.state.steps_at_snapshot[learner.behavior] = learner.steps
 
     def _swap(self, behavior: str) -> None:
         settings = _settings_of(self.players[behavior])
         ratio = settings.play_against_latest_model_ratio
         snapshot = self._pool_of(behavior).draw(self._rng, settings.window, ratio)
-        self._state.opponents[behavior] = Opponent(snapshot=snapshot)
+        self.state.opponents[behavior] = Opponent(snapshot=snapshot)
 
     def _steps_until_snapshot(self, learner: Algorithm) -> int:
-        last = self._state.steps_at_snapshot[learner.behavior]
+        last = self.state.steps_at_snapshot[learner.behavior]
         return last + _settings_of(learner).save_steps - learner.steps
 
     def _steps_until_change(self, learner: Algorithm) -> int:
         settings = _settings_of(learner)
         turn = settings.team_change or 5 * settings.save_steps
-        return self._state.steps_at_change[learner.behavior] + turn - learner.steps
+        return self.state.steps_at_change[learner.behavior] + turn - learner.steps
 
     def _learners(self) -> list[Algorithm]:
         return list(dict.fromkeys(self.players.values()))

@@ -37,7 +37,7 @@ class RunState:
         curriculum: The lessons.
         start_of_lessons: When the present ones began, on the workers' clock.
         self_play: Whose turn it is.
-        behaviors: Those that learn, by their names with the team.
+        learners_by_team: The same learners, by their behaviors' names with the team.
     """
 
     def __init__(self, folder: RunFolder, start: Checkpoint) -> None:
@@ -52,7 +52,7 @@ class RunState:
         self.start_of_lessons = 0
         rng = generator(self._settings.seed, "self-play", str(self._manifest.number))
         self.self_play = SelfPlay(self._manifest.self_play, rng)
-        self.behaviors: set[str] = set()
+        self.learners_by_team: dict[str, Algorithm] = {}
         self._steps_at_start: dict[str, int] = {}
         self._versions: dict[str, int] = {}  # of the weights in the last checkpoint
         self._saved_number = self._manifest.number
@@ -63,7 +63,7 @@ class RunState:
         return {name: each for name, each in self.learners.items() if not each.is_finished}
 
     @property
-    def with_news(self) -> list[str]:
+    def advanced(self) -> list[str]:
         """The behaviors that have made steps since the run began or was resumed."""
         learners = self.learners.items()
         return [name for name, each in learners if each.steps > self._steps_at_start[name]]
@@ -74,7 +74,7 @@ class RunState:
 
         Their returns in training say nothing, since each one's opponent improves too.
         """
-        candidates = self.self_play.players, self.behaviors
+        candidates = self.self_play.players, self.learners_by_team
         return in_order(next(filter(has_teams, candidates), ()))
 
     def has_rivals(self, name: str) -> bool:
@@ -101,8 +101,8 @@ class RunState:
             learner = resumed_learner(self._settings, name, record, files, stored, steps)
         else:
             learner = new_learner(self._settings, name, record)
-        board = self._folder.path / "tensorboard" / files.model.stem
-        self.reports[name] = Report(files.folder, board, learner.settings, learner.steps)
+        tensorboard = self._folder.path / "tensorboard" / files.model.stem
+        self.reports[name] = Report(files.folder, tensorboard, learner.settings, learner.steps)
         self.learners[name] = learner
         self._steps_at_start[name] = learner.steps
         return learner
@@ -140,7 +140,7 @@ class RunState:
         return pool.ratings.elo if pool else None
 
     def summarize(self, name: str) -> dict[str, float]:
-        """Write a behavior's summary, and return its figures by their tags."""
+        """Write a behavior's summary, and return its metrics by their tags."""
         steps = self.learners[name].steps
         return self.reports[name].summarize(steps, self.curriculum.positions, self.elo_of(name))
 
@@ -160,7 +160,7 @@ class RunState:
     def close(self) -> None:
         """Write the last summaries and the charts, after `save`."""
         try:
-            _call_each(functools.partial(self._sum_up, name) for name in self.with_news)
+            _call_each(functools.partial(self._sum_up, name) for name in self.advanced)
         finally:
             _call_each(report.close for report in self.reports.values())
 

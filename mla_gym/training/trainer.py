@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import logging
+import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -19,8 +19,8 @@ from mla_gym.training.checkpoints.final_scores import read_final_scores, write_f
 from mla_gym.training.curriculum import Curriculum
 from mla_gym.training.interrupts import Interrupts, Terminated
 from mla_gym.training.request import Request
-from mla_gym.training.results import Progress, Run, seconds_until
-from mla_gym.training.time_limit import TimeLimit
+from mla_gym.training.results import Progress, Run
+from mla_gym.training.time_limit import Clock, TimeLimit
 from mla_gym.training.trust import Command
 from mla_gym.training.workers.messages import Launch, later_seed
 from mla_gym.training.workers.placement import worker_pool
@@ -32,6 +32,7 @@ except ImportError as error:
     raise MissingExtraError.of("train", error) from error
 
 if TYPE_CHECKING:  # these load torch, which takes seconds. The game starts meanwhile
+    from mla_gym.training.loop import Loop
     from mla_gym.training.progress import ProgressReporter
     from mla_gym.training.roles import Roles
     from mla_gym.training.state import RunState
@@ -39,38 +40,46 @@ if TYPE_CHECKING:  # these load torch, which takes seconds. The game starts mean
 logger = logging.getLogger(__name__)
 
 
-class Training:
+class Trainer:
     """Carries out a request. However that ends, what has been learned is saved and exported.
 
     Args:
         request: What to do.
-        progress: As `train` takes it.
+        progress: The function that `train` takes under that name.
+        clock: Tells the time for time limits, autosaves and reports of progress.
 
     Attributes:
         result: What the run has left so far, also after an error or an interrupt.
-        has_news: Whether any behavior has made steps, once the run is over.
+        has_advanced: Whether any behavior has made steps, once the run is over.
     """
 
-    def __init__(self, request: Request, progress: Callable[[Progress], object]) -> None:
+    def __init__(
+        self,
+        request: Request,
+        progress: Callable[[Progress], object] = lambda progress: None,
+        clock: Clock = time.monotonic,
+    ) -> None:
         self._request = request
         self._settings = request.settings
         self._progress = progress
+        self._clock = clock
         self._folder = request.folders.open(request.settings)
         self._interrupts = Interrupts()
-        self._time_limit = TimeLimit()
         self.result = Run(folder=self._folder.path)
-        self.has_news = False
-
-    @property
-    def minutes_left(self) -> float | None:
-        """What remains of a time limit."""
-        seconds = seconds_until(self._time_limit.deadline)
-        return None if seconds is None else seconds / 60
+        self.has_advanced = False
 
     def run(self) -> Run:
         """Train, save, and score."""
+        with self.started() as loop:
+            while loop.step():
+                pass
+        return self.result
+
+    @contextlib.contextmanager
+    def started(self) -> Iterator[Loop]:
+        """Launch the game, and yield the loop. After the block, the run is saved and scored."""
         with self._interrupts, _explaining_lack_of_memory(), contextlib.ExitStack() as stack:
-            stack.callback(self._take_back_if_unused)
+            stack.callback(self._remove_if_unused)
             stack.enter_context(self._folder.locked())
             self._analytics = stack.enter_context(analytics.subscribe(self._folder.write_analytics))
             start = Checkpoints(self._folder).starting_point()
@@ -79,9 +88,7 @@ class Training:
             workers = stack.enter_context(
                 worker_pool(launch, self._request.scene_text, self._settings.ray)
             )
-            stack.enter_context(_with_torch())
-            self._train_and_score(workers, launch, start)
-        return self.result
+            yield from self._train_and_score(workers, launch, start)
 
     def _launch_from(self, start: Checkpoint) -> Launch:
         settings = self._settings
@@ -101,10 +108,16 @@ class Training:
             least_exchanges=EXCHANGES_FOR_A_FULL_LIST if settings.self_play else 0,
         )
 
-    def _train_and_score(self, workers: WorkerPool, launch: Launch, start: Checkpoint) -> None:
-        from mla_gym.training.progress import ProgressReporter
-        from mla_gym.training.roles import Roles
-        from mla_gym.training.state import RunState
+    def _train_and_score(
+        self, workers: WorkerPool, launch: Launch, start: Checkpoint
+    ) -> Iterator[Loop]:
+        try:
+            from mla_gym.training.loop import Loop
+            from mla_gym.training.progress import ProgressReporter
+            from mla_gym.training.roles import Roles
+            from mla_gym.training.state import RunState
+        except ImportError as error:
+            raise MissingExtraError.of("train", error) from error
 
         state = RunState(self._folder, start)
         behaviors, package_version = workers.start()
@@ -112,17 +125,27 @@ class Training:
         roles = Roles(self._folder, state, launch.options, unity_package(package_version))
         try:
             roles.begin(behaviors)
-            self._time_limit = TimeLimit.from_now(self._settings)
-            reporter = ProgressReporter(state, self._progress, self._time_limit.deadline)
-            self._train(workers, state, roles, reporter)
+            self._time_limit = TimeLimit(self._settings, self._clock)
+            reporter = ProgressReporter(state, self._progress, self._time_limit)
+            loop = Loop(workers, state, roles, reporter, self._interrupts, self._time_limit)
+            steps_remain = self._steps_remain(state)
+            if steps_remain:
+                self._check_that_the_demo_counts(state)
+                self._folder.save()
+                state.mark_resumption()
+            with loop.running():
+                yield loop
+            if steps_remain:
+                self.result.time_shares = loop.time_shares()
+                self._warn_of_what_had_no_effect(state, roles)
         except GameQuitError:
-            if launch.scene is not None or not state.with_news:
+            if launch.scene is not None or not state.advanced:
                 raise
             logger.info("Play has stopped in the Editor, so the run ends here.")
             return
         finally:
             with self._interrupts.held():
-                self._wind_up(launch, state)
+                self._save_and_close(launch, state)
         self._analytics.close()
         if self._settings.eval_episodes != 0 and self._lacks_scores():
             try:
@@ -148,7 +171,7 @@ class Training:
         seconds = self._time_limit.seconds_to_score(trained_for)
         checkpoints = Checkpoints(self._folder)
         scorer = Scorer(
-            workers, roles, state.rivals, checkpoints, self._settings, reporter, seconds
+            workers, roles, state, checkpoints, self._settings, reporter, seconds, self._clock
         )
         final = scorer.score_models(run.models)
         final.steps = run.steps
@@ -164,19 +187,8 @@ class Training:
                 run.best_steps = state.best_steps()
         reporter.finish_scoring()
 
-    def _train(
-        self, workers: WorkerPool, state: RunState, roles: Roles, reporter: ProgressReporter
-    ) -> None:
-        from mla_gym.training.loop import Loop
-
+    def _warn_of_what_had_no_effect(self, state: RunState, roles: Roles) -> None:
         settings = self._settings
-        if not self._steps_remain(state):
-            return
-        self._check_that_the_demo_counts(state)
-        self._folder.save()
-        state.mark_resumption()
-        loop = Loop(workers, state, roles, reporter, self._interrupts)
-        self.result.time_shares = loop.run(self._time_limit.end_of_training)
         for name, learner in state.learners.items():
             if learner.steps and not learner.has_learned:
                 logger.warning("%s has had too few steps for an update of its network.", name)
@@ -210,14 +222,14 @@ class Training:
                 " for these weights.",
             )
 
-    def _wind_up(self, launch: Launch, state: RunState) -> None:
+    def _save_and_close(self, launch: Launch, state: RunState) -> None:
         """Save and export before anything else is written, and go on even if a part fails."""
-        self.has_news = bool(state.with_news)
+        self.has_advanced = bool(state.advanced)
         with contextlib.ExitStack() as last_first:
             last_first.callback(state.close)
             last_first.callback(self._note_result, launch, state)
-            if self.has_news:
-                state.save(state.with_news)
+            if self.has_advanced:
+                state.save(state.advanced)
 
     def _note_result(self, launch: Launch, state: RunState) -> None:
         self.result.parameters = dict(launch.options["parameters"]) | state.curriculum.parameters
@@ -226,25 +238,9 @@ class Training:
         self.result.best_steps = state.best_steps()
         self.result.elo = {name: pool.ratings.elo for name, pool in state.self_play.pools.items()}
 
-    def _take_back_if_unused(self) -> None:
-        if not self.has_news:
-            self._folder.take_back()
-
-
-@contextlib.contextmanager
-def _with_torch() -> Iterator[None]:
-    """Load all that needs torch, and leave its number of threads as it was."""
-    try:
-        import torch
-
-        importlib.import_module("mla_gym.training.loop")
-    except ImportError as error:
-        raise MissingExtraError.of("train", error) from error
-    threads = torch.get_num_threads()
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
+    def _remove_if_unused(self) -> None:
+        if not self.has_advanced:
+            self._folder.remove_if_unused()
 
 
 @contextlib.contextmanager

@@ -49,15 +49,18 @@ class Updates:
 
     Attributes:
         seconds: How long they have taken in all.
+        has_failed: Whether one has raised an error, after which no other is worth starting.
     """
 
     def __init__(self, state: RunState, backend: Backend, poll: Callable[[], object]) -> None:
         self.seconds = 0.0
+        self.has_failed = False
         self._state = state
         self._poll = poll
         self._overlaps = backend.overlaps
         self._thread = futures.ThreadPoolExecutor(1)
-        self._spare_cores = max(1, int(torch.get_num_threads() * (1 - backend.busy_share)))
+        self._cores = torch.get_num_threads()
+        self._busy_share = backend.busy_share
         self._buffers = defaultdict[str, list[Trajectory]](list)
         self._buffered_steps = Counter[str]()
         self._running: dict[str, _Running] = {}
@@ -70,6 +73,7 @@ class Updates:
         for learner in self._state.learners.values():
             learner.is_cancelled = True
         self._thread.shutdown(cancel_futures=True)
+        torch.set_num_threads(self._cores)
 
     def weights_of(self, name: str) -> Weights:
         """Return the weights that a behavior is to play with."""
@@ -102,9 +106,7 @@ class Updates:
         stale_steps = math.inf if lag == 1 else lag * self._buffered_steps[name] - open_steps
         del self._buffered_steps[name]
         trajectories = self._buffers.pop(name, [])
-        metrics = self._thread.submit(
-            self._update, learner, trajectories, learner.steps, self._threads(learner)
-        )
+        metrics = self._thread.submit(self._update, learner, trajectories, learner.steps)
         self._running[name] = _Running(metrics, learner.steps + stale_steps)
 
     def sync_weights(self, names: Iterable[str]) -> None:
@@ -129,19 +131,20 @@ class Updates:
             model = for_workers(learner.model_spec, learner.weights())
             self._weights[name] = Weights(model, learner.version)
 
-    def _threads(self, learner: Algorithm) -> int:
-        """Return how many cores an update takes. A large network gets those that players leave."""
-        return 1 if learner.weight_count < _FEW_WEIGHTS else self._spare_cores
-
     def _update(
-        self,
-        learner: Algorithm,
-        trajectories: list[Trajectory],
-        steps: int,
-        threads: int,
+        self, learner: Algorithm, trajectories: list[Trajectory], steps: int
     ) -> dict[str, float]:
         began = time.perf_counter()
-        torch.set_num_threads(threads)
-        metrics = learner.update(trajectories, steps)
-        self.seconds += time.perf_counter() - began
-        return metrics
+        torch.set_num_threads(thread_count(learner, self._cores, self._busy_share))
+        try:
+            return learner.update(trajectories, steps)
+        except Exception:
+            self.has_failed = True
+            raise
+        finally:
+            self.seconds += time.perf_counter() - began
+
+
+def thread_count(learner: Algorithm, cores: int, busy_share: float) -> int:
+    """Return how many cores an update takes. A large network gets those that the players leave."""
+    return 1 if learner.weight_count < _FEW_WEIGHTS else max(1, int(cores * (1 - busy_share)))

@@ -24,7 +24,7 @@ def terminal(monkeypatch):
     console = Console(file=io.StringIO(), force_terminal=True, width=80, soft_wrap=True)
     ticks = iter(range(10**6))
     console.get_time = lambda: next(ticks) / 1000
-    monkeypatch.setattr(output, "_remarks", console)
+    monkeypatch.setattr(output, "stderr", console)
     return lambda: re.sub(r"\x1b\[[\d;?]*\w", "", console.file.getvalue()).splitlines()
 
 

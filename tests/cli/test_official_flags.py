@@ -7,9 +7,10 @@ from pathlib import Path
 import games
 import pytest
 
+import mla_gym
 from mla_gym import OptionError, training
-from mla_gym.cli import training_report
 from mla_gym.training.checkpoints.run_folder import RunFolder
+from mla_gym.training.request import Request
 
 pytestmark = pytest.mark.filterwarnings("default::mla_gym.MLAGymWarning")
 AIM = f"{games.__file__}:Aim"
@@ -34,10 +35,14 @@ def request_of(cli, monkeypatch):
     """Returns what a command line asks for, without carrying that out."""
 
     def parse(*words):
+        def refuse(scene, config, progress, **arguments):
+            requests.append(Request(scene, config, arguments))
+            raise mla_gym.UsageError
+
         requests = []
         with monkeypatch.context() as patch:
-            patch.setattr(training_report, "run_and_report", requests.append)
-            cli("train", *words)
+            patch.setattr(training, "train", refuse)
+            cli("train", *words, code=1)
         return requests[0]
 
     return parse

@@ -1,8 +1,9 @@
+import time
+
 import pytest
 
-from mla_gym import training
-from mla_gym.training import loop
-from mla_gym.training.loop import Loop
+from mla_gym.training.request import Request
+from mla_gym.training.trainer import Trainer
 
 
 @pytest.fixture(autouse=True)
@@ -11,31 +12,33 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def state_at_start(monkeypatch):
+def trainer_of():
+    """Takes the arguments of `train` and a `clock`, and returns a trainer that has not begun."""
+
+    def make(scene=None, config=None, progress=lambda now: None, clock=time.monotonic, **arguments):
+        return Trainer(Request(scene, config, arguments), progress, clock)
+
+    return make
+
+
+@pytest.fixture
+def state_at_start(trainer_of):
     """Returns the state in which a run would begin its first round."""
 
     def start(*arguments, **options):
-        found = []
-        with monkeypatch.context() as patch:
-            patch.setattr(Loop, "run", lambda loop, _: found.append(loop._state))
-            training.train(*arguments, eval_episodes=0, **options)
-        return found[0]
+        with trainer_of(*arguments, eval_episodes=0, **options).started() as loop:
+            return loop.state
 
     return start
 
 
 @pytest.fixture
-def watching(monkeypatch):
-    """Takes a function, which then gets the loop's state and request ahead of each round."""
+def rounds(trainer_of):
+    """Trains without a final scoring, and yields the loop after each round."""
 
-    def watch(function):
-        next_request = loop.next_request
+    def train(*arguments, **options):
+        with trainer_of(*arguments, eval_episodes=0, **options).started() as loop:
+            while loop.step():
+                yield loop
 
-        def note(state, *others):
-            request = next_request(state, *others)
-            function(state, request)
-            return request
-
-        monkeypatch.setattr(loop, "next_request", note)
-
-    return watch
+    return train

@@ -13,7 +13,6 @@ from mla_gym.scenes import VectorSensor
 from mla_gym.training.checkpoints.arrays import read_arrays
 from mla_gym.training.checkpoints.manifests import Manifests
 from mla_gym.training.models.weights import part_of
-from mla_gym.training.state import RunState
 
 RUN = Path("run")
 SELF_PLAY = {"save_steps": 160, "team_change": 320, "swap_steps": 200}
@@ -48,19 +47,17 @@ def all_of(state):
         arrays[name] = learner.state() | {"steps": learner.steps}
         if getattr(learner, "replay", None):
             arrays[name] |= learner.replay.contents().columns()
-    schedule = state.curriculum._state.model_dump(), state.self_play._state.model_dump()
+    schedule = state.curriculum.state.model_dump(), state.self_play.state.model_dump()
     return arrays, schedule, state.self_play.opponents
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])
-def test_a_resumed_run_is_as_it_was_when_it_stopped(watching, state_at_start, algorithm):
+def test_a_resumed_run_is_as_it_was_when_it_stopped(rounds, state_at_start, algorithm):
     own = {"save_replay_buffer": True, "buffer_size": 500} if algorithm == "sac" else {}
     config = quick(algorithm, 9999, own, {"normalize": True}, self_play=SELF_PLAY, summary_freq=8)
     config |= lessons_of("Right", threshold=-9, min_lesson_length=200)
-    states = []
-    watching(lambda state, request: states.append(state))
-    train(games.Duel, config, progress=stop_at("Right", 280))
-    arrays, (curriculum, self_play), _ = stopped = all_of(states[-1])
+    *_, loop = rounds(games.Duel, config, out=RUN, seed=0, progress=stop_at("Right", 280))
+    arrays, (curriculum, self_play), _ = stopped = all_of(loop.state)
     assert arrays["Right"]["optimizer.actor.head.bias.step"] > 0 and self_play["team"] == 1
     assert curriculum["lessons"] == {"level": 1} and len(curriculum["returns"]["Right"]) == 80
     np.testing.assert_equal(all_of(state_at_start(games.Duel, resume=RUN)), stopped)
@@ -100,16 +97,22 @@ def test_even_checkpoints_are_spread_over_the_run():
     assert kept() == files_at(320, 640, 960)
 
 
-def test_a_checkpoint_by_the_clock_takes_the_place_of_the_one_before(monkeypatch):
-    monkeypatch.setattr("mla_gym.training.loop._SECONDS_BETWEEN_CHECKPOINTS", -1)
+def test_a_run_saves_itself_after_nine_minutes_and_the_next_checkpoint_replaces_that(
+    rounds, monkeypatch
+):
     monkeypatch.setattr(games.Aim, "reward", lambda *_: 1)  # so that the newest is the best
-    seen = {}
     config = quick(steps=640, checkpoint_interval=320, summary_freq=160, keep_checkpoints=-1)
-    train(
-        games.Aim, config, progress=lambda now: now.is_summary and seen.update({now.steps: kept()})
-    )
-    # A summary comes ahead of its checkpoint, so it sees that of the round before.
-    assert seen[320] == files_at(256) and seen[640] == files_at(320, 512)
+    minutes_after_round = {160: 8, 256: 8, 320: 18, 480: 26, 512: 28}
+    minutes = 0
+    seen = {}
+    for loop in rounds(games.Aim, config, out=RUN, clock=lambda: 60 * minutes):  # noqa: B023
+        steps = loop.state.learners["Aim"].steps
+        seen[steps] = kept()
+        minutes = minutes_after_round.get(steps, minutes)
+    assert seen[256] == [] and seen[320] == files_at(320)
+    assert (
+        seen[480] == seen[512] == files_at(320, 480)
+    )  # ten minutes after the last, and then eight
     assert kept() == files_at(320, 640)
 
 
@@ -220,22 +223,14 @@ def test_weights_of_the_same_shapes_never_meet_other_sensors_or_actions(how, gam
     assert training.train(with_sensors("AC"), quick(steps=32), eval_episodes=0, **how).models
 
 
-def test_a_behavior_that_first_appears_after_a_resumption_starts_from_the_source(monkeypatch):
+def test_a_behavior_that_first_appears_after_a_resumption_starts_from_the_source(rounds):
     train(games.TwoBehaviors, quick(steps=800), out="source")
     config = quick(steps=1000, summary_freq=16)
     train(games.TwoBehaviors, config, initialize_from="source", progress=stop_at("Aim", 16))
-    add_learner = RunState.add_learner
-    first = {}
-
-    def note(state, name):
-        add_learner(state, name)
-        first[name] = actor_of(state, name)
-        return state.learners[name]
-
-    monkeypatch.setattr(RunState, "add_learner", note)
-    training.train(games.TwoBehaviors, resume=RUN, eval_episodes=0)
+    states = (loop.state for loop in rounds(games.TwoBehaviors, resume=RUN))
+    first, *_ = (actor_of(state, "Boss/1") for state in states if "Boss/1" in state.learners)
     stored = read_arrays(Path("source/behaviors/Boss_1/checkpoints/800.safetensors"))
-    np.testing.assert_equal(first["Boss/1"], part_of(stored, "actor"))
+    np.testing.assert_equal(first, part_of(stored, "actor"))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from mla_gym.training import Config, load_config
 from mla_gym.training.config.loading import usage_of
 from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.config.scene_options import scene_options
-from mla_gym.training.folders import FolderArguments
 from mla_gym.training.request import Request
 
 CORPUS = Path(os.environ.get("MLA_GYM_CORPUS", "none"), "configs")
@@ -119,7 +118,7 @@ env_settings: !!python/object/apply:collections.OrderedDict
 )
 def test_a_key_that_mlagents_learn_passes_over_draws_one_warning(load, text, words):
     with pytest.warns(MLAGymWarning, match=words) as caught:
-        Request("Corridor", load(text), {}, {}, FolderArguments())
+        Request("Corridor", load(text), {})
     assert len(caught) == 1
 
 
@@ -208,7 +207,7 @@ def test_no_setting_is_ignored_in_silence():
     assert used == {"behaviors.A.max_steps": 5, "debug": False}
     assert [path.rpartition(".")[2] for path in ignored] == ["memory", "threaded"]
     with pytest.warns(MLAGymWarning) as caught:
-        Request("Corridor", config, {}, {}, FolderArguments())
+        Request("Corridor", config, {})
     assert [str(each.message).split()[0] for each in caught] == list(ignored)
 
 

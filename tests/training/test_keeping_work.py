@@ -81,8 +81,9 @@ def test_the_steps_before_an_interrupt_or_an_error_are_learned_from(scene, cause
 
     # All of these 64 steps lie in open trajectories.
     config = quick(steps=9999, summary_freq=64, hyperparameters={"num_epoch": 3})
-    with pytest.raises(type(cause)):
+    with pytest.raises(type(cause)) as caught:
         train(config, scene, instances=2, progress=at(64, fail))
+    assert caught.value.run.steps == {"Steady": 64}
     assert checkpoints() == [64] and gradient_steps() == 3
 
 
@@ -249,14 +250,11 @@ def test_a_wrong_value_in_a_stored_file_gets_a_message(file, old, new, words):
         resume(steps=32)
 
 
-def test_a_run_that_diverges_stops_and_keeps_its_last_good_model(watching):
-    def spoil(state, request):
-        if state.learners["Aim"].steps >= 320:
-            state.learners["Aim"].critic.heads["extrinsic"].bias.data[:] = float("nan")
-
-    watching(spoil)
+def test_a_run_that_diverges_stops_and_keeps_its_last_good_model(rounds):
     with pytest.raises(mla_gym.TrainingError, match=r"NaN or infinity in its .*loss"):
-        train(quick(steps=2000, checkpoint_interval=320))
+        for loop in rounds(AIM, quick(steps=2000, checkpoint_interval=320), out=RUN):
+            if loop.state.learners["Aim"].steps >= 320:
+                loop.state.learners["Aim"].critic.heads["extrinsic"].bias.data[:] = float("nan")
     assert checkpoints() == [320]
     assert_the_top_model_is_the_newest()
 

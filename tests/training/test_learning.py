@@ -1,5 +1,8 @@
 """Each kind of behavior is learned, as scored by its exported model."""
 
+import itertools
+from pathlib import Path
+
 import games
 import numpy as np
 import pytest
@@ -108,11 +111,18 @@ def test_a_model_is_scored_both_ways_and_the_better_counts(train):
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])
-def test_a_seed_makes_a_run_repeatable_whatever_the_clock_brings(train, monkeypatch, algorithm):
-    first = train(games.Forbidden, quick(algorithm, steps=320, summary_freq=100))
-    monkeypatch.setattr("mla_gym.training.loop._SECONDS_BETWEEN_CHECKPOINTS", 0.05)
-    second = train(games.Forbidden, quick(algorithm, steps=320, summary_freq=100))
-    assert first.folder != second.folder
+def test_a_seed_makes_a_run_repeatable_whatever_the_clock_brings(train, trainer_of, algorithm):
+    config = quick(algorithm, steps=320, summary_freq=100)
+    first = train(games.Forbidden, config)
+    autosaves = []
+
+    def note(now):
+        autosaves.extend(Path("second").glob("checkpoints/*.json") if now.steps < 320 else ())
+
+    hours = itertools.count(step=3600)  # one passes at each look
+    options = {"out": "second", "seed": 0, "eval_episodes": 0, "progress": note}
+    second = trainer_of(games.Forbidden, config, clock=hours.__next__, **options).run()
+    assert len(set(autosaves)) > 1
     assert first.models["Aim"].read_bytes() == second.models["Aim"].read_bytes()
 
 

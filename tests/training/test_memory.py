@@ -67,15 +67,21 @@ def test_a_column_reaches_a_device_whole():
         ("4:memory:/docker/1\n3:cpu:/", "memory/memory.limit_in_bytes"),
     ],
 )
+def test_the_limit_of_a_cgroup_above_the_own_one_counts(groups, file):
+    files = {
+        "proc/self/cgroup": groups,
+        "sys/fs/cgroup/job/step/memory.max": "max\n",
+        f"sys/fs/cgroup/{file}": "3000000000\n",
+    }
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    assert list(memory.container_limits(root=Path())) == [3e9]
+
+
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])
-def test_a_buffer_past_the_containers_limit_is_refused(monkeypatch, groups, file, algorithm):
-    monkeypatch.setattr(memory, "_OWN_CGROUPS", Path("own"))
-    monkeypatch.setattr(memory, "_CGROUP_ROOT", Path("root"))
-    Path("own").write_text(groups)
-    Path("root/job/step").mkdir(parents=True)
-    Path("root/job/step/memory.max").write_text("max\n")
-    Path("root", file).parent.mkdir(exist_ok=True)
-    Path("root", file).write_text("3000000000\n")
+def test_a_buffer_past_the_containers_limit_is_refused(monkeypatch, algorithm):
+    monkeypatch.setattr(memory, "container_limits", lambda: [3e9])
     config = quick(algorithm, 10**6, {"buffer_size": 150_000})
     with pytest.raises(UsageError, match=r"21\.2 kB. Lower its buffer_size \(150000\)"):
         training.train(Filmed, config, out="run")

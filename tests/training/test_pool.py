@@ -7,14 +7,12 @@ import sys
 import threading
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import games
 import numpy as np
 import probes
 import psutil
 import pytest
-import torch
 from builds import HELPERS
 from games import quick
 from learning import learner_of
@@ -23,9 +21,8 @@ from processes import assert_gone, offspring
 import mla_gym
 from mla_gym import MLAGymWarning, training
 from mla_gym.side_channels import EnvironmentParametersChannel
-from mla_gym.training import loop
 from mla_gym.training.algorithms.base import Algorithm
-from mla_gym.training.updates import Updates
+from mla_gym.training.updates import thread_count
 from mla_gym.training.workers import backends
 from mla_gym.training.workers.pool import WorkerPool
 
@@ -89,9 +86,10 @@ def test_steps_that_were_too_few_to_be_cut_count_towards_the_lag(served, updates
     assert np.mean(versions < version) == pytest.approx(0.25, abs=0.01)
 
 
-def test_neither_timing_nor_the_number_of_processes_changes_the_model(monkeypatch):
-    def model():
-        run = train("Arena", quick("poca", steps=1500), instances=2, self_play=True)
+def test_neither_timing_nor_the_number_of_processes_changes_the_model(monkeypatch, trainer_of):
+    def model(**more):
+        options = {"instances": 2, "self_play": True, "seed": 0, "eval_episodes": 0, **more}
+        run = trainer_of("Arena", quick("poca", steps=1500), **options).run()
         return run.models["Arena"].read_bytes()
 
     monkeypatch.setattr(backends, "core_count", lambda: 2)
@@ -99,8 +97,7 @@ def test_neither_timing_nor_the_number_of_processes_changes_the_model(monkeypatc
     update = Algorithm.update
     monkeypatch.setattr(Algorithm, "update", lambda *given: time.sleep(0.1) or update(*given))
     monkeypatch.setattr(backends, "core_count", lambda: 4)
-    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0.3)
-    assert model() == first
+    assert model(clock=lambda: 2000 * time.monotonic()) == first  # which brings many autosaves
 
 
 def test_the_game_plays_on_during_an_update_beside_the_users_own_channels(served, monkeypatch):
@@ -121,7 +118,7 @@ def test_the_game_plays_on_during_an_update_beside_the_users_own_channels(served
     assert gains == [True, True, False]
 
 
-def test_returns_from_an_earlier_lesson_do_not_end_the_next(watching):
+def test_returns_from_an_earlier_lesson_do_not_end_the_next(rounds):
     def lesson(unit):
         criteria = {"behavior": "Aim", "threshold": -9, "min_lesson_length": 1}
         return {"name": "a", "value": unit, "completion_criteria": criteria}
@@ -129,10 +126,9 @@ def test_returns_from_an_earlier_lesson_do_not_end_the_next(watching):
     curriculum = {
         "level": {"curriculum": [lesson(1), lesson(2), lesson(3), {"name": "b", "value": 4}]}
     }
-    levels = []
-    watching(lambda state, request: levels.append(request.parameters["level"]))
-    train(AIM, quick(steps=1600) | {"environment_parameters": curriculum}, instances=2)
-    assert levels[:7] == [1, 1, 2, 2, 3, 3, 4]  # each lesson's second round is requested early
+    config = quick(steps=1600) | {"environment_parameters": curriculum}
+    levels = [loop.last_request.parameters["level"] for loop in rounds(AIM, config, instances=2)]
+    assert levels[:6] == [1, 2, 2, 3, 3, 4]  # each lesson's second round is requested early
 
 
 def test_a_worker_that_dies_is_replaced_and_takes_its_player_along(served):
@@ -245,8 +241,7 @@ def test_a_script_needs_no_guard_and_a_killed_one_leaves_no_player(served):
     assert_gone(started, seconds=5)
 
 
-def test_ctrl_c_does_not_wait_long_for_an_update(monkeypatch):
-    monkeypatch.setattr(loop, "_SECONDS_TO_FINISH", 0.5)
+def test_ctrl_c_does_not_wait_long_for_an_update(trainer_of):
     config = quick(steps=10**6, policy_lag=1)
     config["default_settings"]["hyperparameters"]["num_epoch"] = 10**7
 
@@ -255,7 +250,8 @@ def test_ctrl_c_does_not_wait_long_for_an_update(monkeypatch):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        train(AIM, config, instances=2, progress=interrupt, out="run")
+        options = {"instances": 2, "progress": interrupt, "out": "run"}
+        trainer_of(AIM, config, clock=lambda: 60 * time.monotonic(), **options).run()
     assert not [each for each in threading.enumerate() if "ThreadPoolExecutor" in each.name]
     mla_gym.OnnxPolicy("run/Aim.onnx")
 
@@ -323,8 +319,5 @@ def test_a_large_network_gets_the_share_of_eight_cores_that_is_left(
 ):
     """With hyper-threading, the system counts twice as many as torch does."""
     monkeypatch.setattr(backends, "core_count", lambda: cpus)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
     learner = learner_of(network_settings={"hidden_units": 512})
-    pool = SimpleNamespace(overlaps=False, busy_share=backends.Subprocesses(instances).busy_share)
-    updates = Updates(SimpleNamespace(learners={"A": learner}), pool, lambda: None)
-    assert updates._threads(learner) == threads
+    assert thread_count(learner, 8, backends.Subprocesses(instances).busy_share) == threads

@@ -100,18 +100,13 @@ def test_self_play_waits_for_a_team_that_begins_late():
     assert run.steps == {"Left": 200, "Right": 200}
 
 
-def test_opponents_come_from_the_window(watching):
-    ages = set()
-
-    def note(state, request):
-        names = list(state.self_play.pools["TicTacToe"].ratings.snapshots)
-        (file,) = request.opponents.values()
-        ages.add(len(names) - names.index(file.name))
-
-    watching(note)
+def test_opponents_come_from_the_window(rounds):
     given = {"save_steps": 100, "swap_steps": 1, "window": 2, "play_against_latest_model_ratio": 0}
-    config = quick(steps=600, self_play=given, summary_freq=20)
-    training.train("TicTacToe", config, seed=0, eval_episodes=0)
+    ages = set()
+    for loop in rounds("TicTacToe", quick(steps=500, self_play=given, summary_freq=20), seed=0):
+        names = list(loop.state.self_play.pools["TicTacToe"].ratings.snapshots)
+        (file,) = loop.last_request.opponents.values()
+        ages.add(len(names) - names.index(file.name))
     assert ages == {1, 2}
 
 

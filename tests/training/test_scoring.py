@@ -13,7 +13,6 @@ import mla_gym
 from mla_gym import MLAGymWarning, training
 from mla_gym.evaluation.sampling import Episode, Sample, fair_episodes
 from mla_gym.evaluation.scores import Scores, differ_clearly
-from mla_gym.training import time_limit
 from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.time_limit import TimeLimit
 from mla_gym.training.workers import worker
@@ -38,7 +37,7 @@ class Slow(games.Steady):
     ],
 )
 def test_scoring_gets_a_fifth_of_the_time_unless_the_user_says_more(given, trained, scoring):
-    limit = TimeLimit.from_now(RunSettings(**given))
+    limit = TimeLimit(RunSettings(**given))
     assert limit.seconds_to_score(trained) == pytest.approx(scoring, abs=1)
 
 
@@ -47,14 +46,14 @@ def test_scoring_gets_a_fifth_of_the_time_unless_the_user_says_more(given, train
     [({"minutes": 10}, 60), ({"minutes": 120}, 300), ({"minutes": 10, "eval_episodes": 0}, 0)],
 )
 def test_a_time_limit_leaves_room_for_the_scoring(given, reserve):
-    limit = TimeLimit.from_now(RunSettings(**given))
+    limit = TimeLimit(RunSettings(**given))
     assert limit.deadline - limit.end_of_training == pytest.approx(reserve)
 
 
-def test_a_scoring_that_runs_out_of_time_keeps_whole_episodes_and_shows_its_progress(monkeypatch):
-    monkeypatch.setattr(time_limit, "_LEAST_SECONDS_TO_SCORE", 1)
+def test_a_scoring_that_runs_out_of_time_keeps_whole_episodes_and_shows_its_progress(trainer_of):
     shares = []
-    run = training.train(Slow, quick(steps=10), progress=lambda now: shares.append(now.scored))
+    options = {"progress": lambda now: shares.append(now.scored)}
+    run = trainer_of(Slow, quick(steps=10), clock=lambda: 10 * time.monotonic(), **options).run()
     for scores in (run.deterministic_scores, run.sampled_scores):
         assert set(scores["Steady?team=0"].returns) == {10}
         assert len(scores["Steady?team=0"].returns) < 24

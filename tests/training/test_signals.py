@@ -133,7 +133,7 @@ def all_signals():
 
 
 @pytest.mark.parametrize("trainer_type", ["ppo", "poca", "sac"])
-def test_all_work_together_on_every_sensor_and_resume_whole(watching, state_at_start, trainer_type):
+def test_all_work_together_on_every_sensor_and_resume_whole(rounds, state_at_start, trainer_type):
     signals = all_signals()
     config = quick(
         trainer_type,
@@ -144,17 +144,17 @@ def test_all_work_together_on_every_sensor_and_resume_whole(watching, state_at_s
         behavioral_cloning={"demo_path": signals["gail"]["demo_path"], "num_epoch": 1},
         summary_freq=128,
     )
-    states, tags = [], set()
-    watching(lambda state, request: states.append(state))
-    options = {"out": "run", "eval_episodes": 0, "progress": lambda now: tags.update(now.metrics)}
-    training.train(games.Everything, config, **options)
+    tags = set()
+    *_, loop = rounds(
+        games.Everything, config, out="run", progress=lambda now: tags.update(now.metrics)
+    )
     estimates = {"ppo": ["Value Estimate"], "sac": ["Value"]}.get(trainer_type)
     kinds = ["Reward", *(estimates or ["Value Estimate", "Baseline Estimate"])]
     assert {f"Policy/{name.capitalize()} {kind}" for name in signals for kind in kinds} <= tags
     losses = ["Curiosity Forward", "Curiosity Inverse", "RND", "GAIL", "GAIL KL", "Pretraining"]
     assert {f"Losses/{name} Loss" for name in losses} <= tags
 
-    stopped = states[-1].learners["Aim"].state()
+    stopped = loop.state.learners["Aim"].state()
     assert stopped["cloning.actor.head.bias.step"] and stopped["optimizer.gail.head.bias.step"]
     assert all(stopped[f"{name}.encoder.normalizer.count"] for name in ("curiosity", "gail"))
     resumed = state_at_start(games.Everything, resume="run", steps=999).learners["Aim"].state()

@@ -1,4 +1,4 @@
-"""`tune`, which does from Python all that the command does."""
+"""`tune`, which `mla-gym tune` calls."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -34,7 +34,7 @@ class Search:
         request: What all of its runs share.
         storage: Its trials.
         runner: Trains them.
-        tell: Hears how many runs are done, with the shares of those under way.
+        report: Hears how many runs are done, with the shares of those under way.
     """
 
     def __init__(
@@ -42,13 +42,13 @@ class Search:
         request: Request,
         storage: StudyStorage,
         runner: Runner,
-        tell: Callable[[float], object],
+        report: Callable[[float], object],
     ) -> None:
         self._request = request
         self._seed = request.settings.seed or 0
         self._storage = storage
         self._runner = runner
-        self._tell = tell
+        self._report = report
         self._shares = {each.folder: 1.0 for each in storage.trials() if each.state != "running"}
 
     def try_settings(self, count: int) -> None:
@@ -152,7 +152,7 @@ class Search:
 
     def _note(self, run: Path, share: float) -> None:
         self._shares[run] = min(share, 1)
-        self._tell(sum(list(self._shares.values())))
+        self._report(sum(list(self._shares.values())))
 
 
 def _rank(leader: Leader) -> tuple[int, Score]:

@@ -1,7 +1,6 @@
 """A study from start to end: from checking its arguments to the files of its winner."""
 
 import contextlib
-import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -27,18 +26,24 @@ from mla_gym.files.paths import PathLike, safe_name, user_path
 from mla_gym.files.writing import store
 from mla_gym.ipc import core_count
 from mla_gym.options import SceneLike
-from mla_gym.training.api import train
 from mla_gym.training.checkpoints.run_folder import LOCK_FILE, locked
 from mla_gym.training.config.loading import as_config, load_config
 from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.config.schema import Config
-from mla_gym.training.folders import FolderArguments
 from mla_gym.training.interrupts import Interrupts
 from mla_gym.training.request import Request
 
 _SCORED_EPISODES = 100
-_NOT_FOR_TRIALS = ("minutes", "resume", "if_taken", "base_port", "port")
-_FLAGS = inspect.signature(train).parameters.keys()  # any other argument is an option
+_NOT_FOR_TRIALS = (
+    "minutes",
+    "run_id",
+    "results_dir",
+    "resume",
+    "if_taken",
+    "inference",
+    "base_port",
+    "port",
+)
 
 
 class Budget(NamedTuple):
@@ -54,10 +59,10 @@ class Tuning:
     """Checks a study's arguments, and changes nothing until `run`.
 
     Args:
-        scene: As `tune` takes it.
-        config: Likewise.
-        search: Likewise.
-        out: Likewise.
+        scene: The scene, as `tune` takes it.
+        config: The settings to start from.
+        search: The range of each searched key, or None for the algorithm's own.
+        out: The study's folder, or None for the usual one.
         arguments: More of `train`, for all runs.
     """
 
@@ -76,7 +81,7 @@ class Tuning:
         if not given["eval_episodes"]:
             raise UsageError("A trial needs a score, so raise ", Mention.of("eval_episodes"), ".")
         config = _for_trials(config)
-        self._request = _request_of(scene, config, given)
+        self._request = Request(scene, config, given)
         if self._request.scene is None or not self._request.scene_text:
             raise UsageError(
                 "Each trial launches the scene in a process of its own. So give a build, a "
@@ -124,7 +129,7 @@ class Tuning:
         identity = _identity_of(settings) | {"search": self._search}
         with contextlib.ExitStack() as last_first, locked(folder):
             if is_new:
-                last_first.callback(_take_back_if_unused, folder, made)
+                last_first.callback(_remove_if_unused, folder, made)
             storage = StudyStorage(folder, self._space, settings.seed or 0, identity)
             with contextlib.closing(storage):
                 yield storage
@@ -165,13 +170,6 @@ def _for_trials(config: PathLike | Config | Mapping[str, Any] | None) -> dict[st
     return {key: value for key, value in stated.items() if value != {}}
 
 
-def _request_of(scene: SceneLike, config: dict[str, Any] | None, given: dict[str, Any]) -> Request:
-    rest = dict(given)
-    folders = FolderArguments(initialize_from=rest.pop("initialize_from", None))
-    flags = {name: rest.pop(name) for name in rest.keys() & _FLAGS}
-    return Request(scene, config, flags, rest, folders)
-
-
 def _identity_of(settings: RunSettings) -> dict[str, Any]:
     """Return all that trials must share to be compared. A timeout or a window may change."""
     flags = settings.model_dump(mode="json", exclude={"device", "max_restarts", "options"})
@@ -179,7 +177,7 @@ def _identity_of(settings: RunSettings) -> dict[str, Any]:
     return flags | {name: settings.options.get(name) for name in options}
 
 
-def _take_back_if_unused(folder: Path, made: list[Path]) -> None:
+def _remove_if_unused(folder: Path, made: list[Path]) -> None:
     if not any(folder.glob("trials/*")):
         with contextlib.suppress(OSError):
             for name in (FILE_NAME, LOCK_FILE):

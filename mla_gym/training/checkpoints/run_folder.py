@@ -118,7 +118,7 @@ class RunFolder:
             self.run.format = FORMAT
         store(file, json.dumps(self.run.model_dump(mode="json"), indent=2).encode())
 
-    def take_back(self) -> None:
+    def remove_if_unused(self) -> None:
         """Remove all that a new run has made, after a failed start. Logs go to another place."""
         if self._made is None or any(self.path.glob("checkpoints/*.json")):
             return

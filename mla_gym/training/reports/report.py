@@ -10,10 +10,10 @@ from mla_gym.files.writing import claim_file, store
 from mla_gym.protocol.stats import Stats, StatsAggregationMethod, StatTotals
 from mla_gym.training.config.behavior import BehaviorSettings
 from mla_gym.training.reports import plots
-from mla_gym.training.reports.board import Board
 from mla_gym.training.reports.marks import Mark, Marks
 from mla_gym.training.reports.recent_returns import RecentReturns
 from mla_gym.training.reports.tables import Table, seconds_trained
+from mla_gym.training.reports.tensorboard_writer import TensorBoardWriter
 from mla_gym.trajectories.records import EpisodeResult
 
 _EPISODE_COLUMNS = ("steps", "return", "length")
@@ -33,7 +33,7 @@ class Report:
 
     Args:
         folder: The behavior's folder.
-        board: The folder for its TensorBoard events.
+        tensorboard: The folder for its TensorBoard events.
         settings: How it learns.
         steps: Where the run goes on from. The episodes that were written after that are dropped.
 
@@ -44,14 +44,16 @@ class Report:
         recent: The returns of its latest episodes in the present lessons.
     """
 
-    def __init__(self, folder: Path, board: Path, settings: BehaviorSettings, steps: int) -> None:
+    def __init__(
+        self, folder: Path, tensorboard: Path, settings: BehaviorSettings, steps: int
+    ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.last_summary = steps
         self.last_stats: dict[str, float] = {}
         self.marks = Marks(folder, steps)
         self.recent = RecentReturns()
         self._folder = folder
-        self._board = Board(board, settings, steps)
+        self._tensorboard = TensorBoardWriter(tensorboard, settings, steps)
         self._extrinsic = settings.reward_signals.extrinsic
         self._episodes = Table(folder / "episodes.csv", _EPISODE_COLUMNS, last_step=steps)
         self._summaries: Table | None = None
@@ -83,7 +85,7 @@ class Report:
                     self._samples.setdefault(key, []).append(value)
 
     def add_metrics(self, metrics: Mapping[str, float]) -> None:
-        """Take in the figures of an update."""
+        """Take in the metrics of an update."""
         for tag, value in metrics.items():
             self._metrics.add_one(tag, (value, StatsAggregationMethod.AVERAGE))
 
@@ -109,7 +111,7 @@ class Report:
         scalars = {_tag_of(column): value for column, value in row.items()} | {"Is Training": 1}
         if self._ended:
             self._samples[_TAGS["rollout/own_reward"]] = [each.own_return for each in self._ended]
-        self._board.write(scalars, self._samples, steps)
+        self._tensorboard.write(scalars, self._samples, steps)
         self.last_summary = steps
         self._begin_summary()
         return scalars
@@ -139,7 +141,7 @@ class Report:
         self.flush()
         if self._summaries:
             self._summaries.flush()
-        self._board.close()
+        self._tensorboard.close()
 
     def _begin_summary(self) -> None:
         self._ended: list[EpisodeResult] = []

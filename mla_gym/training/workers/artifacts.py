@@ -17,7 +17,7 @@ _BESIDE_A_PLAYER = ("*.so", "*.so.*", "*.dll", "*.dylib", "Data", "MonoBleedingE
 
 
 class _File(NamedTuple):
-    """One file of an artifact. Its content is a reference, which only a node that lacks it fetches."""
+    """One file of an artifact. Its content is a reference, which a node fetches if it must."""
 
     name: PurePosixPath
     mode: int

@@ -194,7 +194,7 @@ class WorkerPool:
         return [reply.result() for reply in replies]
 
     def _replace(self, instances: range, loss: str, poll: Poll) -> None:
-        """Start a process in the place of a lost one. Each launch that fails is one more restart."""
+        """Start a process in place of a lost one. Each launch that fails is one more restart."""
         limit = self._launch.options["max_restarts"]
         self._last_request = None
         while True:

@@ -12,7 +12,7 @@ from torch.utils.tensorboard import SummaryWriter
 from mla_gym.training.config.behavior import BehaviorSettings
 
 
-class Board:
+class TensorBoardWriter:
     """Writes events as `mlagents-learn` does. It begins with the behavior's settings, as text.
 
     Args:
