@@ -1,10 +1,8 @@
-"""Making a behavior's learner: on which device, and with which first weights."""
+"""Making a behavior's learner: new, from another run's weights, or from a checkpoint."""
 
 import logging
 
-import torch
-
-from mla_gym.errors import DeviceError, UsageError, warn
+from mla_gym.errors import UsageError, warn
 from mla_gym.policies.simple import generator
 from mla_gym.steps import Array
 from mla_gym.training.algorithms.base import Algorithm, model_spec_for
@@ -16,12 +14,11 @@ from mla_gym.training.config.run_file import BehaviorRecord
 from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.data.demonstrations import read_steps
 from mla_gym.training.data.experience import Experience
+from mla_gym.training.hardware import choose_device, choose_precision
 from mla_gym.training.models.onnx_models import sensors_in_unity
-from mla_gym.training.models.spec import ModelSpec
 
 logger = logging.getLogger(__name__)
 
-_HEAVY_PRODUCTS = 50_000_000
 _MISFITS = (KeyError, RuntimeError, ValueError)  # what loading arrays of other shapes raises
 
 
@@ -75,7 +72,9 @@ def _make(settings: RunSettings, behavior: str, record: BehaviorRecord, steps: i
     own = record.settings
     model_spec = model_spec_for(record, own)
     sensors_in_unity(model_spec)  # what Unity cannot reproduce is refused now, not hours later
-    device = _device(settings, model_spec, own.hyperparameters.batch_size)
+    device = choose_device(settings, model_spec, own.hyperparameters.batch_size)
+    if own.precision is None:
+        own = record.resolved = own.model_copy(update={"precision": choose_precision(own, device)})
     rng = generator(settings.seed, behavior, str(steps))
     if own.behavioral_cloning and own.behavioral_cloning.is_over_at(steps):
         own = own.model_copy(update={"behavioral_cloning": None})  # so its recording may be gone
@@ -85,25 +84,3 @@ def _make(settings: RunSettings, behavior: str, record: BehaviorRecord, steps: i
     recordings = {path: read_steps(path, behavior, model_spec, settings) for path in paths}
     algorithm: type[Algorithm] = ALGORITHMS[own.trainer_type]
     return algorithm(behavior, model_spec, own, settings.last_step(own), device, rng, recordings)
-
-
-def _device(settings: RunSettings, model_spec: ModelSpec, batch_size: int) -> torch.device:
-    """Return the user's device, or else a GPU if there is one and it would be faster."""
-    if chosen := settings.torch_device:
-        try:
-            return torch.zeros(1, device=chosen).device
-        except (AssertionError, RuntimeError) as error:
-            if settings.demands_the_device:
-                cause = str(error).splitlines()[0]
-                message = f"torch cannot use the device {chosen!r}. Try 'cpu'. {cause}"
-                raise DeviceError(message) from None
-            warn(f"This run was trained on the device {chosen!r}, and goes on without it.")
-    is_heavy = _is_heavy(model_spec, batch_size)
-    return torch.device("cuda" if is_heavy and torch.cuda.is_available() else "cpu")
-
-
-def _is_heavy(model_spec: ModelSpec, batch_size: int) -> bool:
-    """Tell whether a batch's arithmetic takes longer than handing its operations to a GPU."""
-    width = model_spec.network.hidden_units
-    weights = width * (model_spec.vector_size + width * (model_spec.network.num_layers - 1))
-    return bool(model_spec.positions_of_rank(3)) or weights * batch_size >= _HEAVY_PRODUCTS

@@ -13,7 +13,7 @@ from mla_gym.specs import bare_name, unmatched_keys
 from mla_gym.training.algorithms.base import Algorithm
 from mla_gym.training.checkpoints.run_folder import RunFolder
 from mla_gym.training.data.demonstrations import behavior_of_recording
-from mla_gym.training.memory import check_memory
+from mla_gym.training.hardware import check_memory
 from mla_gym.training.reports.announcing import announce
 from mla_gym.training.state import RunState
 from mla_gym.training.workers.messages import SceneBehavior

@@ -13,7 +13,7 @@ from learning import CPU
 
 from mla_gym import UsageError, training
 from mla_gym.scenes import ImageSensor
-from mla_gym.training import memory
+from mla_gym.training import hardware
 from mla_gym.training.data.experience import copy_to
 from mla_gym.trajectories.pictures import column_of
 
@@ -76,12 +76,12 @@ def test_the_limit_of_a_cgroup_above_the_own_one_counts(groups, file):
     for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
-    assert list(memory.container_limits(root=Path())) == [3e9]
+    assert list(hardware.container_limits(root=Path())) == [3e9]
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])
 def test_a_buffer_past_the_containers_limit_is_refused(monkeypatch, algorithm):
-    monkeypatch.setattr(memory, "container_limits", lambda: [3e9])
+    monkeypatch.setattr(hardware, "container_limits", lambda: [3e9])
     config = quick(algorithm, 10**6, {"buffer_size": 150_000})
     with pytest.raises(UsageError, match=r"21\.2 kB. Lower its buffer_size \(150000\)"):
         training.train(Filmed, config, out="run")

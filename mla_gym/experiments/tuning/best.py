@@ -46,10 +46,9 @@ def copy_run(run: Path, copy: Path) -> None:
 def _section_of(record: BehaviorRecord) -> dict[str, Any]:
     """Return the settings in which a behavior differs from a trainer file's defaults."""
     settings = record.settings
-    # mlagents-learn needs `trainer_type`, and does not know `policy_lag`.
-    unusual = settings.model_dump(mode="json", exclude_defaults=True, exclude={"policy_lag"})
-    if "policy_lag" in record.stated:
-        unusual["policy_lag"] = settings.policy_lag
+    # mlagents-learn needs `trainer_type`. It does not know these two, so they stay out if they can.
+    unstated = {"policy_lag", "precision"} - record.stated.keys()
+    unusual = settings.model_dump(mode="json", exclude_defaults=True, exclude=unstated)
     return {"trainer_type": settings.trainer_type} | unusual
 
 

@@ -28,7 +28,7 @@ from mla_gym.training.data.rollout_buffer import RolloutBuffer
 from mla_gym.training.models.actor import Actor
 from mla_gym.training.models.encoders import Encoder, encoder_class, make_encoder
 from mla_gym.training.models.inputs import to_device
-from mla_gym.training.models.layers import use_bfloat16_where_it_pays
+from mla_gym.training.models.layers import use_bfloat16
 from mla_gym.training.models.normalization import Normalizer
 from mla_gym.training.models.optimizers import (
     adam,
@@ -104,7 +104,8 @@ class Algorithm(abc.ABC):
             self._own_networks = nn.ModuleDict({"actor": self.actor, **self.build_networks()})
             self._torch_rng_state = torch.get_rng_state()
         self.networks = nn.ModuleDict({**self._own_networks, **self.signals.learned}).to(device)
-        use_bfloat16_where_it_pays(self._own_networks, settings.hyperparameters.batch_size)
+        if settings.precision == "bfloat16":
+            use_bfloat16(self._own_networks)
 
         self.optimizers = self.build_optimizers()
         self.signals.build_optimizers()

@@ -1,6 +1,6 @@
 """How one behavior learns: its section of a trainer file."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -68,6 +68,7 @@ class BehaviorSettings(Section):
     max_steps: NonNegativeInt = 500_000
     time_horizon: PositiveInt = 64
     policy_lag: Fraction = Field(default=None, validate_default=True)
+    precision: Literal["float32", "bfloat16"] | None = None  # a learner chooses it once
     summary_freq: PositiveInt = 50_000
     checkpoint_interval: PositiveInt = 500_000
     keep_checkpoints: int = 5

@@ -44,12 +44,12 @@ def revised(
     if run.is_endless and stored.hyperparameters.learning_rate_schedule == "linear":
         # With no end to fall towards, the rate would stay at 0.
         named = merged(named, {"hyperparameters": dict.fromkeys(_RATES)})
+    before, after = (settings.model_dump(exclude_none=True) for settings in (stored, fresh))
+    changed = _with_changes(before, after, named)
+    if "precision" not in named:
+        changed["precision"] = stored.precision  # which has no default, but was chosen once
     try:
-        return BehaviorSettings.model_validate(
-            _with_changes(
-                stored.model_dump(exclude_none=True), fresh.model_dump(exclude_none=True), named
-            )
-        )
+        return BehaviorSettings.model_validate(changed)
     except ValidationError as error:
         raise UsageError(f"The settings do not suit {behavior!r}:{problems_of(error)}") from None
 

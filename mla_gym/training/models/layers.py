@@ -3,12 +3,7 @@
 import math
 from collections.abc import Iterator
 
-import torch
 from torch import Tensor, nn
-
-# Below these, the conversions cost as much as they save.
-_LEAST_WIDTH = 256
-_LEAST_BATCH = 128
 
 
 class InnerLayer(nn.Linear):
@@ -43,19 +38,11 @@ def dense_layers(
     return layers
 
 
-def use_bfloat16_where_it_pays(network: nn.Module, batch_size: int) -> None:
-    """Let the wide inner layers of a network on the CPU multiply in bfloat16."""
-    if batch_size < _LEAST_BATCH or not _cpu_multiplies_bfloat16():
-        return
+def use_bfloat16(network: nn.Module) -> None:
+    """Let the inner layers of a network multiply in bfloat16."""
     for layer in network.modules():
         if isinstance(layer, InnerLayer):
-            layer.uses_bfloat16 = layer.weight.is_cpu and layer.in_features >= _LEAST_WIDTH
-
-
-def _cpu_multiplies_bfloat16() -> bool:
-    """Tell whether it has instructions for that. Without them, bfloat16 is slower than float32."""
-    has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)  # not public
-    return bool(has_instructions() and torch.backends.mkldnn.is_available())  # type: ignore[no-untyped-call]
+            layer.uses_bfloat16 = True
 
 
 def initialize_orthogonally(network: nn.Module, gain: float) -> None:
