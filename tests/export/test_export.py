@@ -46,7 +46,7 @@ def test_onnx_policy_gives_the_python_policys_actions(path, name, package):
             action = agent([values[row] for values in sensors], masks[row])
             found.append(np.hstack(list(action.values()) if isinstance(action, dict) else [action]))
     np.testing.assert_allclose(found, expected, atol=1e-3)
-    assert len(np.unique(expected, axis=0)) > 1 or "DQN" in name
+    assert len(np.unique(expected, axis=0)) > 1
 
 
 def test_a_cnn_has_no_transposes(path):

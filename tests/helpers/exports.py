@@ -24,6 +24,7 @@ from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec, export, sb3, wrap
 from mla_gym.scenes.sensors import Sensor
 from mla_gym.training.models.actor import Actor
 from mla_gym.training.models.inputs import Inputs
+from mla_gym.training.models.layers import initialize_normally
 from mla_gym.training.models.onnx_models import for_unity
 
 VECTOR = ObservationSpec.vector(6, name="Vector")
@@ -178,6 +179,10 @@ def untrained(algorithm, env, **settings):
     if hasattr(model.policy, "action_net"):
         with torch.no_grad():
             model.policy.action_net.weight *= 150
+    for name, bias in model.policy.named_parameters():
+        # The biases of DQN and QRDQN would make one choice the best for any observation.
+        if name.startswith(("q_net.", "quantile_net.")) and name.endswith("bias"):
+            nn.init.zeros_(bias)
     return model
 
 
@@ -237,6 +242,8 @@ def of_trainer(sensors, actions, trainer_type="ppo", **network):
         actor = Actor(model_spec_of(spec, settings))
         for name, values in actor.state_dict().items():
             values += 0.3 if "running_" in name else 0
+        if trainer_type == "dqn":  # whose first weights make one choice the best everywhere
+            initialize_normally(actor, 2)
         onnx.save(for_unity(actor, package, stochastic), path)
         memories = np.zeros((AGENTS, actor.model_spec.memory_size), np.float32)
 
