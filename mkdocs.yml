@@ -40,6 +40,7 @@ nav:
       - training.md
       - choosing.md
       - imitation.md
+      - extending.md
       - config.md
       - run-folder.md
       - cli.md

@@ -64,9 +64,6 @@ def test_manual(page, tmp_path, monkeypatch):
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
         assert (page.parent / link).exists(), link
     monkeypatch.chdir(tmp_path)
-    for block in re.findall(r"(?s)```yaml\n(.*?)```", text):
-        Path("block.yaml").write_text(block, "utf-8")
-        assert mla_gym.training.load_config("block.yaml").behaviors
     names = {}
     for block in re.findall(r"(?s)```python\n(.*?)```", text):
         try:
@@ -76,6 +73,9 @@ def test_manual(page, tmp_path, monkeypatch):
             if missing.name not in EXTRAS or importlib.util.find_spec(missing.name):
                 raise
             pytest.skip(f"needs {missing.name}")
+    for block in re.findall(r"(?s)```yaml\n(.*?)```", text):  # which may name those blocks' parts
+        Path("block.yaml").write_text(block, "utf-8")
+        assert mla_gym.training.load_config("block.yaml").behaviors
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_docstring_examples_of_the_trainer(name):
 
 def test_the_manual_has_every_setting_of_a_trainer_file():
     page = (ROOT / "docs/config.md").read_text("utf-8")
-    sections = [section for section in all_sections() if section.__module__.startswith("mla_gym")]
+    sections = [section for section in all_sections() if section.__module__.startswith("mla_gym.")]
     keys = {key for section in sections for key in section.model_fields}
     assert {key for key in keys if not re.search(rf"[`.]{key}[`.]", page)} == set()
 

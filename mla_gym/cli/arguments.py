@@ -32,6 +32,15 @@ Opponents = Annotated[
     list[str] | None,
     typer.Option(metavar="BEHAVIOR=MODEL", help="A fixed model, or 'random'. Repeatable."),
 ]
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--plugin",
+        metavar="FILE",
+        help="Run this Python file first. It may register encoders, rewards and algorithms. "
+        "Repeatable.",
+    ),
+]
 RayAddress = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Run the instances on this Ray cluster, or 'local'."),
@@ -230,3 +239,14 @@ def algorithm_from(text: str | None) -> str | None:
     from mla_gym.training.config.hyperparameters import ALGORITHMS  # loads the trainer
 
     return text.lower() if text and text not in ALGORITHMS.settings else text
+
+
+def load_plugins(references: list[str] | None) -> list[str]:
+    """Load what `--plugin` names, and return the words by which a later command does the same."""
+    words = []
+    for reference in references or ():
+        from mla_gym.training.plugins import load_plugin  # loads the trainer
+
+        load_plugin(reference)
+        words += ["--plugin", reference]
+    return words

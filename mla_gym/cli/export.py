@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from mla_gym.cli import arguments as args
 from mla_gym.cli import output
 
 
@@ -28,10 +29,12 @@ def export(
     out: Annotated[
         Path | None, typer.Option(help="A folder for the models, in place of the run's own.")
     ] = None,
+    plugins: args.Plugins = None,
 ) -> None:
     """Export the models of a run again. It needs no scene."""
     from mla_gym.training import export_run
 
+    args.load_plugins(plugins)
     wanted: Any = int(step) if step and step.isdecimal() else step
     models = export_run(
         run, step=wanted, behavior=behavior, package=package, samples=stochastic, out=out

@@ -31,6 +31,7 @@ def inspect(
         str | None, typer.Option(help="Check whether a model or a recording fits this scene.")
     ] = None,
     frames: Annotated[Path | None, typer.Option(help="Save what the cameras see here.")] = None,
+    plugins: args.Plugins = None,
     json: args.Json = False,
     *,
     options: dict[str, Any],
@@ -43,6 +44,7 @@ def inspect(
 
     With --scene, the exit code is 1 if a model or a recording does not fit its own behavior.
     """
+    args.load_plugins(plugins)
     kind = _kind(target)
     if kind in _RUNS and not (scene or frames):
         (_inspect_run if kind == "run" else _inspect_official_run)(target, json)

@@ -13,13 +13,16 @@ from mla_gym.training import Study
 from mla_gym.training.config.overrides import as_text
 
 
-def show_study(study: Study, arguments: Mapping[str, Any], steps: int | None) -> None:
+def show_study(
+    study: Study, arguments: Mapping[str, Any], steps: int | None, plugin_flags: list[str]
+) -> None:
     """Print the leaders and the files.
 
     Args:
         study: The finished one.
         arguments: Those of its runs that a trainer file cannot hold.
         steps: Those of each trial, if a flag has set them.
+        plugin_flags: The words that load its plugins.
     """
     counts = collections.Counter(trial.state for trial in study.trials)
     listing = ", ".join(f"{count} {state}" for state, count in counts.most_common())
@@ -27,7 +30,7 @@ def show_study(study: Study, arguments: Mapping[str, Any], steps: int | None) ->
     output.say_rows(list(map(_row_of, study.leaders)))
     output.say(f"{'What mattered' if study.importances else 'The trials'}: {study.plot}")
     output.say(f"The best run: {study.best_run}")
-    words = ["train", study.best_file, *as_flags({**arguments, "seed": None})]
+    words = ["train", study.best_file, *plugin_flags, *as_flags({**arguments, "seed": None})]
     for name in filter(arguments.get, ("behavior", "stack", "instances", "initialize_from")):
         words += [f"--{name.replace('_', '-')}", arguments[name]]
     for behavior, model in arguments["policies"].items():

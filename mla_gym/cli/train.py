@@ -37,6 +37,7 @@ def train(
         float | None, typer.Option(min=0, help="A time limit, which includes the scoring.")
     ] = None,
     algorithm: args.AlgorithmFlag = None,
+    plugins: args.Plugins = None,
     behavior: Annotated[str | None, typer.Option(help="Train only this one.")] = None,
     instances: Annotated[int | None, typer.Option(min=1, help="Copies of the build (1).")] = None,
     ray: args.RayAddress = None,
@@ -70,7 +71,7 @@ def train(
     options["max_restarts"] = max_restarts
     options["policies"] = args.opponents_from(opponent)
     add_to_options(official, options)
-    with TrainingReport(ray) as report:
+    with TrainingReport(ray, args.load_plugins(plugins)) as report:
         run = training.train(
             scene,
             config,

@@ -36,10 +36,12 @@ class TrainingReport:
 
     Args:
         ray: The command's `--ray`, which a run does not store.
+        plugin_flags: The words that load its plugins, which a run does not store either.
     """
 
-    def __init__(self, ray: str | None) -> None:
+    def __init__(self, ray: str | None, plugin_flags: list[str]) -> None:
         self._ray = ray
+        self._plugin_flags = plugin_flags
         self._live = LiveReport()
         self._seconds_left: float | None = None
 
@@ -80,14 +82,14 @@ class TrainingReport:
                 output.say(
                     f"Of the checkpoints of {name}, that at step {steps} has the best score."
                 )
-            words = ["export", run.folder, "--step", "best"]
+            words = ["export", run.folder, "--step", "best", *self._plugin_flags]
             output.say(f"To export it: {command_line(*words)}")
         _show_time_shares(stored, run)
 
     def _show_how_to_continue(self, run: Run) -> None:
         for path in run.models.values():
             output.note(f"Model for Unity: {path}")
-        words = ["train", "--resume", run.folder]
+        words = ["train", "--resume", run.folder, *self._plugin_flags]
         if self._seconds_left is not None:
             words += ["--minutes", f"{self._seconds_left / 60:.3g}"]
         if self._ray:

@@ -41,6 +41,7 @@ def tune(
     fresh_seeds: Annotated[int, typer.Option(min=1, help="On so many seeds.")] = 2,
     steps: Annotated[int | None, typer.Option(min=1, help="Decisions in each trial.")] = None,
     algorithm: args.AlgorithmFlag = None,
+    plugins: args.Plugins = None,
     behavior: Annotated[str | None, typer.Option(help="Train only this one.")] = None,
     opponent: args.Opponents = None,
     self_play: Annotated[bool, typer.Option("--self-play", help="As for train.")] = False,
@@ -65,6 +66,7 @@ def tune(
     from mla_gym.cli.study_report import show_study
     from mla_gym.training.interrupts import Terminated
 
+    plugin_flags = args.load_plugins(plugins)
     build, file = args.scene_and_file(scene, env, config)
     arguments = {
         "behavior": behavior,
@@ -102,4 +104,4 @@ def tune(
         if isinstance(interrupt, Terminated):
             raise typer.Exit(interrupt.exit_code) from None
         raise
-    show_study(study, arguments, steps)
+    show_study(study, arguments, steps, plugin_flags)

@@ -49,7 +49,7 @@ def build_model(actor: Actor, package: str | None, stochastic: bool) -> onnx.Mod
             f' must be a version of the ML-Agents package, such as "4.0.0"; got {package!r}.',
         )
     interface = UnityInterface(actor, has_barracuda(package), stochastic)
-    with _evaluating(interface) as device:
+    with evaluating(interface) as device:
         actor.check_source(device)
         model = _trace(interface, device)
         cancel_transposes(model.graph)
@@ -88,7 +88,7 @@ def warn_of_package(model: onnx.ModelProto, file: Path) -> None:
 
 
 @contextlib.contextmanager
-def _evaluating(module: torch.nn.Module) -> Iterator[torch.device]:
+def evaluating(module: torch.nn.Module) -> Iterator[torch.device]:
     """Yield the module's device, and leave its modes and torch's generator as they were."""
     modes = {part: part.training for part in module.modules()}
     weights = next(module.parameters(), torch.zeros(0))

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from mla_gym.errors import MissingExtraError
 from mla_gym.training.api import train
 from mla_gym.training.checkpoints.export import export_run
 from mla_gym.training.config.loading import load_config
@@ -16,11 +17,20 @@ if TYPE_CHECKING:
     from mla_gym.experiments.summary import RunSummary, summarize_run
     from mla_gym.experiments.tuning.api import tune
     from mla_gym.experiments.tuning.results import Study
+    from mla_gym.training.algorithms.base import Algorithm, register_algorithm
+    from mla_gym.training.algorithms.ppo import PPO
+    from mla_gym.training.algorithms.sac import SAC
+    from mla_gym.training.models.encoders import register_encoder
+    from mla_gym.training.rewards.base import Reward, register_reward
 
 __all__ = [
+    "PPO",
+    "SAC",
+    "Algorithm",
     "Comparison",
     "Config",
     "Progress",
+    "Reward",
     "Run",
     "RunSummary",
     "Standing",
@@ -30,12 +40,16 @@ __all__ = [
     "export_run",
     "load_config",
     "ray_session",
+    "register_algorithm",
+    "register_encoder",
+    "register_reward",
     "summarize_run",
     "train",
     "tune",
 ]
 
-# These load when they are first used. The experiments are built on this package.
+# These load when they are first used. The experiments are built on this package, and the
+# rest need torch.
 _LAZY = {
     "Comparison": "experiments.comparison.runs",
     "RunSummary": "experiments.summary",
@@ -45,13 +59,23 @@ _LAZY = {
     "compare_models": "experiments.comparison.models",
     "summarize_run": "experiments.summary",
     "tune": "experiments.tuning.api",
+    "Algorithm": "training.algorithms.base",
+    "PPO": "training.algorithms.ppo",
+    "Reward": "training.rewards.base",
+    "SAC": "training.algorithms.sac",
+    "register_algorithm": "training.algorithms.base",
+    "register_encoder": "training.models.encoders",
+    "register_reward": "training.rewards.base",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"mla_gym.{_LAZY[name]}"), name)
+    try:
+        return getattr(importlib.import_module(f"mla_gym.{_LAZY[name]}"), name)
+    except ImportError as error:
+        raise MissingExtraError.of("train", error) from error
 
 
 def __dir__() -> list[str]:

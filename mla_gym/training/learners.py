@@ -2,7 +2,10 @@
 
 import logging
 
-from mla_gym.errors import UsageError, warn
+import torch
+
+from mla_gym.errors import ExportError, UsageError, warn
+from mla_gym.export.model import evaluating
 from mla_gym.policies.simple import generator
 from mla_gym.steps import Array
 from mla_gym.training.algorithms.base import Algorithm, model_spec_for
@@ -15,7 +18,10 @@ from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.data.demonstrations import read_steps
 from mla_gym.training.data.experience import Experience
 from mla_gym.training.hardware import choose_device, choose_precision
-from mla_gym.training.models.onnx_models import sensors_in_unity
+from mla_gym.training.models.actor import Actor
+from mla_gym.training.models.encoders import PluginEncoder, made_up_inputs
+from mla_gym.training.models.onnx_models import for_unity, sensors_in_unity
+from mla_gym.training.models.weights import load_weights, weights_of
 
 logger = logging.getLogger(__name__)
 
@@ -83,4 +89,29 @@ def _make(settings: RunSettings, behavior: str, record: BehaviorRecord, steps: i
     paths = {each.demo_path for each in (own.behavioral_cloning, own.reward_signals.gail) if each}
     recordings = {path: read_steps(path, behavior, model_spec, settings) for path in paths}
     algorithm: type[Algorithm] = ALGORITHMS[own.trainer_type]
-    return algorithm(behavior, model_spec, own, settings.last_step(own), device, rng, recordings)
+    learner = algorithm(behavior, model_spec, own, settings.last_step(own), device, rng, recordings)
+    if isinstance(learner.actor.encoder, PluginEncoder):
+        _check_plugin_encoder(learner.actor, record.package)
+    return learner
+
+
+def _check_plugin_encoder(actor: Actor, package: str | None) -> None:
+    """Refuse now a user's encoder whose checkpoint or export would fail hours later."""
+    name = actor.model_spec.network.encoder
+    with torch.random.fork_rng(devices=[]):
+        first, second = Actor(actor.model_spec), Actor(actor.model_spec)
+    load_weights(second, weights_of(first))
+    inputs = made_up_inputs(actor.model_spec)
+    with evaluating(first), evaluating(second):
+        if not torch.allclose(first(inputs).features, second(inputs).features):
+            raise UsageError(
+                f"Two copies of the encoder {name!r} with the same weights give different "
+                "features, so no checkpoint could hold it. Keep each random tensor in a "
+                "parameter, or give it to register_buffer."
+            )
+    try:
+        for_unity(actor, package)
+    except ExportError as error:
+        raise ExportError(
+            f"The encoder {name!r} cannot go into a model for Unity. ", *error.parts
+        ) from None

@@ -63,6 +63,7 @@ class Updates:
         self._busy_share = backend.busy_share
         self._buffers = defaultdict[str, list[Trajectory]](list)
         self._buffered_steps = Counter[str]()
+        self._checked: set[str] = set()  # the behaviors whose plugins have met real steps
         self._running: dict[str, _Running] = {}
         self._weights: dict[str, Weights] = {}
 
@@ -83,6 +84,8 @@ class Updates:
 
     def add(self, name: str, trajectories: list[Trajectory]) -> None:
         """Keep trajectories for a behavior's next update."""
+        if trajectories and name not in self._checked:
+            self._check_plugins(self._state.learners[name], trajectories)
         self._buffers[name] += trajectories
         self._buffered_steps[name] += sum(map(len, trajectories))
 
@@ -120,6 +123,15 @@ class Updates:
         """Wait until all learners are at rest, and change nothing about the next rounds."""
         for running in self._running.values():
             self._wait_for(running)
+
+    def _check_plugins(self, learner: Algorithm, trajectories: list[Trajectory]) -> None:
+        self._checked.add(learner.behavior)
+        try:
+            learner.signals.check_plugins(trajectories)
+        except Exception:
+            self.has_failed = True
+            learner.steps = learner.steps_after_update  # none of its new steps is worth saving
+            raise
 
     def _wait_for(self, running: _Running) -> None:
         while futures.wait([running.metrics], POLL_SECONDS).not_done:

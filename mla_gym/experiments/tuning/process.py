@@ -14,6 +14,7 @@ from mla_gym.errors import MLAGymWarning
 from mla_gym.ipc import SECONDS_BETWEEN_HEARTBEATS, ChildProcess
 from mla_gym.training.api import train
 from mla_gym.training.interrupts import Terminated
+from mla_gym.training.plugins import pack_plugins, unpack_plugins
 from mla_gym.training.results import Progress
 
 
@@ -52,7 +53,7 @@ def train_in(
         should_go_on: Hears of the run's progress.
         warn: Hears its warnings, each perhaps several times.
     """
-    task = functools.partial(_TrialServant.train, arguments=arguments)
+    task = functools.partial(_TrialServant.train, arguments=arguments, plugins=pack_plugins())
     (reply,) = process.submit(pickle.dumps(task))
     is_wanted = True
     while futures.wait([reply], SECONDS_BETWEEN_HEARTBEATS / 2).not_done:
@@ -86,7 +87,8 @@ class _TrialServant:
     def heartbeat(self) -> _Status:
         return _Status(list(self._progress.values()), list(self._warnings.values()))
 
-    def train(self, arguments: Mapping[str, Any]) -> _Status:
+    def train(self, arguments: Mapping[str, Any], plugins: bytes) -> _Status:
+        unpack_plugins(plugins)
         self._show_warning = warnings.showwarning
         warnings.showwarning = self._note_warning
         try:

@@ -31,6 +31,7 @@ from mla_gym.training.data.rollout_buffer import RolloutBuffer
 from mla_gym.training.models.critics import TeamCritic, ValueCritic
 from mla_gym.training.models.distributions import Distribution
 from mla_gym.training.models.layers import initialize_normally, initialize_orthogonally
+from mla_gym.training.models.optimizers import checked_loss
 from mla_gym.training.models.weights import as_part, part_of
 from mla_gym.training.rewards.signals import Rewards
 
@@ -109,7 +110,7 @@ class PPO(Algorithm):
             for batch in self.minibatches(experience):
                 rows = self.tensor(batch.rows)
                 targets = Targets(*(column.index_select(0, rows) for column in all_targets))
-                loss = self.loss(batch, targets)
+                loss = checked_loss(self.loss(batch, targets), self.settings.trainer_type)
                 optimizer.zero_grad()
                 loss.backward()  # type: ignore[no-untyped-call]
                 nn.utils.clip_grad_norm_(parameters, _MAX_GRAD_NORM)

@@ -5,11 +5,14 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mla_gym.errors import UsageError
+from mla_gym.export.checks import random_decisions
 from mla_gym.export.layers import lstm_step
+from mla_gym.export.model import evaluating
 from mla_gym.specs import ObservationType
 from mla_gym.training.config.network import DEFAULT_ENCODER, ENCODERS, NetworkSettings
 from mla_gym.training.models.attention import ROW_FEATURES, Attention
@@ -119,8 +122,27 @@ class PluginEncoder(Encoder):
     def build(self, model_spec: ModelSpec, layers: int) -> int:
         self._sensors = model_spec.sensors
         as_floats = [dataclasses.replace(sensor, dtype="float32") for sensor in self._sensors]
+        name = model_spec.network.encoder
         width = model_spec.network.hidden_units
-        self.plugin = Preserved(ENCODERS[model_spec.network.encoder](as_floats, width))
+        self.plugin = Preserved(ENCODERS[name](as_floats, width))
+
+        # A first run also gives torch's lazy layers their weights.
+        sensors = made_up_inputs(model_spec).sensors
+        with evaluating(self):
+            features = self.encode(sensors)
+        expected = (len(sensors[0]), width)
+        found = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
+        if found != expected:
+            raise UsageError(
+                f"The encoder {name!r} must return a tensor of (batch, hidden_units), which is "
+                f"{expected} here. It has returned {found}."
+            )
+        if features.dtype != torch.float32 or not features.isfinite().all():
+            problem = "NaN or infinity" if features.dtype == torch.float32 else features.dtype
+            raise UsageError(
+                f"The encoder {name!r} has returned {problem} for observations from -1 to 1. It "
+                "must return finite numbers in float32 for any observation."
+            )
         return width
 
     def encode(self, sensors: Sequence[Tensor]) -> Tensor:
@@ -169,6 +191,13 @@ def make_head_layers(model_spec: ModelSpec, inputs: int, layers: int) -> tuple[n
     width = model_spec.network.hidden_units
     activation = getattr(nn, model_spec.head_activation)
     return dense_layers(inputs, width, layers, activation), width if layers else inputs
+
+
+def made_up_inputs(model_spec: ModelSpec) -> Inputs:
+    """Return the same few random observations at each call, for trying a network out."""
+    sensors, _ = random_decisions(model_spec.observed_spec, np.random.default_rng(0))
+    memories = np.zeros((len(sensors[0]), model_spec.memory_size), np.float32)
+    return Inputs.of(torch.device("cpu"), sensors, memories=memories)
 
 
 def joined(parts: Sequence[Tensor]) -> Tensor:

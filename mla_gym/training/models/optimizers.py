@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from mla_gym.errors import UsageError
 from mla_gym.steps import Array
 from mla_gym.training.models.weights import part_of
 
@@ -51,3 +52,14 @@ def load_optimizer_state(
             if own:
                 by_place[place] = {key: torch.tensor(values) for key, values in own.items()}
         optimizer.load_state_dict(optimizer.state_dict() | {"state": by_place})
+
+
+def checked_loss(loss: object, owner: str) -> Tensor:
+    """Return what a `loss` that may be a user's has returned, if it can be minimised."""
+    if isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad:
+        return loss
+    found = f"the shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
+    raise UsageError(
+        f"The loss of {owner} must be a tensor of one number, which depends on its weights. It has "
+        f"returned {found}."
+    )

@@ -1,7 +1,7 @@
 """What a reward signal gets and gives, and how one is registered."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -110,6 +110,7 @@ class Reward(nn.Module, abc.ABC):
         self.sensors = model_spec.sensors
         self.actions = model_spec.behavior.action_spec
         self.rng = rng
+        self.logged: dict[str, Tensor] = {}
         self._model_spec = model_spec
         self._recording = recording
         self.build()
@@ -122,8 +123,12 @@ class Reward(nn.Module, abc.ABC):
         """Return (steps,): what each step earns, before the signal's `strength`."""
 
     @abc.abstractmethod
-    def loss(self, steps: StepBatch) -> tuple[Tensor, dict[str, Tensor]]:
-        """Return one number to minimise, and any metrics by their tags in TensorBoard."""
+    def loss(self, steps: StepBatch) -> Tensor:
+        """Return one number to minimise."""
+
+    def log(self, metrics: Mapping[str, Tensor]) -> None:
+        """Report numbers from within `loss`, by their tags in TensorBoard."""
+        self.logged |= metrics
 
     def tensor(self, values: Array) -> Tensor:
         """Return an array as a tensor on the device of its layers."""

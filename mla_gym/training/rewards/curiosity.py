@@ -37,16 +37,14 @@ class Curiosity(EncodingReward):
         # The errors of a model that has learned nothing yet say nothing.
         return errors.clamp(max=most) * self.has_learned
 
-    def loss(self, steps: StepBatch) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, steps: StepBatch) -> Tensor:
         self.has_learned.fill_(True)
         before, actions, after = self._encode(steps)
         forward_loss = self._forward_loss(before, actions, after).mean()
         inverse_loss = self._inverse_loss(before, actions, after).mean()
-        metrics = {
-            "Losses/Curiosity Forward Loss": forward_loss,
-            "Losses/Curiosity Inverse Loss": inverse_loss,
-        }
-        return _FORWARD_WEIGHT * forward_loss + _INVERSE_WEIGHT * inverse_loss, metrics
+        self.log({"Losses/Curiosity Forward Loss": forward_loss})
+        self.log({"Losses/Curiosity Inverse Loss": inverse_loss})
+        return _FORWARD_WEIGHT * forward_loss + _INVERSE_WEIGHT * inverse_loss
 
     def _encode(self, steps: StepBatch) -> tuple[Tensor, Tensor, Tensor]:
         """Return the encoding before each step, its action, and the encoding after it."""

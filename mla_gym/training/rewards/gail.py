@@ -44,7 +44,7 @@ class Gail(EncodingReward):
         logits = self.head(self._encode(self._inputs_of(steps)))
         return softplus(logits[:, 0]).clamp(max=_MOST_REWARD)
 
-    def loss(self, steps: StepBatch) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, steps: StepBatch) -> Tensor:
         """Return the cross-entropy of telling the two apart, plus what keeps that hard."""
         of_policy = self._inputs_of(steps)
         recorded_rows = self.rng.choice(self._expert.rows, len(steps))
@@ -69,7 +69,8 @@ class Gail(EncodingReward):
             beta = self.bottleneck.adjust_beta(information)
             loss = loss + beta * information
             metrics |= {"Losses/GAIL KL Loss": information, "Policy/GAIL Beta": beta}
-        return loss, metrics
+        self.log(metrics)
+        return loss
 
     def _inputs_of(self, steps: StepBatch) -> list[Tensor]:
         """Return what the discriminator sees: the sensors, and then any actions and endings.

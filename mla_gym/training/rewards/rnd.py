@@ -30,9 +30,10 @@ class Rnd(EncodingReward):
         errors: Tensor = (predicted - wanted).square().sum(1)
         return errors
 
-    def loss(self, steps: StepBatch) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, steps: StepBatch) -> Tensor:
         loss = self.compute_rewards(steps).mean()
-        return loss, {"Losses/RND Loss": loss}
+        self.log({"Losses/RND Loss": loss})
+        return loss
 
 
 register_reward("rnd", Rnd)

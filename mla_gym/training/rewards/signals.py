@@ -1,6 +1,6 @@
 """All reward signals of one learner, side by side."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -11,9 +11,10 @@ from mla_gym.errors import UsageError
 from mla_gym.steps import Array, all_finite
 from mla_gym.training.config.signals import REWARDS, RewardSignals
 from mla_gym.training.data.experience import ROWS_AT_ONCE, Experience
-from mla_gym.training.models.optimizers import adam
+from mla_gym.training.models.optimizers import adam, checked_loss
 from mla_gym.training.models.spec import ModelSpec
 from mla_gym.training.rewards.base import EncodingReward, Reward, StepBatch
+from mla_gym.trajectories.records import Trajectory
 
 _Metric = TypeVar("_Metric")
 
@@ -104,16 +105,25 @@ class Signals:
             self._add_to_episodes(experience, rewards)
         return Rewards(rewards, discounts)
 
+    def check_plugins(self, trajectories: Sequence[Trajectory]) -> None:
+        """Try each reward of a plugin on some first steps, so that a fault shows at once."""
+        if names := [name for name in self.names if name in REWARDS.of_plugins]:
+            experience = Experience.of(trajectories, self._actions)
+            rows = np.flatnonzero(experience.steps_left)[:ROWS_AT_ONCE]
+            for name in names:
+                self._rewards_of(name, StepBatch(experience, rows, self._actions))
+
     def learn(self, experience: Experience, rows: Array) -> dict[str, Tensor]:
         """Make a gradient step with each signal's networks, on the steps at some rows."""
         steps = StepBatch(experience, rows, self._actions)
         metrics: dict[str, Tensor] = {}
-        for signal, optimizer in zip(self.learned.values(), self.optimizers, strict=True):
-            loss, own_metrics = signal.loss(steps)
+        for (name, signal), optimizer in zip(self.learned.items(), self.optimizers, strict=True):
+            signal.logged = {}
+            loss = checked_loss(signal.loss(steps), f"the reward {name!r}")
             optimizer.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]
             optimizer.step()
-            metrics |= own_metrics
+            metrics |= signal.logged or {f"Losses/{name.capitalize()} Loss": loss}
         return metrics
 
     def take_episode_rewards(self) -> dict[str, float]:
