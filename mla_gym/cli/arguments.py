@@ -135,10 +135,10 @@ def as_flags(options: Mapping[str, Any]) -> list[object]:
         if not (value := options.get(name)):
             continue
         if flag.kind is dict:
-            for key, each in value.items():
-                words += [flag.name, f"{key}={parameter_as_text(each)}"]
+            for key, parameter in value.items():
+                words += [flag.name, f"{key}={parameter_as_text(parameter)}"]
         elif flag.kind is list:
-            words += [f"{flag.name}={each}" for each in value]
+            words += [f"{flag.name}={text}" for text in value]
         else:
             words += [flag.name] if flag.kind is bool else [flag.name, value]
     return words

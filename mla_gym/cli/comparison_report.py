@@ -26,24 +26,24 @@ def show_runs(comparison: Comparison) -> None:
 
 def show_standings(standings: list[Standing]) -> None:
     """Print a table for each behavior, and who has beaten whom."""
-    for behavior in dict.fromkeys(name for each in standings for name in each.behaviors):
+    for behavior in dict.fromkeys(name for standing in standings for name in standing.behaviors):
         output.say(f"Behavior {behavior}", "bold")
         output.say_rows(
             [
-                {"Model": each.name, **figures.score_columns(each.behaviors[behavior])}
-                for each in standings
-                if behavior in each.behaviors
+                {"Model": standing.name, **figures.score_columns(standing.behaviors[behavior])}
+                for standing in standings
+                if behavior in standing.behaviors
             ]
         )
-    if any(each.against for each in standings):
+    if any(standing.against for standing in standings):
         output.say("Games won against each of the others", "bold")
-        places = {each.name: str(place) for place, each in enumerate(standings, 1)}
+        places = {standing.name: str(place) for place, standing in enumerate(standings, 1)}
         output.say_rows(
             [
-                {"Model": f"{places[each.name]} {each.name}"}
-                | {"Points": figures.as_percent(each.points)}
-                | {place: _won_against(each, rival) for rival, place in places.items()}
-                for each in standings
+                {"Model": f"{places[standing.name]} {standing.name}"}
+                | {"Points": figures.as_percent(standing.points)}
+                | {place: _won_against(standing, rival) for rival, place in places.items()}
+                for standing in standings
             ]
         )
 

@@ -71,7 +71,7 @@ def run(
 
 def _as_json(result: "Evaluation") -> dict[str, Any]:
     scored = result.behaviors.items()
-    behaviors = {name: figures.scores_as_json(each) for name, each in scored if each.returns}
+    behaviors = {name: figures.scores_as_json(scores) for name, scores in scored if scores.returns}
     return {
         "behaviors": behaviors,
         "unfinished": [name for name in result.behaviors if name not in behaviors],

@@ -17,7 +17,7 @@ def run_report(run: RunSummary) -> dict[str, Any]:
         "seed": run.seed,
         "settings": run.settings,
         "lessons": run.lessons,
-        "trained": {name: _of_behavior(each) for name, each in run.behaviors.items()},
+        "trained": {name: _of_behavior(behavior) for name, behavior in run.behaviors.items()},
     }
 
 
@@ -78,8 +78,11 @@ def show_official_run(target: str, report: dict[str, Any]) -> None:
     for name, behavior in report["trained"].items():
         output.say(f"\nBehavior {name}", "bold")
         rows = [
-            {"Checkpoint": each["steps"], "Recent return": figures.as_number(each["reward"])}
-            for each in behavior["checkpoints"]
+            {
+                "Checkpoint": checkpoint["steps"],
+                "Recent return": figures.as_number(checkpoint["reward"]),
+            }
+            for checkpoint in behavior["checkpoints"]
         ]
         if rows:
             output.say_rows(rows)

@@ -19,22 +19,24 @@ def scene_report(
     behaviors = {}
     saved = []
     warnings = []
-    for name, each in seen.behaviors.items():
+    for name, behavior in seen.behaviors.items():
         behaviors[name] = {
-            "agents": each.agents,
-            "aligned": each.aligned,
-            "masks_seen": each.masks_seen,
-            "suits": _suitable_apis(each.aligned, len(seen.behaviors)),
+            "agents": behavior.agents,
+            "aligned": behavior.aligned,
+            "masks_seen": behavior.masks_seen,
+            "suits": _suitable_apis(behavior.aligned, len(seen.behaviors)),
             "train": _train_command(scene, seen, no_graphics),
-            **facts.of_spec(each.spec),
+            **facts.of_spec(behavior.spec),
         }
         if frames:
-            saved += [facts.save_frame(frames, v, name, key) for key, v in each.pictures.items()]
-        for camera in each.blank_cameras:
+            saved += [
+                facts.save_frame(frames, v, name, key) for key, v in behavior.pictures.items()
+            ]
+        for camera in behavior.blank_cameras:
             warnings.append(in_flags(Message(*cameras.describe_blank(camera, name, no_graphics))))
     if frames and not saved:
         warnings.append("The scene has no camera sensors, so there are no frames to save.")
-    decisions = sum(each.decisions for each in seen.behaviors.values())
+    decisions = sum(behavior.decisions for behavior in seen.behaviors.values())
     return {
         "package_version": seen.package_version,
         "communication_version": seen.communication_version,
@@ -56,7 +58,7 @@ def _suitable_apis(aligned: bool, behaviors: int) -> str:
 def _train_command(scene: str, seen: Survey, no_graphics: bool) -> str:
     """Return the command that trains all behaviors. Teams compete, and cameras need graphics."""
     words = ["train", scene]
-    is_blinded = any(each.blank_cameras for each in seen.behaviors.values())
+    is_blinded = any(behavior.blank_cameras for behavior in seen.behaviors.values())
     if no_graphics and not is_blinded:
         words.append("--no-graphics")
     if len(set(map(team_of, seen.behaviors))) > 1:

@@ -45,8 +45,10 @@ class CountedStats:
     def values(self) -> dict[str, float]:
         """Return each stat's combined value, sorted by key."""
         others = self._seen_without_ending
-        values = {key: each for key, each in self._by_endings.values().items() if key not in others}
-        values |= {key: each for key, each in self._by_agents.values().items() if key in others}
+        values = {
+            key: value for key, value in self._by_endings.values().items() if key not in others
+        }
+        values |= {key: value for key, value in self._by_agents.values().items() if key in others}
         return dict(sorted(values.items()))
 
 

@@ -171,7 +171,7 @@ def _summarize(
         folder=folder,
         settings=dict(_dotted(own.model_dump(mode="json"))),
         action_spec=record.action_spec if record else None,
-        sensor_shapes=[each.shape for each in record.observation_specs] if record else [],
+        sensor_shapes=[sensor.shape for sensor in record.observation_specs] if record else [],
         steps=max(stored, default=0),
         seconds=seconds_trained(folder),
         checkpoints=checkpoints,
@@ -207,7 +207,7 @@ def _shared_settings(settings: RunSettings) -> dict[str, Any]:
 def _dotted(section: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yield the values that are set, by their paths. A list of sections counts from 0."""
     for key, value in section.items():
-        if isinstance(value, list) and any(isinstance(each, Mapping) for each in value):
+        if isinstance(value, list) and any(isinstance(item, Mapping) for item in value):
             value = dict(enumerate(value))
         if isinstance(value, Mapping):
             yield from _dotted(value, f"{prefix}{key}.")

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterable, Mapping
 
 from mla_gym.protocol.parameters import Parameter
-from mla_gym.training.checkpoints.states import CurriculumState
+from mla_gym.training.checkpoints.manifests import CurriculumState
 from mla_gym.training.config.parameters import CompletionCriteria, Lessons
 
 logger = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ class Curriculum:
 
     def __init__(self, curricula: Mapping[str, Lessons], state: CurriculumState) -> None:
         self.state = state
-        self._lessons = {name: each.curriculum for name, each in curricula.items()}
+        self._lessons = {name: lessons.curriculum for name, lessons in curricula.items()}
         self._windows: dict[str, int] = {}  # how many returns of each behavior are averaged
         for name, lessons in self._lessons.items():
             state.lessons[name] = min(state.lessons.get(name, 0), len(lessons) - 1)
@@ -33,7 +33,7 @@ class Curriculum:
 
     @property
     def behaviors(self) -> list[str]:
-        """Those on which the end of some lesson depends."""
+        """The behaviors on which the end of some lesson depends."""
         return list(self._windows)
 
     @property

@@ -47,8 +47,8 @@ def choose_precision(settings: BehaviorSettings, device: torch.device) -> str:
     """Return the `precision` for a behavior that states none: bfloat16 where that is faster."""
     is_wide = settings.network_settings.hidden_units >= _LEAST_WIDTH
     is_large = is_wide and settings.hyperparameters.batch_size >= _LEAST_BATCH
-    pays = is_large and device.type == "cpu" and cpu_multiplies_bfloat16()
-    return "bfloat16" if pays else "float32"
+    is_faster = is_large and device.type == "cpu" and cpu_multiplies_bfloat16()
+    return "bfloat16" if is_faster else "float32"
 
 
 def cpu_multiplies_bfloat16() -> bool:

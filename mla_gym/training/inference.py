@@ -16,7 +16,7 @@ from mla_gym.options import parse_options
 from mla_gym.policies.onnx_policy import OnnxPolicy
 from mla_gym.policies.references import models_of_run
 from mla_gym.specs import bare_name
-from mla_gym.training.checkpoints.states import CurriculumState
+from mla_gym.training.checkpoints.manifests import CurriculumState
 from mla_gym.training.curriculum import Curriculum
 from mla_gym.training.legacy.official_run import OfficialRun
 from mla_gym.training.request import Request

@@ -86,7 +86,11 @@ def _make(settings: RunSettings, behavior: str, record: BehaviorRecord, steps: i
         own = own.model_copy(update={"behavioral_cloning": None})  # so its recording may be gone
     if own.behavioral_cloning and model_spec.actions != record.action_spec:
         raise UsageError("This run has the networks of release 0.1, and cannot clone. Start anew.")
-    paths = {each.demo_path for each in (own.behavioral_cloning, own.reward_signals.gail) if each}
+    paths = {
+        section.demo_path
+        for section in (own.behavioral_cloning, own.reward_signals.gail)
+        if section
+    }
     recordings = {path: read_steps(path, behavior, model_spec, settings) for path in paths}
     algorithm: type[Algorithm] = ALGORITHMS[own.trainer_type]
     learner = algorithm(behavior, model_spec, own, settings.last_step(own), device, rng, recordings)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from mla_gym.errors import TrainingError, warn
 from mla_gym.specs import bare_name
 from mla_gym.training.algorithms.base import Algorithm
-from mla_gym.training.checkpoints.states import Opponent
+from mla_gym.training.checkpoints.manifests import Opponent
 from mla_gym.training.interrupts import Interrupts, Terminated
 from mla_gym.training.progress import ProgressReporter
 from mla_gym.training.results import TimeShares
@@ -148,7 +148,11 @@ class Loop:
         state = self.state
         is_of_these_lessons = start_of_round(request.number) >= state.start_of_lessons
         for name in state.learners:
-            ended = [(at, each) for at, each in result.episodes if bare_name(each.behavior) == name]
+            ended = [
+                (at, episode)
+                for at, episode in result.episodes
+                if bare_name(episode.behavior) == name
+            ]
             if is_of_these_lessons:
                 state.curriculum.add_returns(name, (episode.own_return for _, episode in ended))
             if learner := self._learning.get(name):
@@ -233,7 +237,9 @@ class Loop:
     def _has_waited_in_vain(self) -> bool:
         """Tell whether the unfinished behaviors have been away for as long as a whole run."""
         count = self._idle_decisions
-        if count < max(_LEAST_PATIENCE, *(each.steps for each in self.state.learners.values())):
+        if count < max(
+            _LEAST_PATIENCE, *(learner.steps for learner in self.state.learners.values())
+        ):
             return False
         absent = list(self.state.unfinished)
         warn(f"The run ends, since {absent} asked for none of {count} decisions.")

@@ -268,7 +268,8 @@ def _check_unchanged(
         if old.trainer_type != new.trainer_type or asks_for_another:
             differing.append("algorithm")
         shapes = [
-            each.network_settings.model_dump(exclude={"deterministic"}) for each in (old, new)
+            settings.network_settings.model_dump(exclude={"deterministic"})
+            for settings in (old, new)
         ]
         if shapes[0] != shapes[1]:
             differing.append("network_settings")

@@ -49,9 +49,9 @@ class Roles:
         """Take in the behaviors that a scene starts with, and those that a resumed run has met."""
         if self._package and parse_version(self._package) < (2,):
             warn(f"The models will need ML-Agents 2.0 or later, and the game has {self._package}.")
-        first = {name: each for name, each in behaviors.items() if _can_learn(each)}
+        first = {name: behavior for name, behavior in behaviors.items() if _can_learn(behavior)}
         if not first:
-            free = [name for name, each in behaviors.items() if each.is_free]
+            free = [name for name, behavior in behaviors.items() if behavior.is_free]
             raise UsageError(f"{free} lack sensors or actions, so nothing can learn.")
         names = sorted(set(map(bare_name, first)))
         records = self._folder.run.behaviors
@@ -75,7 +75,9 @@ class Roles:
 
     def add_late_behaviors(self, behaviors: Mapping[str, SceneBehavior]) -> None:
         """Take in behaviors that have appeared late."""
-        behaviors = {name: each for name, each in behaviors.items() if name not in self.known}
+        behaviors = {
+            name: behavior for name, behavior in behaviors.items() if name not in self.known
+        }
         for behavior, seen in behaviors.items():
             if _can_learn(seen):
                 self._record(behavior, seen, is_alone=False)

@@ -27,7 +27,9 @@ def next_request(
     return RolloutRequest(
         number=number,
         is_early=is_early,
-        actors={name: _for_actor(each, state, updates) for name, each in state.learners.items()},
+        actors={
+            name: _for_actor(learner, state, updates) for name, learner in state.learners.items()
+        },
         known=list(roles.known),
         learning=[behavior for behavior in state.learners_by_team if behavior not in opponents],
         opponents=opponents,

@@ -160,7 +160,7 @@ class Scorer:
         self._reporter.scored = self._stages_done / self._stages
         for results in self._workers.score(request, self._poll):
             by_worker = [result.samples for result in results]
-            ended = sum(len(own.episodes) for each in by_worker for own, _ in each.values())
+            ended = sum(len(own.episodes) for samples in by_worker for own, _ in samples.values())
             self._reporter.scored = (self._stages_done + stages * ended / wanted) / self._stages
             self._poll()
             if all(result.is_done for result in results) or self._clock() >= stop_at:

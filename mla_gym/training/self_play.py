@@ -9,7 +9,7 @@ import numpy as np
 from mla_gym.policies.snapshots import SnapshotPool
 from mla_gym.specs import bare_name, team_of
 from mla_gym.training.algorithms.base import Algorithm
-from mla_gym.training.checkpoints.states import Opponent, SelfPlayState
+from mla_gym.training.checkpoints.manifests import Opponent, SelfPlayState
 from mla_gym.training.config.behavior import SelfPlaySettings
 from mla_gym.training.models.onnx_models import for_unity
 
@@ -43,7 +43,11 @@ class SelfPlay:
     @property
     def lineup(self) -> dict[str, Opponent]:
         """The opponents, without those of a resumed run that have not appeared again."""
-        return {name: each for name, each in self.state.opponents.items() if name in self.players}
+        return {
+            name: opponent
+            for name, opponent in self.state.opponents.items()
+            if name in self.players
+        }
 
     @property
     def needs_weights(self) -> bool:
@@ -55,8 +59,10 @@ class SelfPlay:
     def opponents(self) -> dict[str, Path | None]:
         """The behaviors that do not learn now, with their snapshots. None is the latest model."""
         return {
-            behavior: self._pool_of(behavior).folder / each.snapshot if each.snapshot else None
-            for behavior, each in self.lineup.items()
+            behavior: self._pool_of(behavior).folder / opponent.snapshot
+            if opponent.snapshot
+            else None
+            for behavior, opponent in self.lineup.items()
         }
 
     def add(self, behavior: str, learner: Algorithm, folder: Path) -> None:
@@ -169,8 +175,8 @@ class SelfPlay:
         return list(dict.fromkeys(self.players.values()))
 
     def _unfinished_of(self, team: int) -> list[Algorithm]:
-        learners = [each for name, each in self.players.items() if team_of(name) == team]
-        return [each for each in learners if not each.is_finished]
+        learners = [learner for name, learner in self.players.items() if team_of(name) == team]
+        return [learner for learner in learners if not learner.is_finished]
 
     def _pool_of(self, behavior: str) -> SnapshotPool:
         return self.pools[bare_name(behavior)]

@@ -60,13 +60,13 @@ class RunState:
     @property
     def unfinished(self) -> dict[str, Algorithm]:
         """The learners that have steps left to make, by their behaviors."""
-        return {name: each for name, each in self.learners.items() if not each.is_finished}
+        return {name: learner for name, learner in self.learners.items() if not learner.is_finished}
 
     @property
     def advanced(self) -> list[str]:
         """The behaviors that have made steps since the run began or was resumed."""
         learners = self.learners.items()
-        return [name for name, each in learners if each.steps > self._steps_at_start[name]]
+        return [name for name, learner in learners if learner.steps > self._steps_at_start[name]]
 
     @property
     def rivals(self) -> list[str]:
@@ -114,7 +114,9 @@ class RunState:
             now: When the next round starts, on the workers' clock.
         """
         learners = self.learners.items()
-        shares = {name: each.steps / max(1, each.settings.max_steps) for name, each in learners}
+        shares = {
+            name: learner.steps / max(1, learner.settings.max_steps) for name, learner in learners
+        }
         met = self.curriculum.advance(shares)
         if met:
             self.start_of_lessons = now
@@ -150,7 +152,7 @@ class RunState:
         Args:
             kept_for: The behaviors among whose `keep_checkpoints` it counts.
         """
-        changed = [each for each in self.learners.values() if self._has_changed(each)]
+        changed = [learner for learner in self.learners.values() if self._has_changed(learner)]
         try:
             _call_each(functools.partial(self._write_files, learner) for learner in changed)
         finally:
@@ -176,7 +178,7 @@ class RunState:
         return {name: steps for name, steps in best.items() if steps}
 
     def _counts_to_keep(self) -> dict[str, int]:
-        return {name: each.settings.keep_checkpoints for name, each in self.learners.items()}
+        return {name: learner.settings.keep_checkpoints for name, learner in self.learners.items()}
 
     def _has_changed(self, learner: Algorithm) -> bool:
         """Tell whether a learner is fit to save, and differs from its state in the manifest."""

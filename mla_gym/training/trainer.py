@@ -212,7 +212,10 @@ class Trainer:
 
     def _check_that_the_demo_counts(self, state: RunState) -> None:
         settings = [learner.settings for learner in state.learners.values()]
-        is_used = any(each.behavioral_cloning or each.reward_signals.gail for each in settings)
+        is_used = any(
+            own_settings.behavioral_cloning or own_settings.reward_signals.gail
+            for own_settings in settings
+        )
         if self._request.brings_a_demo and not is_used:
             raise UsageError(
                 "This run is past the steps in which it would clone. Give ",

@@ -58,7 +58,7 @@ class Collector:
                 self._cut_off(episode)
         new = [name for name in trackings if name not in self._trackings and name in self._latest]
         self._trackings = dict(trackings)
-        self.asking = {name: each for name, each in self.asking.items() if name in trackings}
+        self.asking = {name: asking for name, asking in self.asking.items() if name in trackings}
         for name in new:
             self._take_decisions(name)
         self._finish_observing([name for name in new if name in self.asking])
@@ -93,7 +93,9 @@ class Collector:
         row_count = len(self._latest[behavior].active)
         if len(asking.rows) == row_count:
             return actions
-        padded = Actions(*(np.zeros((row_count, each.shape[1]), each.dtype) for each in actions))
+        padded = Actions(
+            *(np.zeros((row_count, values.shape[1]), values.dtype) for values in actions)
+        )
         padded.put(asking.rows, actions)
         return padded
 
@@ -110,7 +112,9 @@ class Collector:
 
     def open_starts(self, behavior: str) -> list[int]:
         """Return the `time` at which each of a behavior's open episodes began."""
-        return [each.start for each in self._episodes.values() if each.behavior == behavior]
+        return [
+            episode.start for episode in self._episodes.values() if episode.behavior == behavior
+        ]
 
     def cut_off(self) -> None:
         """Truncate every open trajectory, ahead of a reset."""
@@ -120,7 +124,7 @@ class Collector:
         self.asking = {}
 
     def take_trajectories(self) -> list[Trajectory]:
-        """Return the trajectories that have been handed in since the last call."""
+        """Return the trajectories that have ended since the last call."""
         trajectories, self._trajectories = self._trajectories, []
         return trajectories
 
@@ -199,14 +203,14 @@ class Collector:
     def _note_outcomes(self, behavior: str, ended: Mapping[OpenEpisode, bool]) -> None:
         """Note what teammates have earned, and who outlives those that have ended."""
         asking = self.asking[behavior].episodes if behavior in self.asking else []
-        self._groups.note_rewards(list(ended), [each for each in asking if each.rewards])
+        self._groups.note_rewards(list(ended), [episode for episode in asking if episode.rewards])
         dead = {episode for episode, truncated in ended.items() if not truncated}
         self._groups.note_observations(ended, dead)
         for episode in ended:
             self._groups.leave(episode)
 
     def _finish_observing(self, behaviors: Iterable[str]) -> None:
-        """Bring the groups of the asking agents up to date, and hand in their full trajectories."""
+        """Bring the groups of the asking agents up to date, and flush their full trajectories."""
         for name in behaviors:
             episodes = self.asking[name].episodes
             tracking = self._trackings[name]
@@ -249,8 +253,8 @@ def _stacked(sensors: Sequence[Array], episodes: list[OpenEpisode]) -> Sequence[
             newest = sensors[position]
             empty = np.zeros(stacked_shape(newest.shape[1:], size), newest.dtype)
             before = [
-                each.observations[-1].sensors[position] if each.observations else empty
-                for each in episodes
+                episode.observations[-1].sensors[position] if episode.observations else empty
+                for episode in episodes
             ]
             stacks[position] = pushed(np.array(before), newest)
     return stacks

@@ -30,7 +30,7 @@ class Tracking:
 
 
 class OpenEpisode:
-    """The steps of an episode that have not been handed in as a trajectory yet.
+    """The steps of an episode that have not been flushed as a trajectory yet.
 
     Attributes:
         start: The time of its first observation.
@@ -100,7 +100,7 @@ class OpenEpisode:
         return trajectory
 
     def result(self) -> EpisodeResult:
-        """Sum up the episode, once its last trajectory has been handed in."""
+        """Sum up the episode, once its last trajectory has been flushed."""
         return EpisodeResult(
             behavior=self.behavior,
             agent_id=self.agent_id,

@@ -45,7 +45,9 @@ class Groups:
         for episode in outcomes:
             if group := self._by_member.get(episode):
                 group.earned += episode.rewards[-1][0]
-        last_group_rewards = {self._step_of(each): each.rewards[-1][1] for each in outcomes}
+        last_group_rewards = {
+            self._step_of(outcome): outcome.rewards[-1][1] for outcome in outcomes
+        }
         for place, episode in enumerate(outcomes):
             reward = 0.0
             if group := self._by_member.get(episode):
@@ -61,18 +63,18 @@ class Groups:
     ) -> None:
         """Note the teammates at these agents' newest observations, but for any that are `dead`."""
         for episode in episodes:
-            living = [each for each in self._teammates_of(episode) if each not in dead]
-            episode.teammate_observations.append([each.observations[-1] for each in living])
+            living = [teammate for teammate in self._teammates_of(episode) if teammate not in dead]
+            episode.teammate_observations.append([teammate.observations[-1] for teammate in living])
 
     def note_actions(self, episodes: Iterable[OpenEpisode]) -> None:
         """Note the teammates' latest actions, once these agents and their teammates have theirs."""
         for episode in episodes:
-            actions = [each.choices[-1][:2] for each in self._teammates_of(episode)]
+            actions = [teammate.choices[-1][:2] for teammate in self._teammates_of(episode)]
             episode.teammate_actions.append(actions)
 
     def _teammates_of(self, episode: OpenEpisode) -> list[OpenEpisode]:
         group = self._by_member.get(episode)
-        return [each for each in group.members if each is not episode] if group else []
+        return [member for member in group.members if member is not episode] if group else []
 
     def _step_of(self, episode: OpenEpisode) -> Hashable:
         """Return a key that is equal for teammates whose last steps began together."""

@@ -6,10 +6,10 @@ from learning import learner_of, model_spec_of, settings_of
 
 from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec
 from mla_gym.training.models.actor import Actor
-from mla_gym.training.models.attention import Attention
 from mla_gym.training.models.critics import MemberAttention
 from mla_gym.training.models.distributions import Distribution
 from mla_gym.training.models.inputs import Inputs
+from mla_gym.training.models.sensor_encoders import Attention
 
 
 def test_a_buffers_features_depend_neither_on_its_order_nor_on_the_batch():

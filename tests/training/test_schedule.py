@@ -12,7 +12,7 @@ from games import quick
 
 from mla_gym import training
 from mla_gym.policies.snapshots import SnapshotPool
-from mla_gym.training.checkpoints.states import CurriculumState
+from mla_gym.training.checkpoints.manifests import CurriculumState
 from mla_gym.training.config.parameters import Lessons
 from mla_gym.training.curriculum import Curriculum
 from mla_gym.training.workers.acting import ActorCopy

@@ -16,7 +16,7 @@ MEMORY = {"memory": {"sequence_length": 4, "memory_size": 32}}
 
 
 @pytest.fixture
-def handed_in(monkeypatch):
+def trained_on(monkeypatch):
     """Trains, and returns the learners' trajectories. `check` sees them ahead of each update."""
 
     def train(scene, config, check=lambda learner, trajectories: None, **options):
@@ -37,21 +37,21 @@ def handed_in(monkeypatch):
 
 
 @pytest.mark.parametrize("scene", [probes.Echo, probes.Desync, probes.Spawning])
-def test_every_counted_step_is_handed_in_as_the_agent_saw_it(handed_in, scene):
-    run, trajectories = handed_in(scene, quick(steps=600, time_horizon=3), instances=2)
+def test_every_counted_step_is_trained_on_as_the_agent_saw_it(trained_on, scene):
+    run, trajectories = trained_on(scene, quick(steps=600, time_horizon=3), instances=2)
     assert probes.audit_trajectories(trajectories).transitions > 500
     assert sum(map(len, trajectories)) == sum(run.steps.values())
 
 
 @pytest.mark.parametrize("scene", ["Echo", "Teams", "Desync", "Edge"])
-def test_steps_are_handed_in_as_unitys_agents_saw_them(handed_in, rig, scene):
-    _, trajectories = handed_in(rig(scene), quick("poca", steps=300, time_horizon=5))
+def test_steps_are_trained_on_as_unitys_agents_saw_them(trained_on, rig, scene):
+    _, trajectories = trained_on(rig(scene), quick("poca", steps=300, time_horizon=5))
     assert probes.audit_trajectories(trajectories).transitions > 250
 
 
-def test_a_crash_costs_the_steps_without_an_outcome_and_adds_none(handed_in, faulty):
+def test_a_crash_costs_the_steps_without_an_outcome_and_adds_none(trained_on, faulty):
     with pytest.warns(MLAGymWarning, match="Relaunching"):
-        run, trajectories = handed_in(faulty("crashes"), quick(steps=12), agents_per_instance=2)
+        run, trajectories = trained_on(faulty("crashes"), quick(steps=12), agents_per_instance=2)
     assert run.steps == {"Faulty": 12} and {len(each) for each in trajectories} == {3}
 
 
@@ -69,11 +69,11 @@ class Endless(games.Steady):
         (64, {"trainer_type": "sac", "network": {"memory": {"sequence_length": 32}}}, 32),
     ],
 )
-def test_more_agents_cut_no_trajectory_short(handed_in, monkeypatch, agents, section, length):
+def test_more_agents_cut_no_trajectory_short(trained_on, monkeypatch, agents, section, length):
     monkeypatch.setattr(Endless, "count", agents)
     brief = {"steps_per_update": 999} if "trainer_type" in section else {"num_epoch": 1}
     config = quick(steps=2 * agents * length, hyperparameters=brief, **section)
-    _, trajectories = handed_in(Endless, config)
+    _, trajectories = trained_on(Endless, config)
     assert {len(each) for each in trajectories} == {length}
     assert len({int(each.choices.versions[0]) for each in trajectories}) == 2
 
@@ -106,7 +106,7 @@ class TwoVectors(games.Forbidden):
         (games.Recall, MEMORY, None),
     ],
 )
-def test_choices_have_the_probabilities_that_the_update_computes(handed_in, game, network, stack):
+def test_choices_have_the_probabilities_that_the_update_computes(trained_on, game, network, stack):
     def compare(learner, trajectories):
         experience = Experience.of(trajectories, learner.model_spec.actions)
         starts = np.flatnonzero(np.roll(experience.steps_left, 1) == 0)
@@ -114,7 +114,7 @@ def test_choices_have_the_probabilities_that_the_update_computes(handed_in, game
         found = learner.actor.distribution(inputs).log_probs(*actions)
         np.testing.assert_allclose(experience.log_probs[rows], found.detach(), atol=2e-3)
 
-    _, trajectories = handed_in(game, quick(steps=700, network=network), compare, stack=stack)
+    _, trajectories = trained_on(game, quick(steps=700, network=network), compare, stack=stack)
     assert len({int(each.choices.versions[0]) for each in trajectories}) == 3
 
 

@@ -61,9 +61,11 @@ def curve_of(runs: Sequence[Array], in_groups: bool = False) -> Array:
     count = int(np.clip(min(map(len, runs)) // _EPISODES_A_POINT, 5, _MOST_POINTS))
     points = []
     for start, end in itertools.pairwise(np.linspace(0, last, count + 1)):
-        stretches = [each[(start < each[:, 0]) & (each[:, 0] <= end)] for each in runs]
+        stretches = [
+            episodes[(start < episodes[:, 0]) & (episodes[:, 0] <= end)] for episodes in runs
+        ]
         if all(map(len, stretches)):
-            steps, means = np.transpose([each.mean(0) for each in stretches])
+            steps, means = np.transpose([stretch.mean(0) for stretch in stretches])
             has_interval = len(runs) == 1 and not in_groups
             band = interval_of_mean(stretches[0][:, 1].tolist()) if has_interval else None
             points.append([steps.mean(), means.mean(), *(band or (means.min(), means.max()))])

@@ -55,7 +55,9 @@ def find_contenders(targets: Iterable[PathLike]) -> dict[str, Contender]:
             found.append((path, "", {None: path}))
         elif has_sign and not path.exists():
             for folder in find_runs([run]):
-                found += [(folder, f"@{at}", each) for at, each in _at(folder, which).items()]
+                found += [
+                    (folder, f"@{at}", contender) for at, contender in _at(folder, which).items()
+                ]
         else:
             found += [(folder, "", {None: folder}) for folder in find_runs([path])]
     names = short_names([path for path, _, _ in found])
@@ -103,7 +105,7 @@ def _at(folder: Path, which: str) -> dict[str, Contender]:
     """Return the contenders that RUN@best, RUN@all or RUN@STEPS stands for."""
     behaviors = summarize_run(folder).behaviors
     models = {
-        name: {each.steps: each.model for each in behavior.checkpoints}
+        name: {checkpoint.steps: checkpoint.model for checkpoint in behavior.checkpoints}
         for name, behavior in behaviors.items()
         if behavior.checkpoints
     }

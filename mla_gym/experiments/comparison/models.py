@@ -136,8 +136,8 @@ def _tournament(
     entrants = []
     for name, contender in contenders.items():
         policies, fallback = launcher.load(contender)
-        lineup = {each: policies.get(bare_name(each), fallback) for each in behaviors}
-        if idle := [each for each, policy in lineup.items() if policy is None]:
+        lineup = {behavior: policies.get(bare_name(behavior), fallback) for behavior in behaviors}
+        if idle := [behavior for behavior, policy in lineup.items() if policy is None]:
             raise UsageError(f"{name!r} has no model for {idle}. Give those a fixed opponent.")
         entrants.append(lineup)
     pairings = list(itertools.permutations(range(len(names)), 2))
@@ -151,13 +151,13 @@ def _tournament(
     results = play_matches(entrants, pairings, play)
     standings = []
     for place, name in enumerate(names):
-        own = [each for each in results if each.entrant == place]
+        own = [result for result in results if result.entrant == place]
         against = {
-            rival: Scores.join(each.scores for each in own if names[each.rival] == rival)
+            rival: Scores.join(result.scores for result in own if names[result.rival] == rival)
             for rival in names
             if rival != name
         }
-        by_behavior = _by_bare_name((each.behavior, each.scores) for each in own)
+        by_behavior = _by_bare_name((result.behavior, result.scores) for result in own)
         standings.append(Standing(name=name, behaviors=by_behavior, against=against))
     return standings
 

@@ -76,9 +76,9 @@ def compare(runs: PathLike | Iterable[PathLike], *, plot: PathLike | None = None
     summaries = _with_checkpoints(_readable(find_runs(as_list(runs))))
     names = short_names([run.folder for run in summaries])
     _check_one_scene(summaries, names)
-    trained = [each for run in summaries for each in run.behaviors.values() if each.steps]
-    has_final_scores = all(each.final_scores or each.plays_itself for each in trained)
-    if plot and any(each.plays_itself for each in trained):
+    trained = [summary for run in summaries for summary in run.behaviors.values() if summary.steps]
+    has_final_scores = all(summary.final_scores or summary.plays_itself for summary in trained)
+    if plot and any(summary.plays_itself for summary in trained):
         warn("The curves of rival teams show no progress, since the opponent learns too.")
     behaviors = {}
     curves = {}
@@ -108,13 +108,13 @@ def _readable(folders: list[Path]) -> list[RunSummary]:
             errors.append(error)
     if errors and not runs:
         raise errors[0]
-    for each in errors:
-        warn(f"A run is left out. {each}")
+    for cause in errors:
+        warn(f"A run is left out. {cause}")
     return runs
 
 
 def _with_checkpoints(runs: list[RunSummary]) -> list[RunSummary]:
-    kept = [run for run in runs if any(each.steps for each in run.behaviors.values())]
+    kept = [run for run in runs if any(behavior.steps for behavior in run.behaviors.values())]
     if not kept:
         raise UsageError("None of these runs has a checkpoint yet, so there is nothing to compare.")
     for run in runs:
@@ -128,7 +128,7 @@ def _check_one_scene(runs: list[RunSummary], names: dict[Path, str]) -> None:
     first, *others = runs
     for run in others:
         shared = first.behaviors.keys() & run.behaviors.keys()
-        specs = [{each.behaviors[name].action_spec for each in (first, run)} for name in shared]
+        specs = [{one.behaviors[name].action_spec for one in (first, run)} for name in shared]
         if not any(len(pair - {None}) < 2 for pair in specs):
             raise UsageError(
                 f"'{names[first.folder]}' has trained {list(first.behaviors)}, and "
@@ -143,11 +143,11 @@ def _by_settings(
 ) -> list[tuple[dict[str, Any], list[RunSummary]]]:
     """Group runs by settings and length. Return each group with the settings that not all share."""
     settings = [_settings_of(run, behavior) for run in runs]
-    keys = dict.fromkeys(key for each in settings for key in each)
+    keys = dict.fromkeys(key for of_a_run in settings for key in of_a_run)
     differing = [key for key in keys if any(s.get(key) != settings[0].get(key) for s in settings)]
     groups: list[tuple[dict[str, Any], list[RunSummary]]] = []
-    for run, each in zip(runs, settings, strict=True):
-        own = {key: each[key] for key in differing if key in each}
+    for run, of_a_run in zip(runs, settings, strict=True):
+        own = {key: of_a_run[key] for key in differing if key in of_a_run}
         for shared, members in groups:
             is_alike = shared == own and _are_as_long(run, members[0], behavior)
             if is_alike and not any(_have_parted(run, member, behavior) for member in members):
@@ -173,7 +173,7 @@ def _have_parted(first: RunSummary, second: RunSummary, behavior: str) -> bool:
 
 def _add_unless_repeated(run: RunSummary, members: list[RunSummary]) -> None:
     """Two runs of one seed are one sample, and would narrow their group's interval unduly."""
-    twins = [each for each in members if run.seed is not None and each.seed == run.seed]
+    twins = [member for member in members if run.seed is not None and member.seed == run.seed]
     if twins:
         logger.info("%s repeats %s, so it is left out.", run.folder, twins[0].folder)
     else:
@@ -199,16 +199,18 @@ def _group(
 ) -> RunGroup:
     own = [run.behaviors[behavior] for run in runs]
     scores = [
-        (each.final_scores or Scores()) if is_final or each.plays_itself else each.recent_scores()
-        for each in own
+        (summary.final_scores or Scores())
+        if is_final or summary.plays_itself
+        else summary.recent_scores()
+        for summary in own
     ]
-    means = [each.mean_return for each in scores if each.returns]
+    means = [sample.mean_return for sample in scores if sample.returns]
     return RunGroup(
         name=name,
         folders=[run.folder for run in runs],
         settings=settings,
-        steps=round(statistics.fmean(each.steps for each in own)),
-        seconds=statistics.fmean(each.seconds for each in own),
+        steps=round(statistics.fmean(summary.steps for summary in own)),
+        seconds=statistics.fmean(summary.seconds for summary in own),
         lesson=min((sum(run.lessons.values()) for run in runs if run.lessons), default=None),
         mean_return=statistics.fmean(means) if means else None,
         interval=interval_of_mean(means) if len(runs) > 1 else scores[0].interval,

@@ -22,7 +22,7 @@ def write_trainer_file(run: Path, file: Path) -> None:
     content = {
         key: value for key, value in (settings.config or {}).items() if key != "default_settings"
     }
-    content["behaviors"] = {name: _section_of(each) for name, each in stored.behaviors.items()}
+    content["behaviors"] = {name: _section_of(record) for name, record in stored.behaviors.items()}
     content["env_settings"] = content.get("env_settings", {}) | {"env_path": settings.scene}
     text = io.BytesIO()
     YAML(pure=True).dump(content, text)

@@ -31,7 +31,7 @@ def importances_of(trials: list[Trial], space: Space) -> dict[str, float]:
     That is PED-ANOVA (Watanabe et al., 2023). It goes by ranks, so that the trials which were
     pruned or have diverged count too. With fewer than four trials, there is no answer.
     """
-    ranked = best_first([each for each in trials if each.state != "failed"])
+    ranked = best_first([trial for trial in trials if trial.state != "failed"])
     if len(ranked) < _LEAST_TRIALS:
         return {}
     study = optuna.create_study(direction="minimize")
@@ -92,9 +92,9 @@ def _draw_setting(axes: "Axes", key: str, trials: list[Trial], best: Trial, spac
         return np.array([(trial.merit or Score()).mean_return for trial in some], float)
 
     for state, style in _STYLES.items():
-        if own := [each for each in trials if each.state == state]:
+        if own := [trial for trial in trials if trial.state == state]:
             axes.scatter(places(own), returns(own), label=state, **style)
-    if lost := [each for each in trials if each.state not in _STYLES]:
+    if lost := [trial for trial in trials if trial.state not in _STYLES]:
         floor: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
         axes.plot(
             places(lost), [0] * len(lost), "x", c="#d1495b", label="diverged or failed", **floor

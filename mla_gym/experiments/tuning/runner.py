@@ -62,10 +62,10 @@ class Runner:
             try:
                 while waiting:  # in short waits, since Windows interrupts no long one
                     done, waiting = futures.wait(waiting, 0.25, futures.FIRST_EXCEPTION)
-                    for each in done:
-                        each.result()
+                    for future in done:
+                        future.result()
             except BaseException:
-                self._stop([each for each in waiting if not each.cancel()])
+                self._stop([future for future in waiting if not future.cancel()])
                 raise
 
     def train(
@@ -139,9 +139,9 @@ class Runner:
 
 
 def _standing(behaviors: list[Progress]) -> tuple[float, Score | None]:
-    share = statistics.fmean(each.steps / max(1, each.max_steps or 0) for each in behaviors)
-    returns = [each.mean_return for each in behaviors if each.mean_return is not None]
-    if not returns or any(each.has_rivals for each in behaviors):
+    share = statistics.fmean(now.steps / max(1, now.max_steps or 0) for now in behaviors)
+    returns = [now.mean_return for now in behaviors if now.mean_return is not None]
+    if not returns or any(now.has_rivals for now in behaviors):
         return share, None
     return share, _score_of(behaviors[0].lessons, returns)
 
@@ -153,8 +153,8 @@ def _final_score(folder: Path) -> Score | None:
         run = summarize_run(folder)
     except UsageError as error:  # that file is damaged
         raise RunFailedError(error, has_stepped=True) from None
-    scores = [each.final_scores for each in run.behaviors.values() if each.final_scores]
-    returns = [each.mean_return for each in scores if each.returns]
+    scores = [behavior.final_scores for behavior in run.behaviors.values() if behavior.final_scores]
+    returns = [own.mean_return for own in scores if own.returns]
     return _score_of(run.lessons, returns) if returns and len(returns) == len(scores) else None
 
 

@@ -16,7 +16,7 @@ from mla_gym.experiments.summary import summarize_run
 from mla_gym.experiments.tuning.results import Leader, Trial, TrialState
 from mla_gym.experiments.tuning.runner import RunFailedError, Runner
 from mla_gym.experiments.tuning.storage import StudyStorage
-from mla_gym.training.checkpoints.states import CurriculumState
+from mla_gym.training.checkpoints.manifests import CurriculumState
 from mla_gym.training.config.overrides import as_text
 from mla_gym.training.curriculum import Curriculum
 from mla_gym.training.request import Request
@@ -49,21 +49,21 @@ class Search:
         self._storage = storage
         self._runner = runner
         self._report = report
-        self._shares = {each.folder: 1.0 for each in storage.trials() if each.state != "running"}
+        self._shares = {trial.folder: 1.0 for trial in storage.trials() if trial.state != "running"}
 
     def try_settings(self, count: int) -> None:
         """Finish the trials that a kill has left open, and add new ones until there are so many."""
         trials = self._storage.trials()
         if trials:
             logger.info("The study goes on. Trials done: %d of %d.", len(self._shares), count)
-        left_open = [each.number for each in trials if each.state == "running"]
+        left_open = [trial.number for trial in trials if trial.state == "running"]
         continued = [functools.partial(self._try, number) for number in left_open]
         new = [functools.partial(self._try, number=None) for _ in range(len(trials), count)]
         self._runner.side_by_side([*continued, *new])
 
     def check(self, trials: list[Trial], seed_count: int, folder: Path) -> list[Leader]:
         """Train some trials' settings again on the same fresh seeds, and put the best first."""
-        numbers = ", ".join(str(each.number) for each in trials)
+        numbers = ", ".join(str(trial.number) for trial in trials)
         logger.info("The leading trials (%s) are trained again on fresh seeds.", numbers)
         leaders = [Leader(trial=trial, runs={}) for trial in trials]
         tasks = []
@@ -122,7 +122,7 @@ class Search:
         if failure.has_stepped or isinstance(failure.error, TrainingError):
             return
         # Once other settings have worked, a refusal is due to these, such as too large a network.
-        has_worked = any(each.state == "complete" for each in self._storage.trials())
+        has_worked = any(trial.state == "complete" for trial in self._storage.trials())
         if not (has_worked and isinstance(failure.error, UsageError)):
             raise failure.error
 
@@ -139,13 +139,13 @@ class Search:
         points: dict[str, float] = {}
         for runs in zip(*(leader.runs for leader in finished), strict=True):
             standings = compare_models(self._request.scene, runs, **options)
-            points |= {Path(each.name).name: each.points or 0 for each in standings}
+            points |= {Path(standing.name).name: standing.points or 0 for standing in standings}
 
         def with_points(leader: Leader) -> Leader:
             mean = statistics.fmean(points[run.name] for run in leader.runs)
             return dataclasses.replace(leader, points=mean)
 
-        return [with_points(each) if each in finished else each for each in leaders]
+        return [with_points(leader) if leader in finished else leader for leader in leaders]
 
     def _seed_at(self, offset: int) -> int:
         return (self._seed + offset) % 2**30
@@ -162,7 +162,7 @@ def _rank(leader: Leader) -> tuple[int, Score]:
 
 def _has_rival_teams(run: Path) -> bool:
     behaviors = summarize_run(run).behaviors.values()
-    return any(each.plays_itself for each in behaviors)
+    return any(behavior.plays_itself for behavior in behaviors)
 
 
 def _in_words(trial: Trial) -> str:

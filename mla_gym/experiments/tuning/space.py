@@ -26,7 +26,7 @@ def default_search(settings: RunSettings) -> dict[str, str]:
     """Return what is worth searching for each behavior's algorithm, but for what is overridden."""
     behaviors = settings.named_behaviors or [ANY_BEHAVIOR]
     ranges = {name: _ranges_for(settings.for_behavior(name)) for name in behaviors}
-    are_alike = all(each == ranges[behaviors[0]] for each in ranges.values())
+    are_alike = all(own == ranges[behaviors[0]] for own in ranges.values())
     search = {
         ("" if are_alike else f"behaviors.{name}.") + f"hyperparameters.{key}": text
         for name, own in ranges.items()

@@ -104,7 +104,7 @@ class Tuning:
             search = Search(self._request, storage, runner, lambda done: progress(done, run_count))
             search.try_settings(trial_count)
             trials = storage.trials()
-            complete = [each for each in best_first(trials) if each.state == "complete"]
+            complete = [trial for trial in best_first(trials) if trial.state == "complete"]
             if not complete:
                 raise MLAGymError(
                     f"No trial is complete, so search other ranges. The last: {trials[-1].cause}"
@@ -123,7 +123,7 @@ class Tuning:
                 f"'{folder}' is no study, nor empty. Give another ", Mention.of("out"), "."
             )
         is_new = not (folder / FILE_NAME).exists()
-        made = [each for each in (folder / "trials", folder, *folder.parents) if not each.exists()]
+        made = [path for path in (folder / "trials", folder, *folder.parents) if not path.exists()]
         (folder / "trials").mkdir(parents=True, exist_ok=True)
         settings = self._request.settings
         identity = _identity_of(settings) | {"search": self._search}
@@ -182,8 +182,8 @@ def _remove_if_unused(folder: Path, made: list[Path]) -> None:
         with contextlib.suppress(OSError):
             for name in (FILE_NAME, LOCK_FILE):
                 (folder / name).unlink(missing_ok=True)
-            for each in made:
-                each.rmdir()
+            for path in made:
+                path.rmdir()
 
 
 @contextlib.contextmanager

@@ -17,9 +17,13 @@ from mla_gym.files.writing import remove_file
 from mla_gym.policies.onnx.model_file import is_whole_model
 from mla_gym.steps import Array
 from mla_gym.training.checkpoints.behavior_files import BehaviorFiles
-from mla_gym.training.checkpoints.manifests import Manifest, Manifests, worth_keeping
+from mla_gym.training.checkpoints.manifests import (
+    CurriculumState,
+    Manifest,
+    Manifests,
+    worth_keeping,
+)
 from mla_gym.training.checkpoints.run_folder import RunFolder
-from mla_gym.training.checkpoints.states import CurriculumState
 from mla_gym.training.legacy.official_run import OfficialRun
 
 
@@ -103,9 +107,14 @@ class Checkpoints:
         """Remove the checkpoints that are not worth keeping. What cannot be read is left alone."""
         behaviors = self._folder.run.behaviors
         readable = self.manifests.readable()
-        manifests = [each for each in readable if each.steps.keys() <= behaviors.keys()]
+        manifests = [manifest for manifest in readable if manifest.steps.keys() <= behaviors.keys()]
         kept = worth_keeping(manifests, {name: keep.get(name, 0) for name in behaviors})
-        needed = {pair for each in manifests if each.number in kept for pair in each.steps.items()}
+        needed = {
+            pair
+            for manifest in manifests
+            if manifest.number in kept
+            for pair in manifest.steps.items()
+        }
         for manifest in manifests:
             if manifest.number not in kept:
                 remove_file(self.manifests.path_of(manifest.number))

@@ -13,9 +13,53 @@ from mla_gym.files.paths import numbered_files
 from mla_gym.files.shell import command_line
 from mla_gym.files.validation import read_json, read_side_file
 from mla_gym.files.writing import set_aside, store, store_new
-from mla_gym.training.checkpoints.states import CurriculumState, SelfPlayState
+from mla_gym.policies.snapshots import Ratings
 
 _ENOUGH_EPISODES = 10  # the mean of fewer is mostly luck
+
+
+class CurriculumState(BaseModel):
+    """How far the lessons have got.
+
+    Attributes:
+        lessons: The number of each parameter's present lesson, from 0.
+        smoothed: Each parameter's last measure of reward, for `signal_smoothing`.
+        returns: The latest returns of each behavior that is measured, since a lesson began.
+    """
+
+    lessons: dict[str, NonNegativeInt] = {}
+    smoothed: dict[str, FiniteFloat] = {}
+    returns: dict[str, list[FiniteFloat]] = {}
+
+
+class Opponent(BaseModel):
+    """What plays a behavior whose team does not learn now.
+
+    Attributes:
+        snapshot: The name of its file, or None for the learner's present weights.
+        decisions: How many it has made.
+    """
+
+    snapshot: str | None
+    decisions: NonNegativeInt = 0
+
+
+class SelfPlayState(BaseModel):
+    """Whose turn it is, and against whom.
+
+    Attributes:
+        team: The team that learns, once there is one.
+        opponents: Those of the other teams, by their behaviors' names with the team.
+        steps_at_change: Each learner's steps when sides last changed.
+        steps_at_snapshot: Each learner's steps at its last snapshot.
+        ratings: Those of each learner and of its latest snapshots, at the last checkpoint.
+    """
+
+    team: int | None = None
+    opponents: dict[str, Opponent] = {}
+    steps_at_change: dict[str, NonNegativeInt] = {}
+    steps_at_snapshot: dict[str, NonNegativeInt] = {}
+    ratings: dict[str, Ratings] = {}
 
 
 class CheckpointScore(BaseModel):
@@ -143,17 +187,21 @@ class Manifests:
 
     def set_aside_after(self, number: int) -> None:
         """Rename the manifests that are ahead of one, and a tournament that they were in."""
-        later = [each for each in self.numbers() if each > number]
+        later = [stored for stored in self.numbers() if stored > number]
         if later and self._tournament.exists():
             set_aside(self._tournament)
-        for each in later:
-            set_aside(self.path_of(each))
+        for stored in later:
+            set_aside(self.path_of(stored))
 
 
 def scores_of(behavior: str, manifests: list[Manifest]) -> dict[int, CheckpointScore]:
     """Return a behavior's scores by its own steps, in order."""
-    scored = [each for each in manifests if behavior in each.scores.keys() & each.steps.keys()]
-    return {each.steps[behavior]: each.scores[behavior] for each in scored}
+    scored = [
+        manifest
+        for manifest in manifests
+        if behavior in manifest.scores.keys() & manifest.steps.keys()
+    ]
+    return {manifest.steps[behavior]: manifest.scores[behavior] for manifest in scored}
 
 
 def ranking(scores: Mapping[int, CheckpointScore]) -> list[int]:
@@ -184,15 +232,17 @@ def worth_keeping(manifests: list[Manifest], keep: Mapping[str, int]) -> set[int
         manifests: All that there are, in order.
         keep: For each behavior, its `keep_checkpoints`. Below 1, all are kept.
     """
-    kept = {each.number for each in manifests[-1:]}
+    kept = {manifest.number for manifest in manifests[-1:]}
     for behavior, count in keep.items():
-        own = [each.number for each in manifests if behavior in each.kept_for]
+        own = [manifest.number for manifest in manifests if behavior in manifest.kept_for]
         kept.update(own[-count:] if count > 0 else own)
     for behavior in keep:
         scores = scores_of(behavior, manifests)
         # The winner of an earlier tournament stays until it has played in the next.
         for steps in {*_best_under_any_conditions(scores), winner_of(scores)} - {None}:
-            holders = {each.number for each in manifests if each.steps.get(behavior) == steps}
+            holders = {
+                manifest.number for manifest in manifests if manifest.steps.get(behavior) == steps
+            }
             if not holders & kept:
                 kept.add(max(holders))
     return kept

@@ -135,7 +135,9 @@ def _record_beside(file: Path) -> BehaviorRecord | None:
     for folder in file.parents[:4]:
         if (folder / "run.json").is_file():
             records = RunFolder.open(folder).run.behaviors.values()
-            return next((each for each in records if folder / each.folder == file.parents[1]), None)
+            return next(
+                (record for record in records if folder / record.folder == file.parents[1]), None
+            )
     return None
 
 

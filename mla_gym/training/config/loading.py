@@ -109,7 +109,7 @@ def reason_to_ignore(path: str, value: Any) -> str | None:
 def _without_stray_keys(content: Any, path: tuple[Any, ...]) -> Any:
     """Drop each unknown key that mlagents-learn would pass over, with a warning."""
     if isinstance(content, list):
-        return [_without_stray_keys(each, (*path, place)) for place, each in enumerate(content)]
+        return [_without_stray_keys(item, (*path, place)) for place, item in enumerate(content)]
     if not isinstance(content, Mapping):
         return content
     section = _lenient_section(content, path)

@@ -62,7 +62,7 @@ def with_absolute_paths(overrides: Overrides) -> dict[str, Any]:
 
     def absolute(key: str, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {name: absolute(str(name), each) for name, each in value.items()}
+            return {name: absolute(str(name), item) for name, item in value.items()}
         is_recording = key.endswith("demo_path") and isinstance(value, str)
         return str(user_path(value)) if is_recording else value
 

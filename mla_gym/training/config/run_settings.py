@@ -122,7 +122,9 @@ class RunSettings(BaseModel):
         fixed = self.options.get("parameters", {})
         stated = self.trainer_file.environment_parameters.items()
         return {
-            name: each for name, each in stated if isinstance(each, Lessons) and name not in fixed
+            name: lessons
+            for name, lessons in stated
+            if isinstance(lessons, Lessons) and name not in fixed
         }
 
     @property
@@ -158,7 +160,7 @@ class RunSettings(BaseModel):
 
     @property
     def named_behaviors(self) -> list[str]:
-        """Those that the trainer file or an override has settings of their own for."""
+        """The behaviors that the trainer file or an override has settings of their own for."""
         overridden = [parse_key(key).behavior for key in self.overrides]
         return list(dict.fromkeys([*self.trainer_file.behaviors, *filter(None, overridden)]))
 

@@ -64,8 +64,8 @@ def all_sections(base: type[Section] = Section) -> Iterator[type[Section]]:
 def merged(base: Any, changes: Any) -> Any:
     """Return the keys that either of two sections or dicts sets, at any depth. The second wins."""
     base, changes = (
-        each.model_dump(exclude_unset=True) if isinstance(each, Section) else each
-        for each in (base, changes)
+        section.model_dump(exclude_unset=True) if isinstance(section, Section) else section
+        for section in (base, changes)
     )
     if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):
         return changes

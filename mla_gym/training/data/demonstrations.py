@@ -46,20 +46,20 @@ def read_steps(
     recorded, needed = _without_empty(demo.spec), _without_empty(model_spec.behavior)
     if found := fit.differences(recorded, needed, "recorded"):
         raise DemoError(f"'{path}' does not fit {behavior!r}. Record it again.{fit.as_list(found)}")
-    if not (episodes := [each for each in demo.episodes if len(each)]):
+    if not (episodes := [episode for episode in demo.episodes if len(episode)]):
         raise DemoError(f"'{path}' holds no step to learn from. Record for longer.")
     try:
-        trajectories = [_as_trajectory(each, demo, model_spec) for each in episodes]
+        trajectories = [_as_trajectory(episode, demo, model_spec) for episode in episodes]
     except ActionError as error:
         raise DemoError(f"'{path}' holds an action that cannot be learned. {error}") from None
-    if not all(all_finite(values) for each in trajectories for values in each.sensors):
+    if not all(all_finite(values) for trajectory in trajectories for values in trajectory.sensors):
         raise DemoError(f"'{path}' holds NaN or infinity. Mend the sensor, and record again.")
     return Experience.of(trajectories, model_spec.behavior.action_spec)
 
 
 def _without_empty(spec: BehaviorSpec) -> BehaviorSpec:
     """Drop the sensors without values, as old releases recorded one for a lack of vectors."""
-    sensors = [each for each in spec.observation_specs if all(each.shape)]
+    sensors = [sensor for sensor in spec.observation_specs if all(sensor.shape)]
     return BehaviorSpec(sensors, spec.action_spec)
 
 

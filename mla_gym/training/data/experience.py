@@ -82,7 +82,7 @@ class Experience:
     @classmethod
     def of(cls, trajectories: Sequence[Trajectory], actions: ActionSpec) -> Self:
         """Lay out trajectories that have these kinds of action."""
-        lengths = np.array([len(each) for each in trajectories])
+        lengths = np.array([len(trajectory) for trajectory in trajectories])
         last_rows = (lengths + 1).cumsum() - 1
         steps_left = np.repeat(last_rows, lengths + 1) - np.arange(last_rows[-1] + 1)
 
@@ -97,18 +97,18 @@ class Experience:
             column[last_rows - 1] = flags
             return column
 
-        by_sensor = zip(*(each.sensors for each in trajectories), strict=True)
-        choices = [each.choices for each in trajectories]
-        continuous = by_step([each.unclipped for each in choices], np.float32)
+        by_sensor = zip(*(trajectory.sensors for trajectory in trajectories), strict=True)
+        choices = [trajectory.choices for trajectory in trajectories]
+        continuous = by_step([chosen.unclipped for chosen in choices], np.float32)
         return cls(
             sensors=list(map(_joined, by_sensor)),
-            masks=np.concatenate([each.masks for each in trajectories]),
-            memories=np.concatenate([each.memories for each in trajectories]),
+            masks=np.concatenate([trajectory.masks for trajectory in trajectories]),
+            memories=np.concatenate([trajectory.memories for trajectory in trajectories]),
             continuous_actions=continuous.clip(-_LARGEST_ACTION, _LARGEST_ACTION),
-            discrete_actions=by_step([each.discrete for each in choices], int),
-            log_probs=by_step([each.log_probs for each in choices], np.float32),
+            discrete_actions=by_step([chosen.discrete for chosen in choices], int),
+            log_probs=by_step([chosen.log_probs for chosen in choices], np.float32),
             rewards=by_step(list(map(_rewards_of, trajectories)), np.float32),
-            terminated=by_last_step([each.terminated for each in trajectories]),
+            terminated=by_last_step([trajectory.terminated for trajectory in trajectories]),
             outlived=by_last_step(list(map(_is_outlived, trajectories))),
             steps_left=steps_left,
             trajectories=trajectories,

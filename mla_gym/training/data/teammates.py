@@ -24,8 +24,8 @@ class TeammateTable:
     """
 
     def __init__(self, trajectories: Sequence[Trajectory], actions: ActionSpec) -> None:
-        tracked = [each.teammates for each in trajectories if each.teammates]
-        teams = [team for each in tracked for team in each.observations]
+        tracked = [trajectory.teammates for trajectory in trajectories if trajectory.teammates]
+        teams = [team for teammates in tracked for team in teammates.observations]
         distinct = {id(observation): observation for team in teams for observation in team}
         places = {key: place for place, key in enumerate(distinct)}
         # (rows of the experience, most teammates), with -1 where a team is smaller.
@@ -35,8 +35,8 @@ class TeammateTable:
 
         continuous = np.zeros((len(places), actions.continuous_size), np.float32)
         discrete = np.zeros((len(places), actions.discrete_size), int)
-        for each in tracked:
-            for team, answers in zip(each.observations[:-1], each.actions, strict=True):
+        for teammates in tracked:
+            for team, answers in zip(teammates.observations[:-1], teammates.actions, strict=True):
                 for observation, answer in zip(team, answers, strict=True):
                     place = places[id(observation)]
                     continuous[place], discrete[place] = answer
@@ -64,7 +64,7 @@ class TeammateTable:
         is_present = np.column_stack([~is_dead, is_teammate])
         return Teams(
             Inputs.of(device, list(map(dense, sensors)), memories=memories),
-            *(to_device(each, device) for each in (actions, places, is_present)),
+            *(to_device(values, device) for values in (actions, places, is_present)),
         )
 
 
@@ -72,5 +72,5 @@ def _columns_of(observations: Sequence[Observation], like: Trajectory) -> list[A
     """Return an array for each sensor of some observations, and then one of their memories."""
     if not observations:
         return [values[:0] for values in (*like.sensors, like.memories)]
-    rows = [(*each.sensors, each.memory) for each in observations]
+    rows = [(*observation.sensors, observation.memory) for observation in observations]
     return list(map(column_of, zip(*rows, strict=True)))

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from mla_gym.training.legacy.distributions import BoxDistribution, SquashedBoxDistribution
-from mla_gym.training.models.cnn import CONVOLUTIONS
 from mla_gym.training.models.distributions import Distribution, SquashedDistribution
 from mla_gym.training.models.encoders import DefaultEncoder, Encoder, joined, register_encoder
+from mla_gym.training.models.sensor_encoders import CONVOLUTIONS
 from mla_gym.training.models.spec import Layers, ModelSpec
 
 _SMALLEST_SIDE = 36
@@ -48,12 +48,16 @@ class Format1Encoder(Encoder):
 
     def build(self, model_spec: ModelSpec, layers: int) -> int:
         shapes = [sensor.shape for sensor in model_spec.sensors]
-        self._images = [at for at, each in enumerate(model_spec.sensors) if each.dtype == "uint8"]
+        self._images = [
+            at for at, sensor in enumerate(model_spec.sensors) if sensor.dtype == "uint8"
+        ]
         if any(min(shapes[at][:2]) < max(_SMALLEST_SIDE, shapes[at][2] + 1) for at in self._images):
             self._images = []
         width = 512 if len(shapes) == 1 else 256
         self.cnns = nn.ModuleList(_nature_cnn(shapes[at], width) for at in self._images)
-        flat_size = sum(math.prod(each) for at, each in enumerate(shapes) if at not in self._images)
+        flat_size = sum(
+            math.prod(shape) for at, shape in enumerate(shapes) if at not in self._images
+        )
         self.register_buffer("mean", torch.zeros(flat_size))
         self.register_buffer("mean_remainder", torch.zeros(flat_size))
         self.register_buffer("spread", torch.ones(flat_size))

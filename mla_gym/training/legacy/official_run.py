@@ -91,16 +91,16 @@ class OfficialRun:
     def lessons(self) -> dict[str, int]:
         """Return the lesson that each parameter has reached."""
         status = self._status().items()
-        return {name: each.lesson_num for name, each in status if each.lesson_num is not None}
+        return {name: entry.lesson_num for name, entry in status if entry.lesson_num is not None}
 
     def ratings(self) -> dict[str, Ratings]:
         """Return the rating of each behavior that has played itself. No snapshot is stored."""
         status = self._status().items()
-        return {name: Ratings(elo=each.elo) for name, each in status if each.elo is not None}
+        return {name: Ratings(elo=entry.elo) for name, entry in status if entry.elo is not None}
 
     def checkpoints(self) -> dict[str, list[OfficialScore]]:
         """Return those of each behavior. A trainer that was killed has not listed any."""
-        listed = {name: each.checkpoints for name, each in self._status().items()}
+        listed = {name: entry.checkpoints for name, entry in self._status().items()}
         trained = sorted(file.parent.name for file in self.folder.glob(f"*/{_NEWEST}"))
         return {name: [] for name in trained} | {name: own for name, own in listed.items() if own}
 

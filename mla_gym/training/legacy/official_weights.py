@@ -107,7 +107,7 @@ class OfficialCheckpoint:
         count = len(part_of(self._policy, _BRANCHES)) // 2
         branches = [part_of(self._policy, f"{_BRANCHES}.{place}") for place in range(count)]
         actions = ActionSpec(
-            len(means.get("bias", ())), tuple(len(each["bias"]) for each in branches)
+            len(means.get("bias", ())), tuple(len(branch["bias"]) for branch in branches)
         )
         if actions != model_spec.actions:
             raise ValueError(f"It has {actions}, and the scene has {model_spec.actions}.")
@@ -117,11 +117,11 @@ class OfficialCheckpoint:
             (log_sigma,) = self._policy[f"{_CONTINUOUS}.log_sigma"]
             log_std = {"log_std": log_sigma - math.log(_ACTION_SCALE)}
         layers = [means, *branches] if means else branches
-        head = {name: np.concatenate([each[name] for each in layers]) for name in layers[0]}
+        head = {name: np.concatenate([layer[name] for layer in layers]) for name in layers[0]}
         return as_part("head", head) | log_std
 
     def _twin_critics(self, actor: Tensors, actions: ActionSpec) -> dict[str, Array]:
-        """Their Q is the mean of an output for each branch's choice, and ours a sum of such."""
+        """Return our critics. An official Q is the mean over the branches, and ours is the sum."""
         critic = as_part("encoder.normalizer", part_of(actor, "encoder.normalizer"))
         for twin in range(2):
             theirs = part_of(self._twins, f"q{twin + 1}_network")
@@ -151,7 +151,7 @@ def _encoder(theirs: Tensors, model_spec: ModelSpec) -> dict[str, Array]:
         encoder |= as_part(f"cnns.{number}.layers", _cnn(cnn))
     if model_spec.network.normalize and vectors:
         statistics = [part_of(theirs, f"{name}.normalizer") for name in vectors]
-        if [len(each["running_mean"]) for each in statistics] != list(vectors.values()):
+        if [len(normalizer["running_mean"]) for normalizer in statistics] != list(vectors.values()):
             raise _other_sensors(model_spec)
         encoder |= as_part("normalizer", _normalizer(statistics))
     return as_part("encoder", encoder)
@@ -171,7 +171,7 @@ def _with_vectors_first(weight: Array, model_spec: ModelSpec, order: list[int]) 
 
 
 def _other_sensors(model_spec: ModelSpec) -> ValueError:
-    shapes = [each.shape for each in model_spec.sensors]
+    shapes = [sensor.shape for sensor in model_spec.sensors]
     return ValueError(f"It was trained on other sensors than the scene's {shapes}.")
 
 
@@ -184,10 +184,12 @@ def _cnn(theirs: Tensors) -> dict[str, Array]:
 def _normalizer(sensors: list[dict[str, Array]]) -> dict[str, Array]:
     """Join the statistics of all vectors. What they call the variance is a sum of squares."""
     count = sensors[0]["normalization_steps"]
-    variance = np.concatenate([each["running_variance"] for each in sensors]) / np.float32(count)
+    variance = np.concatenate([sensor["running_variance"] for sensor in sensors]) / np.float32(
+        count
+    )
     return {
         "count": count,
-        "running_mean": np.concatenate([each["running_mean"] for each in sensors]),
+        "running_mean": np.concatenate([sensor["running_mean"] for sensor in sensors]),
         "running_variance": variance,
         "running_spread": np.sqrt(variance),
     }
@@ -207,6 +209,6 @@ def _networks_of(saved: Mapping[str, Any]) -> tuple[Tensors, Tensors, Tensors]:
 
 def _arrays_of(tensors: Mapping[str, torch.Tensor]) -> dict[str, Array]:
     return {
-        name.replace(_LAYERS_BEFORE_0_26, _LAYERS): each.numpy(force=True)
-        for name, each in tensors.items()
+        name.replace(_LAYERS_BEFORE_0_26, _LAYERS): tensor.numpy(force=True)
+        for name, tensor in tensors.items()
     }

@@ -150,7 +150,7 @@ def name_the_encoder(
 
 
 def _resolve_format_1(record: BehaviorRecord, settings: RunSettings, name: str) -> None:
-    """That format had the same defaults for every behavior, and PPO's critic had no encoder."""
+    """Format 1 had the same defaults for every behavior, and PPO's critic had no encoder."""
     record.plays_as_a_team = False
     record.inherited = dict(_FORMAT_1_ENCODER)
     record.resolve(settings, name)

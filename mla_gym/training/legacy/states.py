@@ -137,7 +137,7 @@ def _moments(saved: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> d
                 first_names.setdefault(values.data_ptr(), name)
         names = list(first_names.values())
         for number, own in saved[file]["state"].items():
-            moments |= {f"optimizer.{names[number]}.{key}": each for key, each in own.items()}
+            moments |= {f"optimizer.{names[number]}.{key}": values for key, values in own.items()}
     return moments
 
 
@@ -167,7 +167,11 @@ def _statistics(
     if not is_of_format_1(record):
         return arrays
     found = normalization["obs_rms"] if normalization["norm_obs"] else {}
-    parts = [each.state for each in found.values()] if isinstance(found, dict) else [found.state]
+    parts = (
+        [statistics.state for statistics in found.values()]
+        if isinstance(found, dict)
+        else [found.state]
+    )
     mean, variance = (
         np.concatenate([[], *(as_array(part[name]).ravel() for part in parts)])
         for name in ("mean", "var")

@@ -15,11 +15,17 @@ from mla_gym.export.layers import lstm_step
 from mla_gym.export.model import evaluating
 from mla_gym.specs import ObservationType
 from mla_gym.training.config.network import DEFAULT_ENCODER, ENCODERS, NetworkSettings
-from mla_gym.training.models.attention import ROW_FEATURES, Attention
-from mla_gym.training.models.cnn import CONVOLUTIONS, Cnn, Convolutions, Gate
 from mla_gym.training.models.inputs import Inputs
 from mla_gym.training.models.layers import Preserved, dense_layers
 from mla_gym.training.models.normalization import Normalizer
+from mla_gym.training.models.sensor_encoders import (
+    CONVOLUTIONS,
+    ROW_FEATURES,
+    Attention,
+    Cnn,
+    Convolutions,
+    Gate,
+)
 from mla_gym.training.models.spec import ModelSpec
 
 

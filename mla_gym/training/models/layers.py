@@ -19,7 +19,7 @@ class InnerLayer(nn.Linear):
     def forward(self, features: Tensor) -> Tensor:
         if not (self.uses_bfloat16 and self.training):
             return super().forward(features)
-        rounded = (each.bfloat16() for each in (features, self.weight, self.bias))
+        rounded = (tensor.bfloat16() for tensor in (features, self.weight, self.bias))
         return nn.functional.linear(*rounded).float()
 
 

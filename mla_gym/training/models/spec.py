@@ -100,8 +100,10 @@ class ModelSpec:
     @property
     def bytes_of_a_step(self) -> tuple[int, int]:
         """The bytes of a stored step's pictures, and those of all its other numbers."""
-        pictures = sum(math.prod(each.shape) for each in self.sensors if each.dtype == "uint8")
-        floats = sum(math.prod(each.shape) for each in self.sensors) - pictures
+        pictures = sum(
+            math.prod(sensor.shape) for sensor in self.sensors if sensor.dtype == "uint8"
+        )
+        floats = sum(math.prod(sensor.shape) for sensor in self.sensors) - pictures
         floats += self.memory_size + 3 * self.action_size + 8  # actions, log_probs and rewards
         return pictures, 4 * floats
 

@@ -10,7 +10,7 @@ from mla_gym.steps import Array
 
 def weights_of(network: nn.Module) -> dict[str, Array]:
     """Return a copy of a network's parameters and statistics."""
-    return {name: each.numpy(force=True).copy() for name, each in network.state_dict().items()}
+    return {name: values.numpy(force=True).copy() for name, values in network.state_dict().items()}
 
 
 def load_weights(network: nn.Module, weights: Mapping[str, Array]) -> None:
@@ -24,8 +24,8 @@ def load_if_it_fits(network: nn.Module, weights: Mapping[str, Array]) -> bool:
     A critic's heads may differ. One that the weights lack stays as it is.
     """
     own = weights_of(network)
-    heads = {name: weights.get(name, each) for name, each in own.items() if _is_of_a_head(name)}
-    weights = {name: each for name, each in weights.items() if not _is_of_a_head(name)} | heads
+    heads = {name: weights.get(name, values) for name, values in own.items() if _is_of_a_head(name)}
+    weights = {name: values for name, values in weights.items() if not _is_of_a_head(name)} | heads
     if _shapes_of(weights) != _shapes_of(own):
         return False
     load_weights(network, weights)
@@ -35,12 +35,14 @@ def load_if_it_fits(network: nn.Module, weights: Mapping[str, Array]) -> bool:
 def part_of(arrays: Mapping[str, Array], name: str) -> dict[str, Array]:
     """Return the arrays whose names begin with a name and a dot, without that beginning."""
     start = f"{name}."
-    return {key.removeprefix(start): each for key, each in arrays.items() if key.startswith(start)}
+    return {
+        key.removeprefix(start): values for key, values in arrays.items() if key.startswith(start)
+    }
 
 
 def as_part(name: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
     """Do the reverse of `part_of`."""
-    return {f"{name}.{key}": each for key, each in arrays.items()}
+    return {f"{name}.{key}": values for key, values in arrays.items()}
 
 
 def _is_of_a_head(name: str) -> bool:
@@ -48,4 +50,4 @@ def _is_of_a_head(name: str) -> bool:
 
 
 def _shapes_of(arrays: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
-    return {name: each.shape for name, each in arrays.items()}
+    return {name: values.shape for name, values in arrays.items()}

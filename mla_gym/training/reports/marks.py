@@ -24,7 +24,7 @@ class _File(BaseModel):
 
 
 class Marks:
-    """Those of one behavior.
+    """The marks of one behavior.
 
     Args:
         folder: The behavior's.
@@ -37,7 +37,7 @@ class Marks:
     def __init__(self, folder: Path, steps: int) -> None:
         self._file = folder / "marks.json"
         self._stored = (read_side_file(_File, self._file) or _File()).marks
-        self.so_far = [each for each in self._stored if each.steps <= steps]
+        self.so_far = [mark for mark in self._stored if mark.steps <= steps]
 
     def add(self, mark: Mark) -> None:
         """Add a mark, unless a run that was resumed from here has made it already."""

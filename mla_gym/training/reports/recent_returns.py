@@ -37,7 +37,7 @@ class RecentReturns:
 
     @property
     def mean(self) -> float | None:
-        """That of `returns`, if there are any."""
+        """The mean of `returns`, if there are any."""
         return statistics.fmean(self.returns) if self.returns else None
 
     def add(self, ended: Iterable[EpisodeResult], open_starts: Iterable[int]) -> None:

@@ -1,10 +1,16 @@
 """What a behavior's training writes as it goes: two tables, TensorBoard's events and a chart."""
 
+import json
 import math
 import statistics
+import textwrap
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch.utils.tensorboard import SummaryWriter
 
 from mla_gym.files.writing import claim_file, store
 from mla_gym.protocol.stats import Stats, StatsAggregationMethod, StatTotals
@@ -13,7 +19,6 @@ from mla_gym.training.reports import plots
 from mla_gym.training.reports.marks import Mark, Marks
 from mla_gym.training.reports.recent_returns import RecentReturns
 from mla_gym.training.reports.tables import Table, seconds_trained
-from mla_gym.training.reports.tensorboard_writer import TensorBoardWriter
 from mla_gym.trajectories.records import EpisodeResult
 
 _EPISODE_COLUMNS = ("steps", "return", "length")
@@ -26,6 +31,36 @@ _TAGS = {
     "self_play/elo": "Self-play/ELO",
 }
 _PREFIXES = {"game/": "", "lesson/": "Environment/Lesson Number/"}
+
+
+class TensorBoardWriter:
+    """Writes events as `mlagents-learn` does. It begins with the behavior's settings, as text.
+
+    Args:
+        folder: Where they go.
+        settings: How the behavior learns.
+        steps: Where the run goes on from. TensorBoard drops what was written after that.
+    """
+
+    def __init__(self, folder: Path, settings: BehaviorSettings, steps: int) -> None:
+        resumes = any(folder.glob("events.out.*"))
+        self._writer: Any = SummaryWriter(str(folder), purge_step=steps + 1 if resumes else None)
+        text = json.dumps(settings.model_dump(mode="json"), indent=2, ensure_ascii=False)
+        self._writer.add_text("Hyperparameters", textwrap.indent(text, "    "), steps)
+
+    def write(
+        self, scalars: Mapping[str, float], samples: Mapping[str, Sequence[float]], steps: int
+    ) -> None:
+        """Write a summary: scalars by their tags, and a histogram of each tag's samples."""
+        for tag, value in scalars.items():
+            self._writer.add_scalar(tag, value, steps)
+        for tag, values in samples.items():
+            self._writer.add_histogram(f"{tag}_hist", np.clip(values, -1e19, 1e19), steps)
+        self._writer.flush()
+
+    def close(self) -> None:
+        """Write out what is left."""
+        self._writer.close()
 
 
 class Report:
@@ -110,7 +145,9 @@ class Report:
 
         scalars = {_tag_of(column): value for column, value in row.items()} | {"Is Training": 1}
         if self._ended:
-            self._samples[_TAGS["rollout/own_reward"]] = [each.own_return for each in self._ended]
+            self._samples[_TAGS["rollout/own_reward"]] = [
+                episode.own_return for episode in self._ended
+            ]
         self._tensorboard.write(scalars, self._samples, steps)
         self.last_summary = steps
         self._begin_summary()
@@ -152,16 +189,16 @@ class Report:
     def _episode_means(self) -> dict[str, float]:
         if not self._ended:
             return {}
-        own = statistics.fmean(each.own_return for each in self._ended)
-        shared = statistics.fmean(each.group_return for each in self._ended)
+        own = statistics.fmean(episode.own_return for episode in self._ended)
+        shared = statistics.fmean(episode.group_return for episode in self._ended)
         means = {
             "rollout/ep_rew_mean": own + shared,
             "rollout/own_reward": own,
-            "rollout/ep_len_mean": statistics.fmean(each.length for each in self._ended),
+            "rollout/ep_len_mean": statistics.fmean(episode.length for episode in self._ended),
         }
         if self._extrinsic:
             means["Policy/Extrinsic Reward"] = self._extrinsic.strength * (own + shared)
-        if any(each.in_group for each in self._ended):
+        if any(episode.in_group for episode in self._ended):
             means["rollout/group_reward"] = shared
         return means
 

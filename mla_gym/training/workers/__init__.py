@@ -1,1 +1,1 @@
-"""Workers: they play the game with copies of the actors, and hand in trajectories."""
+"""Workers: they play the game with copies of the actors, and return trajectories."""

@@ -52,7 +52,9 @@ class Artifact:
         folder = program.parent
         parts = {program, folder / f"{program.stem}_Data"}
         parts.update(path for pattern in _BESIDE_A_PLAYER for path in folder.glob(pattern))
-        if bundle := next((each for each in program.parents[:3] if each.suffix == ".app"), None):
+        if bundle := next(
+            (parent for parent in program.parents[:3] if parent.suffix == ".app"), None
+        ):
             folder = bundle.parent
             parts = {bundle}
         files = [_pack(path, folder, path.read_bytes()) for path in _files_in(sorted(parts))]

@@ -71,11 +71,17 @@ class Cluster(Backend):
 
     def start(self, shares: Sequence[range]) -> dict[range, "_Actor"]:
         if self._has_started:
-            return {each: _Actor(self._place_replacement(each), self._logs) for each in shares}
+            return {
+                instances: _Actor(self._place_replacement(instances), self._logs)
+                for instances in shares
+            }
         self._has_started = True
         holders = shares[: self._free_cores]
-        handles = {each: self._place(each, cores=int(each in holders)) for each in shares}
-        signs = {handles[each].answer.remote(): each for each in holders}
+        handles = {
+            instances: self._place(instances, cores=int(instances in holders))
+            for instances in shares
+        }
+        signs = {handles[instances].answer.remote(): instances for instances in holders}
         _, missing = ray.wait(list(signs), num_returns=len(signs), timeout=_SECONDS_FOR_A_CORE)
         for instances in map(signs.__getitem__, missing):  # another job has taken their cores
             ray.kill(handles[instances])

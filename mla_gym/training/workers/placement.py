@@ -65,6 +65,8 @@ def _with_files_found(launch: Launch, is_build: bool) -> Launch:
 def _holds_objects(options: Mapping[str, Any]) -> bool:
     """Tell whether options hold any of the user's objects, of which a copy would not do."""
     policies = [*options["policies"].values(), options["fallback"] or "random"]
-    homes = {type(each).__module__ for each in policies if not isinstance(each, str | os.PathLike)}
+    homes = {
+        type(policy).__module__ for policy in policies if not isinstance(policy, str | os.PathLike)
+    }
     are_ours = all(home.startswith("mla_gym.") for home in homes)
     return bool(options["side_channels"]) or not are_ours

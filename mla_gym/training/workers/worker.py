@@ -193,7 +193,9 @@ class Worker:
     def _begin_scoring(self, request: ScoringRequest) -> None:
         policies = {**self._core.options["policies"], **request.policies}
         self._core.assignments.set_policies(policies, self._core.specs)
-        places = [range(each, request.episodes, self._instance_count) for each in self._instances]
+        places = [
+            range(number, request.episodes, self._instance_count) for number in self._instances
+        ]
         episodes = sum(map(len, places))
         self._evaluator = Evaluator(self._core, self._latest, episodes, expected=request.behaviors)
         self._last_scored_step = self._scene_steps + MOST_SCORED_STEPS
@@ -213,13 +215,19 @@ class Worker:
         self._load_snapshots({name: file for name, file in request.opponents.items() if file})
         everyone = (*request.learning, *request.opponents)
         played = [behavior for behavior in everyone if behavior not in self._snapshots]
-        self._collector.follow({each: self._actors[bare_name(each)].tracking for each in played})
+        self._collector.follow(
+            {behavior: self._actors[bare_name(behavior)].tracking for behavior in played}
+        )
 
     def _load_snapshots(self, files: Mapping[str, Path]) -> None:
         """Let snapshots play. One that stays keeps its agents' memories."""
         if files == {behavior: file for behavior, (file, _) in self._snapshots.items()}:
             return
-        kept = {name: each for name, each in self._snapshots.items() if each[0] == files.get(name)}
+        kept = {
+            name: snapshot
+            for name, snapshot in self._snapshots.items()
+            if snapshot[0] == files.get(name)
+        }
         for behavior, file in files.items():
             if behavior not in kept:
                 kept[behavior] = file, load_policy(file, behavior, int(self._rng.integers(2**31)))
@@ -269,7 +277,7 @@ class Worker:
                 self._flushed[name] += len(trajectory)
 
     def _sees_new_behaviors(self) -> bool:
-        return not all(self._known.issuperset(each.tables) for each in self._core.instances)
+        return not all(self._known.issuperset(instance.tables) for instance in self._core.instances)
 
     def _describe_new_behaviors(self) -> dict[str, SceneBehavior]:
         specs = self._core.specs
