@@ -83,7 +83,7 @@ def test_steps_that_were_too_few_to_be_cut_count_towards_the_lag(served, updates
     training.train(served("Corridor"), config, seed=0, eval_episodes=0)
     version, trajectories = updates[1]
     versions = np.concatenate([each.choices.versions for each in trajectories])
-    assert np.mean(versions < version) == pytest.approx(0.25, abs=0.01)
+    assert np.mean(versions < version) == pytest.approx(0.5, abs=0.01)
 
 
 def test_neither_timing_nor_the_number_of_processes_changes_the_model(monkeypatch, trainer_of):

@@ -22,7 +22,7 @@ class Hyperparameters(Section):
         takes_more_signals: Whether the algorithm can learn from more than the game's reward.
     """
 
-    policy_lag: ClassVar[float] = 0.25
+    policy_lag: ClassVar[float] = 0.5
     search_space: ClassVar[Mapping[str, str]] = {"learning_rate": "log:5e-5,5e-3"}
     fixed_keys: ClassVar[tuple[str, ...]] = ()
     cloning: ClassVar[Mapping[str, Any]] = {
