@@ -123,25 +123,31 @@ class Options(TypedDict, total=False):
 
     file_name: Annotated[SceneLike, _NOT_EMPTY, _SCENE]
     seed: Annotated[
-        int | None, Expected("a whole number"), Flag("--seed", int, "Makes the run repeatable.")
+        int | None,
+        Expected("a whole number"),
+        Flag("--seed", int, "The same seed repeats the run."),
     ]
     no_graphics: Annotated[
         bool,
         _BOOL,
         Default(False),
-        Flag("--no-graphics", bool, "No window; cameras go blank.", "--graphics"),
+        Flag("--no-graphics", bool, "Open no window. Cameras then see nothing.", "--graphics"),
     ]
     no_graphics_monitor: Annotated[bool, _BOOL, Default(False)]
     num_areas: Annotated[
-        _Count | None, _COUNT, Flag("--num-areas", int, "Copies of the training area.")
+        _Count | None,
+        _COUNT,
+        Flag("--num-areas", int, "Ask the game for this many training areas."),
     ]
     agents_per_instance: Annotated[
-        _Count | None, _COUNT, Flag("--agents-per-instance", int, "Overrides the count of agents.")
+        _Count | None,
+        _COUNT,
+        Flag("--agents-per-instance", int, "Expect this many agents, in place of counting them."),
     ]
     time_scale: Annotated[
         _TimeScale | None,
         Expected("a number above 0"),
-        Flag("--time-scale", float, "Game speed; 20 for a build."),
+        Flag("--time-scale", float, "Run the game this many times as fast. A build runs at 20."),
     ]
     engine: Annotated[
         EngineSettings,
@@ -150,7 +156,7 @@ class Options(TypedDict, total=False):
             "None (time_scale may have a fraction)"
         ),
         Default({}),
-        Flag("--engine", dict, "One of Unity's engine settings, such as width=640."),
+        Flag("--engine", dict, "Set one of Unity's engine settings, as in width=640."),
     ]
     parameters: Annotated[
         Mapping[_ParameterName, Annotated[Parameter, Limits(is_parameter)]],
@@ -159,21 +165,21 @@ class Options(TypedDict, total=False):
             "'uniform', 'sampler_parameters': {'min_value': 0, 'max_value': 1}}"
         ),
         Default({}),
-        Flag("--parameter", dict, "An environment parameter, or a sampler as in g=uniform:5,15."),
+        Flag("--parameter", dict, "Set an environment parameter, as in g=9.8 or g=uniform:5,15."),
     ]
     timeout_wait: Annotated[
         float,
         Limits(gt=0),
         Expected("a number of seconds above 0"),
         Default(60.0),
-        Flag("--timeout-wait", float, "Seconds to wait for Unity (60)."),
+        Flag("--timeout-wait", float, "Wait this many seconds for Unity. The default is 60."),
     ]
     max_restarts: Annotated[int, Limits(ge=0), Expected("a whole number, 0 or more"), Default(0)]
     base_port: Annotated[
         int | None,
         Limits(ge=1, le=65535),
         Expected("a port from 1 to 65535"),
-        Flag("--base-port", int, "A fixed port in place of a free one."),
+        Flag("--base-port", int, "Use this port in place of a free one."),
     ]
     worker_id: Annotated[
         int | None, Limits(ge=0, le=65535), Expected("a whole number from 0 to 65535")
@@ -183,13 +189,13 @@ class Options(TypedDict, total=False):
         str | os.PathLike[str] | None,
         _NOT_EMPTY,
         Expected("a folder's path"),
-        Flag("--log-folder", str, "Where to keep the player's log."),
+        Flag("--log-folder", str, "Keep the player's log in this folder."),
     ]
     additional_args: Annotated[
         Sequence[str | os.PathLike[str]],
         Expected("a list of strings, one an argument"),
         Default(()),
-        Flag("--arg", list, "An argument for the build."),
+        Flag("--arg", list, "Pass this argument to the build."),
     ]
     side_channels: Annotated[
         Sequence[SideChannel] | Callable[[], Sequence[SideChannel]],
@@ -213,7 +219,7 @@ class Options(TypedDict, total=False):
     image_order: Annotated[
         ImageOrder | None,
         Expected("'hwc' or 'chw'"),
-        Flag("--image-order", str, "hwc or chw: the order of an uncompressed image's floats."),
+        Flag("--image-order", str, "Read uncompressed images in this order: hwc or chw."),
     ]
     render_mode: Annotated[Literal["rgb_array"] | None, Expected("'rgb_array'")]
 

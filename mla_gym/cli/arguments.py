@@ -25,12 +25,16 @@ Settings = Annotated[
     typer.Option(
         "--set",
         metavar="KEY=VALUE",
-        help="A setting of all behaviors, or behaviors.NAME.KEY for one. Repeatable.",
+        help="Change a setting of all behaviors. For one behavior, use the key "
+        "behaviors.NAME.KEY. Repeatable.",
     ),
 ]
 Opponents = Annotated[
     list[str] | None,
-    typer.Option(metavar="BEHAVIOR=MODEL", help="A fixed model, or 'random'. Repeatable."),
+    typer.Option(
+        metavar="BEHAVIOR=MODEL",
+        help="Have a fixed model play this behavior. The model may be 'random'. Repeatable.",
+    ),
 ]
 Plugins = Annotated[
     list[str] | None,
@@ -43,7 +47,10 @@ Plugins = Annotated[
 ]
 RayAddress = Annotated[
     str | None,
-    typer.Option(metavar="ADDRESS", help="Run the instances on this Ray cluster, or 'local'."),
+    typer.Option(
+        metavar="ADDRESS",
+        help="Run the instances on this Ray cluster. With 'local', Ray is started on this machine.",
+    ),
 ]
 
 
@@ -53,7 +60,8 @@ AlgorithmFlag = Annotated[
         "--algorithm",
         "--algo",
         metavar="NAME",
-        help="ppo, poca, sac, dqn or a plugin's. By default ppo, or poca for groups.",
+        help="The algorithm: ppo, poca, sac, dqn or a plugin's. By default ppo, or poca for "
+        "agents in groups.",
     ),
 ]
 

@@ -17,19 +17,28 @@ def compare(
         list[str],
         typer.Argument(
             metavar="RUN...",
-            help="Run folders, or folders of them. With --scene also .onnx files, 'random', and "
-            "checkpoints: RUN@best, RUN@all or RUN@50000.",
+            help="Run folders, or folders that hold runs. With --scene, you can also give .onnx "
+            "files, 'random', and checkpoints such as RUN@best, RUN@all or RUN@50000.",
         ),
     ],
-    plot: Annotated[Path | None, typer.Option(help="Save the runs' curves as this .png.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Save the learning curves as this .png, .svg or .pdf file.")
+    ] = None,
     scene: Annotated[
         str | None, typer.Option("--scene", "--env", help="Play the models on this scene.")
     ] = None,
     episodes: Annotated[
-        int | None, typer.Option(min=1, help="For each model, or each match (100).")
+        int | None,
+        typer.Option(
+            min=1, help="Play this many episodes with each model, or in each match. By default 100."
+        ),
     ] = None,
     max_steps: Annotated[
-        int | None, typer.Option(min=1, help="Stop each after so many steps (20000).")
+        int | None,
+        typer.Option(
+            min=1,
+            help="Stop each model or match after this many steps of the scene. By default 20000.",
+        ),
     ] = None,
     deterministic: Annotated[
         bool, typer.Option("--deterministic", help="Take the most likely actions.")
@@ -41,7 +50,7 @@ def compare(
 ) -> None:
     """Compare runs by their settings and scores, or models by playing them.
 
-    Runs that differ only in their seed are joined. In a game of teams, models play each other.
+    Runs that differ only in their seed share a row. In a game of teams, models play each other.
     """
     from mla_gym import training
     from mla_gym.cli import comparison_report as report

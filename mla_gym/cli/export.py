@@ -12,22 +12,31 @@ from mla_gym.cli import output
 def export(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
     step: Annotated[
-        str | None, typer.Option(metavar="N|best", help="This checkpoint, and not the newest.")
+        str | None,
+        typer.Option(
+            metavar="N|best", help="Export this checkpoint. By default, the newest is exported."
+        ),
     ] = None,
     package: Annotated[
-        str | None, typer.Option(help="The game's ML-Agents package, if it is not the trained one.")
+        str | None,
+        typer.Option(
+            help="The version of the game's ML-Agents package. By default, the version that the "
+            "run was trained on."
+        ),
     ] = None,
-    behavior: Annotated[str | None, typer.Option(help="Export only this one.")] = None,
+    behavior: Annotated[str | None, typer.Option(help="Export only this behavior.")] = None,
     stochastic: Annotated[
         bool | None,
         typer.Option(
             "--stochastic/--deterministic",
-            help="Whether a model samples, unless Unity forbids it. By default, as in training.",
+            help="Whether the model can sample its actions. By default it can, if it did in "
+            "training.",
             show_default=False,
         ),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="A folder for the models, in place of the run's own.")
+        Path | None,
+        typer.Option(help="Write the models into this folder, and not into the run folder."),
     ] = None,
     plugins: args.Plugins = None,
 ) -> None:

@@ -25,12 +25,18 @@ _RUNS = ("run", "official run")
 @args.with_scene_flags
 def inspect(
     target: Annotated[
-        str, typer.Argument(help=f"{args.SCENE_HELP} Or a run, model, recording or trainer file.")
+        str,
+        typer.Argument(
+            help=f"{args.SCENE_HELP} You can also give a run, a model, a recording or a trainer "
+            "file."
+        ),
     ],
     scene: Annotated[
         str | None, typer.Option(help="Check whether a model or a recording fits this scene.")
     ] = None,
-    frames: Annotated[Path | None, typer.Option(help="Save what the cameras see here.")] = None,
+    frames: Annotated[
+        Path | None, typer.Option(help="Save the cameras' pictures into this folder.")
+    ] = None,
     plugins: args.Plugins = None,
     json: args.Json = False,
     *,

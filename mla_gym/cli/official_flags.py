@@ -22,27 +22,39 @@ _WITHOUT_EFFECT = {
     "restarts_rate_limit_period_s": Flag("--restarts-rate-limit-period-s", int),
 }
 OFFICIAL_FLAGS = {
-    "env": Flag("--env", str, "The build, after a trainer file."),
-    "env_args": Flag(_ENV_ARGS, str, "All that follows goes to the build."),
-    "num_envs": Flag("--num-envs", int, "As --instances."),
-    "run_id": Flag("--run-id", str, "The run folder's name, in --results-dir."),
-    "results_dir": Flag("--results-dir", str, "The folder of such runs (results)."),
-    "force": Flag("--force", bool, "Move a run of that name aside."),
+    "env": Flag("--env", str, "The build, if the first argument is a trainer file."),
+    "env_args": Flag(_ENV_ARGS, str, "Pass all the remaining arguments to the build."),
+    "num_envs": Flag("--num-envs", int, "The same as --instances."),
+    "run_id": Flag("--run-id", str, "The name of the run folder within --results-dir."),
+    "results_dir": Flag(
+        "--results-dir", str, "The folder that holds the runs with an id. By default results."
+    ),
+    "force": Flag("--force", bool, "If the run folder is taken, move the old run aside."),
     "resume_by_id": Flag(RESUME_BY_ID, bool),
-    "initialize_from": Flag("--initialize-from", str, "Start from this run's weights."),
-    "inference": Flag("--inference", bool, "Play the run's models, and learn nothing."),
-    "deterministic": Flag("--deterministic", bool, "Never sample an action.", "--stochastic"),
-    "max_lifetime_restarts": Flag("--max-lifetime-restarts", int, "As --max-restarts; -1 is any."),
-    "torch_device": Flag("--torch-device", str, "Such as cpu or cuda."),
-    "width": Flag("--width", int, "That of the window (84)."),
-    "height": Flag("--height", int, "That of the window (84)."),
-    "quality_level": Flag("--quality-level", int, "Unity's quality level (5)."),
-    "target_frame_rate": Flag("--target-frame-rate", int, "The most frames a second (-1)."),
-    "capture_frame_rate": Flag("--capture-frame-rate", int, "Frames a second of game time (60)."),
+    "initialize_from": Flag("--initialize-from", str, "Start a new run from this run's weights."),
+    "inference": Flag(
+        "--inference", bool, "Only play the run's models. Nothing is learned or written."
+    ),
+    "deterministic": Flag(
+        "--deterministic", bool, "Take the most likely action, even in training.", "--stochastic"
+    ),
+    "max_lifetime_restarts": Flag(
+        "--max-lifetime-restarts", int, "The same as --max-restarts. -1 sets no limit."
+    ),
+    "torch_device": Flag("--torch-device", str, "Where the networks learn, such as cpu or cuda."),
+    "width": Flag("--width", int, "The width of the build's window. By default 84."),
+    "height": Flag("--height", int, "The height of the build's window. By default 84."),
+    "quality_level": Flag("--quality-level", int, "Unity's quality level. By default 5."),
+    "target_frame_rate": Flag(
+        "--target-frame-rate", int, "The most frames a second. By default -1, which sets no limit."
+    ),
+    "capture_frame_rate": Flag(
+        "--capture-frame-rate", int, "The frames in a second of game time. By default 60."
+    ),
     "no_graphics_monitor": Flag(
         "--no-graphics-monitor",
         bool,
-        "Only the first instance gets a window.",
+        "Give only the first instance a window.",
         "--graphics-for-all",
     ),
     **_WITHOUT_EFFECT,

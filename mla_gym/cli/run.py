@@ -21,17 +21,23 @@ def run(
         list[str] | None,
         typer.Option(
             metavar="[BEHAVIOR=]MODEL",
-            help="An .onnx file, a run folder, RUN@best, RUN@STEPS or 'random'. Without a "
-            "behavior, it drives all that it fits. "
-            "Repeatable. Other agents get the default action.",
+            help="An .onnx file, a run folder, RUN@best, RUN@STEPS or 'random'. If you name no "
+            "behavior, the model plays every behavior that it fits. Repeatable. An agent without a "
+            "model gets the default action.",
         ),
     ] = None,
-    episodes: Annotated[int, typer.Option(min=1, help="Episodes for each behavior.")] = 12,
-    max_steps: Annotated[int, typer.Option(min=1, help="Stop after so many steps.")] = 20_000,
+    episodes: Annotated[
+        int, typer.Option(min=1, help="Play this many episodes of each behavior.")
+    ] = 12,
+    max_steps: Annotated[
+        int, typer.Option(min=1, help="Stop after this many steps of the scene.")
+    ] = 20_000,
     deterministic: Annotated[
         bool, typer.Option("--deterministic", help="Take the most likely actions.")
     ] = False,
-    device: Annotated[str, typer.Option(help="default, gpu, burst or cpu.")] = "default",
+    device: Annotated[
+        str, typer.Option(help="Where the models run: default, gpu, burst or cpu.")
+    ] = "default",
     video: Annotated[Path | None, typer.Option(help="Save the first steps as this GIF.")] = None,
     record: Annotated[Path | None, typer.Option(help="Save the episodes as this .demo.")] = None,
     json: args.Json = False,

@@ -21,10 +21,12 @@ def serve(
     context: typer.Context,
     name: Annotated[str, typer.Argument(help="A built-in scene, or FILE.py:CLASS.")],
     mlagents_port: Annotated[
-        int, typer.Option(min=1, max=65535, help="The trainer's port.")
+        int, typer.Option(min=1, max=65535, help="Connect to the trainer on this port.")
     ] = 5004,
-    num_areas: Annotated[int | None, typer.Option(min=1, help="Copies of the area.")] = None,
-    wait: Annotated[float, typer.Option(help="Seconds to wait for a trainer.")] = 60,
+    num_areas: Annotated[
+        int | None, typer.Option(min=1, help="Play this many training areas.")
+    ] = None,
+    wait: Annotated[float, typer.Option(help="Wait this many seconds for a trainer.")] = 60,
 ) -> None:
     """Play a Python scene for any ML-Agents trainer, as a Unity build would.
 

@@ -12,8 +12,15 @@ from mla_gym.options import Flag
 
 # A resumed run keeps these until their opposites are given.
 _REVOCABLE_FLAGS = {
-    "self_play": Flag("--self-play", bool, "Teams take turns against snapshots.", "--no-self-play"),
-    "demo": Flag("--demo", str, "Clone this recording, and go on learning.", "--no-demo"),
+    "self_play": Flag(
+        "--self-play",
+        bool,
+        "Let the teams take turns at learning, against earlier snapshots.",
+        "--no-self-play",
+    ),
+    "demo": Flag(
+        "--demo", str, "Clone this recording while learning from the game's reward.", "--no-demo"
+    ),
 }
 
 
@@ -24,43 +31,84 @@ def train(
     scene: Annotated[
         str | None,
         typer.Argument(
-            help=f"{args.SCENE_HELP} Or a trainer file. Left out, it is the Editor.",
+            help=f"{args.SCENE_HELP} You can also give a trainer file here, and the build with "
+            "--env. With no scene, the run waits for the Editor.",
             show_default=False,
         ),
     ] = None,
-    config: Annotated[Path | None, typer.Option(help="A trainer file. Flags win over it.")] = None,
+    config: Annotated[
+        Path | None, typer.Option(help="A trainer file. A flag wins over the file.")
+    ] = None,
     settings: args.Settings = None,
     steps: Annotated[
-        int | None, typer.Option(min=1, help="Decisions of each behavior, in all (100000).")
+        int | None,
+        typer.Option(
+            min=1,
+            help="Train each behavior until it has made this many steps in all. By default "
+            "100000, or the trainer file's max_steps.",
+        ),
     ] = None,
     minutes: Annotated[
-        float | None, typer.Option(min=0, help="A time limit, which includes the scoring.")
+        float | None,
+        typer.Option(min=0, help="End the run after this many minutes, with its final scoring."),
     ] = None,
     algorithm: args.AlgorithmFlag = None,
     plugins: args.Plugins = None,
-    behavior: Annotated[str | None, typer.Option(help="Train only this one.")] = None,
-    instances: Annotated[int | None, typer.Option(min=1, help="Copies of the build (1).")] = None,
+    behavior: Annotated[str | None, typer.Option(help="Train only this behavior.")] = None,
+    instances: Annotated[
+        int | None, typer.Option(min=1, help="Launch this many copies of the build. By default 1.")
+    ] = None,
     ray: args.RayAddress = None,
-    stack: Annotated[int | None, typer.Option(min=1, help="Frames to stack (1).")] = None,
+    stack: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help="Let the network see this many of the last observations. By default 1."
+        ),
+    ] = None,
     opponent: args.Opponents = None,
     out: Annotated[
-        Path | None, typer.Option(help="The run folder (runs/SCENE); numbered if taken.")
+        Path | None,
+        typer.Option(
+            help="The run folder. By default runs/SCENE. If that name is taken, the folder gets "
+            "a number."
+        ),
     ] = None,
     resume: Annotated[
-        Path | None, typer.Option(help="Continue this run folder, or alone that of --run-id.")
+        Path | None, typer.Option(help="Continue a run. Give its folder, or use --run-id.")
     ] = None,
     go_on: Annotated[
-        bool, typer.Option("--continue", help="Start the run, or go on with it if it is there.")
+        bool,
+        typer.Option("--continue", help="Resume the run if its folder exists. Otherwise start it."),
     ] = False,
-    checkpoint_every: Annotated[int | None, typer.Option(min=1, help="In steps (50000).")] = None,
-    eval_episodes: Annotated[int | None, typer.Option(min=0, help="At the end (24).")] = None,
-    max_restarts: Annotated[int | None, typer.Option(min=0, help="After crashes (5).")] = None,
+    checkpoint_every: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            help="The steps between two checkpoints. By default 50000, or the trainer file's "
+            "checkpoint_interval.",
+        ),
+    ] = None,
+    eval_episodes: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            help="Score each model on this many episodes at the end. By default up to 24. With "
+            "0, nothing is scored.",
+        ),
+    ] = None,
+    max_restarts: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            help="Give up if the build crashes more than this many times in a row. By default 5.",
+        ),
+    ] = None,
     *,
     revocable: dict[str, Any],
     official: dict[str, Any],
     options: dict[str, Any],
 ) -> None:
-    """Train every behavior of a scene, and export the results for Unity."""
+    """Train every behavior of a scene, and export a model for Unity for each."""
     from mla_gym import training
     from mla_gym.cli.training_report import TrainingReport
 

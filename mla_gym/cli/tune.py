@@ -19,42 +19,78 @@ def tune(
     scene: Annotated[
         str, typer.Argument(help="A trainer file, a build, a built-in scene or FILE.py:CLASS.")
     ],
-    env: Annotated[str | None, typer.Option(help="The build, after a trainer file.")] = None,
-    config: Annotated[Path | None, typer.Option(help="The trainer file, after a build.")] = None,
+    env: Annotated[
+        str | None, typer.Option(help="The build, if the first argument is a trainer file.")
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(help="The trainer file, if the first argument is a build.")
+    ] = None,
     trials: Annotated[int, typer.Option(min=1, help="How many settings to try in all.")] = 20,
     search: Annotated[
         list[str] | None,
         typer.Option(
             metavar="KEY=RANGE",
-            help="log:A,B, uniform:A,B, int:A,B or choice:A,B,... Repeatable. By default, what "
-            "matters most for the algorithm.",
+            help="Search a setting. The range is log:A,B, uniform:A,B, int:A,B or choice:A,B,... "
+            "Repeatable. By default, the algorithm's main hyperparameters are searched.",
         ),
     ] = None,
     settings: args.Settings = None,
     out: Annotated[
-        Path | None, typer.Option(help="The study's folder (studies/SCENE). One there goes on.")
+        Path | None,
+        typer.Option(
+            help="The study's folder. By default studies/SCENE. A study in that folder is "
+            "continued."
+        ),
     ] = None,
     jobs: Annotated[
-        int | None, typer.Option(min=1, help="Trials at a time (two cores an instance).")
+        int | None,
+        typer.Option(
+            min=1, help="Run this many trials at a time. By default, each instance gets two cores."
+        ),
     ] = None,
-    leaders: Annotated[int, typer.Option(min=1, help="Best trials to train again.")] = 3,
-    fresh_seeds: Annotated[int, typer.Option(min=1, help="On so many seeds.")] = 2,
-    steps: Annotated[int | None, typer.Option(min=1, help="Decisions in each trial.")] = None,
+    leaders: Annotated[
+        int,
+        typer.Option(min=1, help="Train this many of the best trials again, to choose the winner."),
+    ] = 3,
+    fresh_seeds: Annotated[
+        int, typer.Option(min=1, help="Train each of the best trials again on this many seeds.")
+    ] = 2,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="Train each trial for this many steps.")
+    ] = None,
     algorithm: args.AlgorithmFlag = None,
     plugins: args.Plugins = None,
-    behavior: Annotated[str | None, typer.Option(help="Train only this one.")] = None,
+    behavior: Annotated[str | None, typer.Option(help="Train only this behavior.")] = None,
     opponent: args.Opponents = None,
-    self_play: Annotated[bool, typer.Option("--self-play", help="As for train.")] = False,
-    stack: Annotated[int | None, typer.Option(min=1, help="Frames to stack (1).")] = None,
+    self_play: Annotated[
+        bool, typer.Option("--self-play", help="Let the teams take turns at learning.")
+    ] = False,
+    stack: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help="Let the network see this many of the last observations. By default 1."
+        ),
+    ] = None,
     instances: Annotated[
-        int | None, typer.Option("--instances", "--num-envs", min=1, help="For each trial (1).")
+        int | None,
+        typer.Option(
+            "--instances",
+            "--num-envs",
+            min=1,
+            help="Launch this many copies of the build for each trial. By default 1.",
+        ),
     ] = None,
     ray: args.RayAddress = None,
     initialize_from: Annotated[
         str | None, typer.Option(help="Start each trial from this run's weights.")
     ] = None,
-    torch_device: Annotated[str | None, typer.Option(help="Such as cpu or cuda.")] = None,
-    eval_episodes: Annotated[int | None, typer.Option(min=1, help="For a score (100).")] = None,
+    torch_device: Annotated[
+        str | None, typer.Option(help="Where the networks learn, such as cpu or cuda.")
+    ] = None,
+    eval_episodes: Annotated[
+        int | None,
+        typer.Option(min=1, help="Score each trial on this many episodes. By default 100."),
+    ] = None,
     *,
     options: dict[str, Any],
 ) -> None:
