@@ -21,6 +21,7 @@ from mla_gym.training.hardware import choose_device, choose_precision
 from mla_gym.training.models.actor import Actor
 from mla_gym.training.models.encoders import PluginEncoder, made_up_inputs
 from mla_gym.training.models.onnx_models import for_unity, sensors_in_unity
+from mla_gym.training.models.probe import check_probe
 from mla_gym.training.models.weights import load_weights, weights_of
 
 logger = logging.getLogger(__name__)
@@ -56,6 +57,7 @@ def resumed_learner(
 ) -> Algorithm:
     """Return a learner that goes on from a checkpoint, with its replay buffer if that was saved."""
     learner = _make(settings, behavior, record, steps)
+    check_probe(learner.model_spec, state)
     try:
         learner.restore(state, steps)
     except _MISFITS:

@@ -221,6 +221,28 @@ def encoder_that(finish):
     return type("Faulty", (Flat,), {"finish": staticmethod(finish)})
 
 
+class Deeper(Flat):
+    def __init__(self, sensors, hidden_units):
+        super().__init__(sensors, hidden_units)
+        self.finish = nn.Linear(hidden_units, hidden_units)
+
+
+@pytest.mark.parametrize(
+    ("edited", "words"),
+    [(encoder_that(torch.relu), "give other features"), (Deeper, "other names or shapes")],
+    ids=["activation", "layers"],
+)
+def test_an_edited_encoder_neither_resumes_nor_replaces_the_model(edited, words):
+    run = train(games.Aim, quick(steps=256, network={"encoder": "flat"}))
+    model = run.models["Aim"].read_bytes()
+    training.register_encoder("flat", edited)
+    with pytest.raises(UsageError, match=f"'flat' has changed.*{words}"):
+        training.export_run(RUN)
+    with pytest.raises(UsageError, match=f"'flat' has changed.*{words}"):
+        training.train(games.Aim, resume=RUN, steps=512)
+    assert run.models["Aim"].read_bytes() == model
+
+
 class Unstored(Flat):
     def __init__(self, sensors, hidden_units):
         super().__init__(sensors, hidden_units)

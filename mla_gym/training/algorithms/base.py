@@ -36,6 +36,7 @@ from mla_gym.training.models.optimizers import (
     optimizer_state,
     set_learning_rate,
 )
+from mla_gym.training.models.probe import probe_of
 from mla_gym.training.models.spec import ModelSpec
 from mla_gym.training.models.weights import (
     as_part,
@@ -242,7 +243,7 @@ class Algorithm(abc.ABC):
         for part, optimizers in self._optimizers_by_part().items():
             state |= as_part(part, optimizer_state(optimizers, self.networks))
         state |= {f"peaks.{name}": values.copy() for name, values in self._outliers.peaks.items()}
-        return state
+        return state | probe_of(self.model_spec, state)
 
     def restore(self, state: Mapping[str, Array], steps: int) -> None:
         """Go on from a `state`, which it had after so many steps."""

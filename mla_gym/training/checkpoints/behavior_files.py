@@ -86,9 +86,12 @@ class BehaviorFiles:
         from mla_gym.training.algorithms.base import model_spec_for  # these load torch
         from mla_gym.training.models.actor import Actor
         from mla_gym.training.models.onnx_models import for_unity
+        from mla_gym.training.models.probe import check_probe
         from mla_gym.training.models.weights import load_weights, part_of
 
-        actor = Actor(model_spec_for(self._record, self._record.settings))
+        model_spec = model_spec_for(self._record, self._record.settings)
+        check_probe(model_spec, state)
+        actor = Actor(model_spec)
         try:
             load_weights(actor, part_of(state, "actor"))
         except RuntimeError:
