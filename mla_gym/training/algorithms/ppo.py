@@ -42,14 +42,14 @@ _MAX_LOG_IMPORTANCE = math.log(2)
 class Targets(NamedTuple):
     """What an update works out once, and what then stays fixed through its gradient steps.
 
-    Here `actions` counts each continuous action and each discrete branch.
+    `loss` gets those of one minibatch. Here `actions` counts the continuous actions and branches.
 
     Attributes:
-        old_log_probs: (steps, actions), under the weights that the update began with.
-        importance: (steps, actions), how many times as likely each action is under those weights as
+        old_log_probs: (batch, actions), under the weights that the update began with.
+        importance: (batch, actions), how many times as likely each action is under those weights as
             under the weights that played it. It is 1 unless older weights have played the step.
-        advantages: (steps,), summed over the signals.
-        returns: (steps, signals), in the critic's units.
+        advantages: (batch,), summed over the signals.
+        returns: (batch, signals), in the critic's units.
     """
 
     old_log_probs: Tensor
@@ -74,7 +74,9 @@ class PPO(Algorithm):
 
         # 1. The probability of each action under the present weights. The game plays on during an
         # update, so older weights may have played some steps. Their stored log_probs will not do.
-        versions = np.concatenate([own.choices.versions for own in experience.trajectories])
+        # Each update gives the weights a new version.
+        played = [trajectory.choices for trajectory in experience.trajectories]
+        versions = np.concatenate([choices.versions for choices in played])  # (steps,)
         is_stale = np.any(versions != self.version)
         old_log_probs = experience.log_probs  # (rows, actions)
         if is_stale:
@@ -83,17 +85,18 @@ class PPO(Algorithm):
         importance = np.exp(np.minimum(old_log_probs - experience.log_probs, _MAX_LOG_IMPORTANCE))
 
         # 2. The running mean and variance of the observations take in the new steps. That changes
-        # the policy too. Coming after step 1, the change counts towards the clipping of the ratio.
+        # the policy too. So a ratio may differ from 1 before any gradient step, and is clipped too.
         self._update_normalizers(experience)
 
-        # 3. Rewards and values, each (rows, signals) and in the game's units.
+        # 3. Rewards and values, each (rows, signals) and in the game's units. `rewards` also has
+        # the discounts. They are 0 at a termination, so only a cut trajectory is bootstrapped.
         if self._critic_memory:
             experience = self._critic_memory.added_to(experience, self.device)
         rewards = self.compute_rewards(experience)
         self.update_value_scales(experience, rewards.rewards[is_step])
-        values, baselines = self._estimate_values(experience, rewards)
+        values, baselines = self._centre_and_estimate(experience, rewards)
 
-        # 4. Returns by GAE(lambda), and advantages. PPO's baselines are its values.
+        # 4. Returns by GAE(lambda), and advantages. Only in POCA do baselines differ from values.
         lambd = self.hyperparameters.lambd
         returns = values + generalized_advantages(rewards, values, experience.steps_left, lambd)
         advantages = (returns - baselines).sum(1)  # (rows,)
@@ -104,8 +107,9 @@ class PPO(Algorithm):
         all_targets = [self.tensor(column) for column in columns]
 
         # 5. Gradient steps on the actor and the critic together, one for each minibatch.
+        # A minibatch holds only steps: no trajectory's last row, and no padding.
         (optimizer,) = self.optimizers
-        parameters = optimizer.param_groups[0]["params"]
+        parameters = [weight for group in optimizer.param_groups for weight in group["params"]]
         for _ in range(self.hyperparameters.num_epoch):
             for batch in self.minibatches(experience):
                 rows = self.tensor(batch.rows)
@@ -145,10 +149,10 @@ class PPO(Algorithm):
         clipped_ratios = ratios.clamp(1 - self._epsilon, 1 + self._epsilon)
         surrogate = torch.minimum(ratios * advantages, clipped_ratios * advantages)
         policy_loss = -(targets.importance * surrogate).mean()
-        entropy = distribution.entropy().mean()
+        entropy = distribution.entropy().mean()  # a sum over branches, and a mean over Gaussians
 
         # The continuous actions of mlagents-learn are three times the game's, and so its entropy
-        # is higher by log 3. The metrics are in its units.
+        # is higher by log 3. The metrics follow it in that, and in dropping the loss's sign.
         offset = math.log(3) if self.model_spec.actions.continuous_size else 0
         self.log({"Losses/Policy Loss": policy_loss.abs(), "Policy/Entropy": entropy + offset})
         return policy_loss - self._beta * entropy
@@ -175,7 +179,8 @@ class PPO(Algorithm):
         """Take the rewards of new steps, (steps, signals), into the critic's units.
 
         The critic counts in standard deviations of the returns so far. Its targets are then about 1
-        in any game, and its loss does not drown the actor's.
+        in any game, and its loss does not drown the actor's. When the scale changes later, the
+        heads stay as they are, and the critic learns the new units.
         """
         for (signal, scale), own in zip(self._return_scales.items(), rewards.T, strict=True):
             is_first = scale.is_empty
@@ -186,8 +191,8 @@ class PPO(Algorithm):
         scales = [scale.value for scale in self._return_scales.values()]
         self._value_scales = np.array(scales, np.float32)  # (signals,)
 
-    def _estimate_values(self, experience: Experience, rewards: Rewards) -> tuple[Array, Array]:
-        """Return the values and the baselines of all rows, in the game's units.
+    def _centre_and_estimate(self, experience: Experience, rewards: Rewards) -> tuple[Array, Array]:
+        """Centre the critic, and return the values and baselines of all rows in the game's units.
 
         A critic takes many updates to reach the common level of its values. So its bias is first
         moved to the level at which its one-step errors on these steps average 0.
@@ -205,7 +210,10 @@ class PPO(Algorithm):
         return estimates["Value"], estimates.get("Baseline", estimates["Value"])
 
     def _run_critic(self, buffer: RolloutBuffer, discounts: Array) -> Mapping[str, Array]:
-        """Return the critic's "Value" of each row. POCA's critic adds a "Baseline"."""
+        """Return the critic's "Value" of each row. POCA's critic adds a "Baseline".
+
+        The discounts tell which last rows need a value.
+        """
         return {"Value": buffer.estimates_by(self.critic, discounts)}
 
     def _buffer_of(self, experience: Experience) -> RolloutBuffer:
@@ -226,7 +234,7 @@ class PPO(Algorithm):
         else:
             initialize_orthogonally(both, math.sqrt(2))
             initialize_orthogonally(self.actor.head, 0.01)  # so that all choices begin as likely
-        initialize_orthogonally(self.critic.heads, 0)
+        initialize_orthogonally(self.critic.heads, 0)  # so that all values begin at 0
         return {"critic": self.critic}
 
     def _build_critic(self) -> ValueCritic | TeamCritic:
