@@ -109,10 +109,10 @@ def _trace(interface: UnityInterface, device: torch.device) -> onnx.ModelProto:
         return trace(interface, examples, interface.outputs, _OPSET)
     except RuntimeError as error:
         operator = re.search(r"operator '?([\w:]+)", str(error))
+        cause = f"It uses {operator[1]}." if operator else str(error).splitlines()[0]
         raise ExportError(
-            f"The policy cannot be written in ONNX opset {_OPSET}, which every Unity "
-            "engine reads. Build it from simpler layers. "
-            + (f"It uses {operator[1]}." if operator else str(error).splitlines()[0])
+            f"The policy cannot be written in ONNX opset {_OPSET}, which every Unity engine reads. "
+            f"{cause} Build it from simpler layers."
         ) from error
 
 

@@ -6,6 +6,7 @@ That exporter is deprecated. But its successor cannot write opset 9, which Unity
 import io
 import warnings
 from collections.abc import Mapping, Sequence
+from unittest import mock
 
 import onnx
 import torch
@@ -37,7 +38,9 @@ def trace(
         with_weights: Whether the model holds the weights. If not, each weight is one more input.
     """
     buffer = io.BytesIO()
-    with warnings.catch_warnings():
+    # If an operator fails, torch prints its whole graph, and has no option against that.
+    quiet = mock.patch("torch._C._jit_onnx_log", create=True)
+    with quiet, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the deprecation, and each shape that is read as a number
         torch.onnx.export(
             PlainLayers(module).eval(),

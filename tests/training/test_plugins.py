@@ -265,11 +265,12 @@ class Unstored(Flat):
     ],
     ids=range(7),
 )
-def test_a_faulty_encoder_is_named_before_the_first_step(encoder, error, words):
+def test_a_faulty_encoder_is_named_before_the_first_step(encoder, error, words, capfd):
     training.register_encoder("faulty", encoder)
     with pytest.raises(error, match=f"encoder 'faulty'.*{words}"):
         train(games.Aim, quick(steps=10**9, network={"encoder": "faulty"}))
     assert not RUN.exists()
+    assert not capfd.readouterr().out  # torch would print its graph
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,8 @@ from mla_gym.training.config.registry import Registry
 from mla_gym.training.config.section import Section
 
 DEFAULT_ENCODER = "default"
-# The last three are the networks of earlier releases and of `mlagents-learn`, in `legacy/`.
 ENCODERS = Registry(
-    "encoder", dict.fromkeys([DEFAULT_ENCODER, "format_1", "format_2_match3", "mlagents_sac"])
+    "encoder", {DEFAULT_ENCODER: None}, legacy=["format_1", "format_2_match3", "mlagents_sac"]
 )
 
 MOST_UNITS = 8192

@@ -1,7 +1,7 @@
 """The encoders, rewards and algorithms that settings can name: ours, and those of plugins."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mla_gym.errors import UsageError, suggestion
@@ -16,15 +16,17 @@ class Registry:
     Args:
         kind: What such a part is called in a message.
         built_in: The class of each built-in part's settings, or None if it has none.
+        legacy: The built-in parts that only stored runs use. No message offers them.
 
     Attributes:
         settings: The class of each known part's settings, by the part's name.
     """
 
-    def __init__(self, kind: str, built_in: Mapping[str, Any]) -> None:
+    def __init__(self, kind: str, built_in: Mapping[str, Any], legacy: Sequence[str] = ()) -> None:
         self.kind = kind
-        self.settings = dict(built_in)
-        self._built_in = set(built_in)
+        self.settings: dict[str, Any] = {**built_in, **dict.fromkeys(legacy)}
+        self._built_in = set(self.settings)
+        self._legacy = legacy
         self._parts: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
@@ -48,7 +50,8 @@ class Registry:
     def check(self, name: str) -> None:
         """Refuse a name that no part has."""
         if name not in self.settings:
-            hint = suggestion(name, self.settings) or f" There are {', '.join(self.settings)}."
+            offered = [known for known in self.settings if known not in self._legacy]
+            hint = suggestion(name, offered) or f" The known ones are: {', '.join(offered)}."
             raise UsageError(
                 f"The {self.kind} {name!r} is unknown.{hint} If it is your own, register it first, "
                 "or give its file with --plugin."
