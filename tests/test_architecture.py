@@ -188,6 +188,16 @@ def test_a_missing_extra_names_its_install_command(code, extra):
     assert f'pip install ".[{extra}]"' in done.stderr
 
 
+def test_workers_and_the_readers_of_runs_need_no_extra():
+    extras = "torch safetensors tensorboard matplotlib platformdirs psutil optuna cloudpickle"
+    script = (
+        f"import sys; sys.modules.update(dict.fromkeys({extras.split()}))\n"
+        "import mla_gym.training.workers.worker, mla_gym.training.inference\n"
+        "from mla_gym.training import compare, summarize_run"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def own_docstring(value):
     """Return a docstring that is neither inherited nor made up by `dataclass` or `NamedTuple`."""
     text = vars(value).get("__doc__") if inspect.isclass(value) else value.__doc__

@@ -9,7 +9,6 @@ from mla_gym.training.config.schema import Config
 from mla_gym.training.folders import IfTaken
 from mla_gym.training.request import Request
 from mla_gym.training.results import Progress, Run
-from mla_gym.training.trainer import Trainer
 
 if TYPE_CHECKING:
     from mla_gym.training.inference import Inference
