@@ -18,6 +18,7 @@ from PIL import Image
 
 from mla_gym import MLAGymError, MLAGymWarning, UsageError, training
 from mla_gym.evaluation.ranking import Score
+from mla_gym.experiments.tuning.process import start_process, train_in
 
 pytest.importorskip("optuna")
 
@@ -118,6 +119,19 @@ def test_rivals_without_self_play_are_scored_against_random_play_too(tune):
     assert all(each.points is not None for each in study.leaders)
     behaviors = training.summarize_run(study.trials[0].folder).behaviors.values()
     assert [behavior.opponent for behavior in behaviors] == ["random play"] * 2
+
+
+def test_a_trial_that_is_too_short_to_learn_says_so():
+    process = start_process(cores=1)
+    heard = []
+    arguments = {"scene": GAMES + "Aim", "steps": 8, "eval_episodes": 0}
+    try:
+        train_in(process, arguments, lambda _: True, heard.append)
+    finally:
+        process.close(0)
+    assert {str(warning) for warning in heard} == {
+        "Aim has had too few steps for an update of its network."
+    }
 
 
 def test_a_study_that_is_killed_finishes_with_no_trial_lost_or_repeated(cli):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import pickle
 import signal
 import threading
@@ -74,6 +75,13 @@ def train_in(
         raise TrialInterruptedError
 
 
+class _WarningsFromLog(logging.Handler):
+    """Turns each log record into a warning, so that the parent hears of it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warnings.warn(MLAGymWarning(record.getMessage()), stacklevel=1)
+
+
 class _TrialServant:
     """The child's side."""
 
@@ -91,6 +99,7 @@ class _TrialServant:
         unpack_plugins(plugins)
         self._show_warning = warnings.showwarning
         warnings.showwarning = self._note_warning
+        logging.getLogger("mla_gym").addHandler(_WarningsFromLog(logging.WARNING))
         try:
             with self._training, contextlib.suppress(_Unwanted):
                 train(**arguments, progress=self._note_progress)

@@ -129,7 +129,7 @@ class Runner:
                 raise StudyStoppedError
 
     def _stop(self, running: list[futures.Future[object]]) -> None:
-        """Let the runs save themselves. A second interrupt cuts that short."""
+        """Let the runs save themselves, and end any that takes too long."""
         self._is_stopping.set()
         try:
             futures.wait(running, _SECONDS_TO_SAVE)
