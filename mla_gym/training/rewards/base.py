@@ -28,6 +28,7 @@ _PARTS_OF_A_STATE = (
     "critic",
     "target",
     "entropy",
+    "probe",
     "optimizer",
     "cloning",
     "peaks",
