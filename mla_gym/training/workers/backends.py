@@ -6,6 +6,7 @@ the protocol of `ipc`. Pickles go only between a trainer and the processes that 
 
 import abc
 import collections
+import contextlib
 import functools
 import logging
 import pickle
@@ -132,12 +133,14 @@ class Subprocesses(Backend):
         self.shares = [range(first, instances, count) for first in range(count)]
 
     def start(self, shares: Sequence[range]) -> dict[range, ChildProcess]:
-        return {
-            instances: ChildProcess(
-                [functools.partial(Worker, range(number, number + 1)) for number in instances]
-            )
-            for instances in shares
-        }
+        processes = {}
+        with contextlib.ExitStack() as if_broken_off:
+            for instances in shares:
+                workers = [functools.partial(Worker, range(at, at + 1)) for at in instances]
+                processes[instances] = ChildProcess(workers)
+                if_broken_off.callback(processes[instances].close, 0)
+            if_broken_off.pop_all()
+        return processes
 
     def pack(self, task: Task) -> bytes:
         return pickle.dumps(task, pickle.HIGHEST_PROTOCOL)
