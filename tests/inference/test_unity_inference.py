@@ -15,9 +15,11 @@ import exports
 import numpy as np
 import onnx
 import pytest
+import torch
 from builds import HELPERS
 
 import mla_gym
+from mla_gym import training
 from mla_gym.export.sensor_order import sort_key
 
 PACKAGES = ["2.0.1", "3.0.0", "4.0.0"]
@@ -116,3 +118,33 @@ def test_rllibs_default_modules_act_alike_in_unity(unity, tmp_path):
         expected = [a(row) for (rows,), _ in decisions for a, row in zip(agents, rows, strict=True)]
         for package in PACKAGES:
             np.testing.assert_allclose(unity(path, package, spec, decisions), expected, atol=1e-3)
+
+
+class NormedResidual(torch.nn.Module):
+    def __init__(self, sensors, hidden_units):
+        super().__init__()
+        self.first = torch.nn.Linear(sensors[0].shape[0], hidden_units)
+        self.block = torch.nn.Sequential(
+            torch.nn.LayerNorm(hidden_units),
+            torch.nn.Linear(hidden_units, hidden_units),
+            torch.nn.GELU(),
+        )
+
+    def forward(self, observations):
+        features = self.first(observations[0])
+        return features + self.block(features)
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_a_users_encoder_acts_alike_in_unity(unity, tmp_path, package):
+    training.register_encoder("normed", NormedResidual)
+    overrides = {"network_settings.encoder": "normed"}
+    options = {"steps": 2048, "seed": 0, "eval_episodes": 0, "out": tmp_path / "run"}
+    training.train("BalanceBall", overrides=overrides, **options)
+    (path,) = training.export_run(tmp_path / "run", package=package, samples=False)
+    spec = mla_gym.survey("BalanceBall").behaviors["BalanceBall?team=0"].spec
+    decisions = list(exports.decisions(spec))
+    policy = mla_gym.OnnxPolicy(path)
+    expected = [policy(row) for (rows,), _ in decisions for row in rows]
+    assert np.std(expected) > 0.01
+    np.testing.assert_allclose(unity(path, package, spec, decisions), expected, atol=1e-3)
