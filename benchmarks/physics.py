@@ -2,9 +2,9 @@
 
     python -m benchmarks.physics PLAYERS CONFIGS RESULTS --peer MLAGENTS_LEARN
 
-PLAYERS holds the tasks as builds, and CONFIGS the two trainer files. A run that RESULTS already has
-is not made again. mlagents-learn listens on every network interface, so run this where it has only
-loopback.
+PLAYERS holds the tasks as builds, and CONFIGS their trainer file, Physics.yaml. A run that RESULTS
+already has is not made again. mlagents-learn listens on every network interface, so run this where
+it has only loopback.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import sys
 from benchmarks.training import OURS, PEER, curve, train
 from mla_gym.files.paths import user_path
 
-TASKS = [("Physics", "Hopper"), ("Physics", "HalfCheetah"), ("PhysicsSac", "HalfCheetah")]
+TASKS = ["Hopper", "HalfCheetah"]
 
 
 def main() -> None:
@@ -27,21 +27,21 @@ def main() -> None:
     args = parser.parse_args()
     args.results.mkdir(parents=True, exist_ok=True)
     programs = {"theirs": [args.peer], "ours": [sys.executable, "-m", "mla_gym", "train"]}
-    print(f"| File | Task | {PEER} | {OURS} |\n{'|---' * 4}|")
-    for file, task in TASKS:
-        given = [args.configs / f"{file}.yaml", "--env", args.players / f"{task}.x86_64"]
+    print(f"| Task | {PEER} | {OURS} |\n{'|---' * 3}|")
+    for task in TASKS:
+        given = [args.configs / "Physics.yaml", "--env", args.players / f"{task}.x86_64"]
         cells = []
         for label, program in programs.items():
             returns = []
             for seed in args.seeds:
-                folder = args.results / f"{file}-{task}-{seed}-{label}"
+                folder = args.results / f"{task}-{seed}-{label}"
                 place = ["--results-dir", args.results, "--run-id", folder.name]
                 timing = train([*program, *given, "--seed", seed, *place], folder)
                 _, last_return = curve(folder, timing["began"])[-1]
                 returns.append(last_return)
             each = ", ".join(f"{value:.0f}" for value in returns)
             cells.append(f"{statistics.fmean(returns):.0f} ({each})")
-        print(f"| {file} | {task} | {' | '.join(cells)} |", flush=True)
+        print(f"| {task} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
