@@ -377,6 +377,7 @@ def test_a_studys_trials_get_the_parts_of_a_plugin(cli, manuals_plugin):
     pytest.importorskip("optuna")
     flags = ["--algorithm=reinforce", "--set=network_settings.encoder=residual", "--steps=256"]
     flags += ["--set=reward_signals.novelty.strength=0.1", "--set=reward_signals.calm.strength=0.1"]
+    flags += ["--set=hyperparameters.buffer_size=128", "--set=hyperparameters.batch_size=64"]
     flags += ["--trials=1", "--leaders=1", "--fresh-seeds=1", "--eval-episodes=2", "--out=study"]
     printed = cli("tune", AIM, "--plugin", manuals_plugin, *flags)
     assert "entropy_weight=" in printed and re.search("best.yaml --plugin .my parts.py", printed)
