@@ -60,8 +60,8 @@ AlgorithmFlag = Annotated[
         "--algorithm",
         "--algo",
         metavar="NAME",
-        help="The algorithm: ppo, poca, sac, dqn or a plugin's. By default ppo, or poca for "
-        "agents in groups.",
+        help="The algorithm: ppo, poca, sac, dqn or a plugin's. By default, most behaviors of a "
+        "build or the Editor get sac. Agents in groups get poca, and the others get ppo.",
     ),
 ]
 

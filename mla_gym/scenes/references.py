@@ -41,5 +41,10 @@ def names_a_program(text: str) -> bool:
     return not (_names_the_editor(text) or text in BUILT_IN)
 
 
+def names_a_game(text: str) -> bool:
+    """Tell whether a SCENE argument is a build or the Editor, and not a scene in Python."""
+    return not (text in BUILT_IN or text.rpartition(":")[0].endswith(".py"))
+
+
 def _names_the_editor(text: str) -> bool:
     return text.lower() == EDITOR and not Path(text).is_file()

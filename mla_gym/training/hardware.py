@@ -12,16 +12,22 @@ import torch
 from mla_gym.errors import DeviceError, UsageError, warn
 from mla_gym.training.algorithms.base import Algorithm
 from mla_gym.training.config.behavior import BehaviorSettings
+from mla_gym.training.config.hyperparameters import Hyperparameters
 from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.models.spec import ModelSpec
 
+# From these on, a GPU has been the faster device. `docs/performance.md` has the figures.
 _HEAVY_PRODUCTS = 50_000_000
+_HEAVY_PICTURES = 64  # in a batch
+_DEEP_CNNS = ("nature_cnn", "resnet")
 # Below these, the conversions to bfloat16 cost as much as they save.
 _LEAST_WIDTH = 256
 _LEAST_BATCH = 128
 
 
-def choose_device(settings: RunSettings, model_spec: ModelSpec, batch_size: int) -> torch.device:
+def choose_device(
+    settings: RunSettings, model_spec: ModelSpec, hyperparameters: Hyperparameters
+) -> torch.device:
     """Return the user's device, or else a GPU if there is one and it would be faster."""
     if chosen := settings.torch_device:
         try:
@@ -32,15 +38,20 @@ def choose_device(settings: RunSettings, model_spec: ModelSpec, batch_size: int)
                 message = f"torch cannot use the device {chosen!r}. Try 'cpu'. {cause}"
                 raise DeviceError(message) from None
             warn(f"This run was trained on the device {chosen!r}, and goes on without it.")
-    is_heavy = _is_heavy(model_spec, batch_size)
+    is_heavy = _is_heavy(model_spec, hyperparameters)
     return torch.device("cuda" if is_heavy and torch.cuda.is_available() else "cpu")
 
 
-def _is_heavy(model_spec: ModelSpec, batch_size: int) -> bool:
+def _is_heavy(model_spec: ModelSpec, hyperparameters: Hyperparameters) -> bool:
     """Tell whether a batch's arithmetic takes longer than handing its operations to a GPU."""
-    width = model_spec.network.hidden_units
-    weights = width * (model_spec.vector_size + width * (model_spec.network.num_layers - 1))
-    return bool(model_spec.positions_of_rank(3)) or weights * batch_size >= _HEAVY_PRODUCTS
+    network = model_spec.network
+    rows = hyperparameters.batch_size * hyperparameters.cost_of_a_row
+    has_a_large_cnn = rows >= _HEAVY_PICTURES or network.vis_encode_type in _DEEP_CNNS
+    if model_spec.positions_of_rank(3) and has_a_large_cnn:
+        return True
+    width = network.hidden_units
+    weights = width * (model_spec.vector_size + width * (network.num_layers - 1))
+    return weights * rows >= _HEAVY_PRODUCTS
 
 
 def choose_precision(settings: BehaviorSettings, device: torch.device) -> str:

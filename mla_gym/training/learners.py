@@ -16,7 +16,6 @@ from mla_gym.training.config.hyperparameters import ALGORITHMS
 from mla_gym.training.config.run_file import BehaviorRecord
 from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.data.demonstrations import read_steps
-from mla_gym.training.data.experience import Experience
 from mla_gym.training.hardware import choose_device, choose_precision
 from mla_gym.training.models.actor import Actor
 from mla_gym.training.models.encoders import PluginEncoder, made_up_inputs
@@ -44,6 +43,7 @@ def new_learner(settings: RunSettings, behavior: str, record: BehaviorRecord) ->
     except _MISFITS:
         raise first.misfit(behavior, learner.settings) from None
     logger.info("%s starts from %s", behavior, first.source)
+    _tell_of_a_refill(learner)
     return learner
 
 
@@ -69,10 +69,19 @@ def resumed_learner(
         try:
             extrinsic = learner.settings.reward_signals.extrinsic
             if columns := files.read_replay(steps, extrinsic.strength if extrinsic else 1):
-                learner.store(Experience.from_columns(columns))
+                learner.restore_replay(columns)
         except (*_MISFITS, TypeError) as error:
             warn(f"{behavior!r} goes on with an empty replay buffer. {error}")
+    _tell_of_a_refill(learner)
     return learner
+
+
+def _tell_of_a_refill(learner: Algorithm) -> None:
+    if isinstance(learner, OffPolicyAlgorithm) and learner.refilled_at > learner.steps:
+        steps = learner.refilled_at - learner.steps
+        logger.info(
+            "%s fills its replay buffer for %d steps, and then learns", learner.behavior, steps
+        )
 
 
 def _make(settings: RunSettings, behavior: str, record: BehaviorRecord, steps: int) -> Algorithm:
@@ -80,7 +89,7 @@ def _make(settings: RunSettings, behavior: str, record: BehaviorRecord, steps: i
     own = record.settings
     model_spec = model_spec_for(record, own)
     sensors_in_unity(model_spec)  # what Unity cannot reproduce is refused now, not hours later
-    device = choose_device(settings, model_spec, own.hyperparameters.batch_size)
+    device = choose_device(settings, model_spec, own.hyperparameters)
     if own.precision is None:
         own = record.resolved = own.model_copy(update={"precision": choose_precision(own, device)})
     rng = generator(settings.seed, behavior, str(steps))

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from mla_gym.errors import TrainingError, warn
 from mla_gym.specs import bare_name
+from mla_gym.training.algorithm_choice import STEPS_UNTIL_ADVICE, advise_of_sac
 from mla_gym.training.algorithms.base import Algorithm
 from mla_gym.training.checkpoints.manifests import Opponent
 from mla_gym.training.interrupts import Interrupts, Terminated
@@ -71,10 +72,11 @@ class Loop:
         self._learning: dict[str, Algorithm] = {}  # those that have yet to make their last update
         self._lineups: dict[int, Mapping[str, Opponent]] = {}  # by round, until it is counted
         self._give_up_at: float | None = None  # once the run is ending early
-        self._last_checkpoint = self._clock()
+        self._started_at = self._last_checkpoint = self._clock()
         self._idle_decisions = 0
         self._began = time.perf_counter()
         self._seconds_played = 0.0
+        self._steps_played = 0
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -126,6 +128,7 @@ class Loop:
             updates.sync_weights(state.learners)
             self._roles.add_late_behaviors(result.new_behaviors)
         self._write_what_is_due(steps_before)
+        self._judge_the_pace_once(sum(result.steps[name] for name in steps_before))
         return True
 
     def _submit(self, request: RolloutRequest) -> None:
@@ -233,6 +236,17 @@ class Loop:
             self._last_checkpoint = self._clock()
             with self._interrupts.held():
                 self.state.save(to_keep)
+
+    def _judge_the_pace_once(self, new_steps: int) -> None:
+        """Early in a run, say so if another algorithm would make more of the game's steps."""
+        before = self._steps_played
+        self._steps_played += new_steps
+        if before < STEPS_UNTIL_ADVICE <= self._steps_played:
+            steps_a_second = self._steps_played / max(1e-9, self._clock() - self._started_at)
+            suited = [
+                self._learning[name] for name in filter(self._roles.suits_sac, self._learning)
+            ]
+            advise_of_sac(suited, self.time_shares(), steps_a_second)
 
     def _has_waited_in_vain(self) -> bool:
         """Tell whether the unfinished behaviors have been away for as long as a whole run."""

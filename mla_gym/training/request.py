@@ -48,6 +48,7 @@ _FLAGS = {
     "device",
     "ray",
     "demo",
+    "is_a_trial",
 }
 _FOLDER_ARGUMENTS = {field.name for field in dataclasses.fields(FolderArguments)}
 _STORED_OPTIONS = {

@@ -9,7 +9,8 @@ from mla_gym.envs.core.selection import is_wanted
 from mla_gym.errors import Mention, UsageError, suggestion, warn
 from mla_gym.inspection import fit
 from mla_gym.protocol.trainer_codec import parse_version
-from mla_gym.specs import bare_name, unmatched_keys
+from mla_gym.specs import bare_name, has_teams, unmatched_keys
+from mla_gym.training.algorithm_choice import default_algorithm, suits_sac
 from mla_gym.training.algorithms.base import Algorithm
 from mla_gym.training.checkpoints.run_folder import RunFolder
 from mla_gym.training.data.demonstrations import behavior_of_recording
@@ -43,6 +44,7 @@ class Roles:
         self._state = state
         self._options = options
         self._package = package
+        self._playing_alone: set[str] = set()  # the learners without teammates and rivals
         self._agents = Counter[str]()  # of each learner, in all instances
 
     def begin(self, behaviors: Mapping[str, SceneBehavior]) -> None:
@@ -59,7 +61,7 @@ class Roles:
         self._settings.check_names(sorted({*names, *records}))
         is_alone = not records and len({*names, *self._settings.trainer_file.behaviors}) == 1
         for behavior, seen in first.items():
-            self._record(behavior, seen, is_alone)
+            self._record(behavior, seen, is_alone, has_rivals=has_teams(first))
         if self._settings.demo:
             recorded = behavior_of_recording(self._settings.demo, records)
             for name, record in records.items():
@@ -78,9 +80,10 @@ class Roles:
         behaviors = {
             name: behavior for name, behavior in behaviors.items() if name not in self.known
         }
-        for behavior, seen in behaviors.items():
-            if _can_learn(seen):
-                self._record(behavior, seen, is_alone=False)
+        late = {name: behavior for name, behavior in behaviors.items() if _can_learn(behavior)}
+        has_rivals = has_teams([*self._state.learners_by_team, *late])
+        for behavior, seen in late.items():
+            self._record(behavior, seen, is_alone=False, has_rivals=has_rivals)
         self._assign(behaviors)
         check_memory(self._state.unfinished, self._agents)
         self._folder.save()
@@ -92,14 +95,24 @@ class Roles:
         given = given or self._options["fallback"]
         return "the default action" if given is None else str(given)
 
-    def _record(self, behavior: str, seen: SceneBehavior, is_alone: bool) -> None:
+    def suits_sac(self, name: str) -> bool:
+        """Tell whether SAC would suit a behavior that learns."""
+        record = self._folder.run.behaviors[name]
+        is_possible = self._settings.is_of_a_game and name in self._playing_alone
+        return is_possible and suits_sac(record, record.settings)
+
+    def _record(self, behavior: str, seen: SceneBehavior, is_alone: bool, has_rivals: bool) -> None:
         """Make the record of a behavior, or check it against the one that the run has."""
         name = bare_name(behavior)
+        if not (seen.has_groups or has_rivals):
+            self._playing_alone.add(name)
         record = self._folder.run.behaviors.get(name)
         if record is None:
             record = self._folder.add_behavior(name, seen.spec, is_alone)
             is_open = record.resolved is None and self._settings.leaves_the_algorithm_open
             record.plays_as_a_team = seen.has_groups and is_open
+            if is_open and name in self._playing_alone:
+                record.default_algorithm = default_algorithm(self._settings, name, record)
         if found := fit.differences(record.spec, seen.spec, "trained on"):
             raise UsageError(
                 f"{behavior!r} differs from what this run trains under that name. Start a new run, "

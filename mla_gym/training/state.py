@@ -194,8 +194,7 @@ class RunState:
         self.reports[name].flush()
         files.write_state(learner.steps, learner.state())
         if isinstance(learner, OffPolicyAlgorithm) and learner.saves_replay:
-            columns = learner.replay.contents().columns() if learner.replay else {}
-            files.write_replay(learner.steps, columns)
+            files.write_replay(learner.steps, learner.replay.state() if learner.replay else {})
         if learner.steps:
             with contextlib.suppress(ExportError):  # delivering the model tells of it
                 package = self._folder.run.behaviors[name].package

@@ -101,6 +101,23 @@ class Recall(Choose):
             super().on_action(agents, rows, actions)
 
 
+class Shot(Recall):
+    """The first choice counts, and is paid at the twelfth. Nothing shows it in between."""
+
+    def sensors(self):
+        def read(rows):
+            return np.c_[self.target[rows] * (self.age[rows] == 0), self.age[rows] / 12]
+
+        return [VectorSensor(2, read)]
+
+    def on_action(self, agents, rows, actions):
+        if not self.age.any():
+            self.first_actions = actions
+        self.age[rows] = (self.age[rows] + 1) % 12
+        if not self.age.any():
+            Choose.on_action(self, agents, rows, self.first_actions)
+
+
 class TwoBehaviors(Aim):
     """A second behavior, with other spaces, first appears on tick 40."""
 

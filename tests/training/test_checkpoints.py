@@ -46,7 +46,9 @@ def all_of(state):
     for name, learner in state.learners.items():
         arrays[name] = learner.state() | {"steps": learner.steps}
         if getattr(learner, "replay", None):
-            arrays[name] |= learner.replay.contents().columns()
+            columns = learner.replay.state()
+            oldest = columns.pop("oldest_row")
+            arrays[name] |= {key: np.roll(rows, -oldest, 0) for key, rows in columns.items()}
     schedule = state.curriculum.state.model_dump(), state.self_play.state.model_dump()
     return arrays, schedule, state.self_play.opponents
 

@@ -53,17 +53,18 @@ def test_the_scale_of_returns_follows_an_episode_through_its_trajectories():
 @pytest.mark.parametrize("sequence_length", [1, 3])
 def test_a_replayed_step_is_followed_by_its_own_next_state_after_the_ring_wraps(sequence_length):
     rng = np.random.default_rng(0)
-    replay = ReplayBuffer(experience_of(trajectory([0, 0], [0])), capacity=23)
+    replay = ReplayBuffer(experience_of(trajectory([0, 0], [0])), 23, CPU)
     added = []
     for number in range(40):
         seen = 100 * number + np.arange(-rng.choice([1, 2, 6, 30]), 1)  # each ends on a hundred
         added += seen.tolist()
         replay.add(experience_of(trajectory(seen, seen[:-1], terminated=True)))
-        assert replay.contents().sensors[0][:, 0].tolist() == added[-23:]
+        state = replay.state()
+        assert np.roll(state["sensors.0"][:, 0], -state["oldest_row"]).tolist() == added[-23:]
         starts, lengths = replay.sample(32, sequence_length, rng)
         rows, inputs = replay.ring.sequences(starts, lengths, CPU)
         _, next_inputs = replay.ring.sequences(starts + 1, lengths, CPU)
         before = inputs.sensors[0][:, 0].numpy()
-        assert len(rows) >= 32 and (next_inputs.sensors[0][:, 0].numpy() == before + 1).all()
+        assert len(rows) == 32 and (next_inputs.sensors[0][:, 0].numpy() == before + 1).all()
         assert (replay.ring.rewards[rows] == before).all()
         assert (replay.ring.terminated[rows] == (before % 100 == 99)).all()

@@ -39,3 +39,10 @@ def test_a_large_network_takes_it_by_default(units, device):
     run = training.train("BalanceBall", config, instances=2, eval_episodes=0)
     records = map(json.loads, Path(run.folder, "analytics.jsonl").read_text().splitlines())
     assert [each["torch_device"] for each in records if "torch_device" in each] == [device]
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+def test_one_seed_gives_one_model_with_a_camera(algorithm):
+    options = {"device": "cuda", "seed": 0, "eval_episodes": 0}
+    runs = [training.train(games.Everything, quick(algorithm, 1024), **options) for _ in range(2)]
+    assert len({run.models["Aim"].read_bytes() for run in runs}) == 1

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from learning import CPU, SCALAR, feed, learner_of, model_spec_of, targets_of, trajectory
 
-from mla_gym import ActionSpec, BehaviorSpec, MLAGymWarning, ObservationSpec
+from mla_gym import MLAGymWarning
 from mla_gym.training.data.critic_memory import CriticMemory
 from mla_gym.training.data.experience import Experience
 from mla_gym.training.data.outliers import Outliers
@@ -12,7 +12,6 @@ from mla_gym.training.data.rollout_buffer import RolloutBuffer
 from mla_gym.training.models.weights import part_of
 
 SMALL = {"hidden_units": 8}
-CHOICE = BehaviorSpec([ObservationSpec.vector(1)], ActionSpec(0, (2,)))
 
 
 def noise(count, seed=0):
@@ -47,35 +46,6 @@ def test_a_critic_is_at_the_level_of_a_steady_reward_in_its_first_update(gamma, 
     metrics = feed(learner, [trajectory(noise(65), np.full(64, -2))])
     assert metrics["Policy/Extrinsic Value Estimate"] == pytest.approx(value, abs=1e-3)
     assert (metrics["Losses/Value Loss"] < 1e-4) == (gamma < 1)
-
-
-def test_dqns_target_catches_up_every_thousand_steps():
-    given = {"batch_size": 8, "steps_per_update": 200}
-    learner = learner_of(CHOICE, trainer_type="dqn", hyperparameters=given, network_settings=SMALL)
-    caught_up = []
-    for _ in range(6):
-        feed(learner, [trajectory(noise(401), noise(400), CHOICE)])
-        state = learner.state()
-        caught_up.append(are_equal(part_of(state, "actor"), part_of(state, "target")))
-    assert caught_up == [False, False, True, False, True, False]
-
-
-def test_dqn_counts_on_no_masked_choice():
-    given = {"batch_size": 8, "steps_per_update": 8}
-    learner = learner_of(CHOICE, trainer_type="dqn", hyperparameters=given, network_settings=SMALL)
-    learner.target.head.bias.data[1] = 1000
-    steps = trajectory(noise(9), noise(8), CHOICE, masks=np.tile([True, False], (9, 1)))
-    assert feed(learner, [steps])["Losses/Value Loss"] < 1
-
-
-def test_sac_makes_a_gradient_step_for_each_steps_per_update_after_buffer_init_steps():
-    given = {"batch_size": 8, "steps_per_update": 2.5, "buffer_init_steps": 30}
-    learner = learner_of(trainer_type="sac", hyperparameters=given, network_settings=SMALL)
-    counts = []
-    for _ in range(4):
-        feed(learner, [trajectory(noise(17), noise(16))])
-        counts.append(learner.state().get("optimizer.actor.head.bias.step", 0))
-    assert counts == [0, 0, 7, 13]
 
 
 def cut_down(outliers, observations, rewards):

@@ -34,7 +34,10 @@ def train(tmp_path):
         (games.Aim, quick("sac"), 0.9),
         (games.Forbidden, quick("sac", steps=5000), 1.8),
         (games.Recall, quick("sac", steps=8000, network=MEMORY), 1),
+        (games.Shot, quick("sac"), 1),
+        (games.InAGrid, quick("sac", steps=2000), 1),
         (games.Choose, quick("dqn"), 1),
+        (games.Recall, quick("dqn", steps=8000, network=MEMORY), 1),
     ],
 )
 def test_the_exported_model_has_learned(train, game, config, least):

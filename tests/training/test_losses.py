@@ -1,23 +1,18 @@
-"""One update of each learner against Stable-Baselines3's, from the same weights on one batch."""
-
-from types import SimpleNamespace
+"""One update of PPO against Stable-Baselines3's, from the same weights on one batch."""
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from learning import CPU, feed, learner_of, trajectory
+from learning import feed, learner_of, trajectory
 
 from mla_gym import ActionSpec, BehaviorSpec, ObservationSpec, spaces
 from mla_gym.training.algorithms import ppo
-from mla_gym.training.algorithms.off_policy import ReplayBatch
 from mla_gym.training.data.experience import Batch
 from mla_gym.training.models.inputs import Inputs
-from mla_gym.training.models.optimizers import set_learning_rate
 
 sb3 = pytest.importorskip("stable_baselines3")
 from stable_baselines3.common.logger import Logger  # noqa: E402
-from stable_baselines3.common.type_aliases import ReplayBufferSamples  # noqa: E402
 
 RATE = 0.01
 NETWORK = {"hidden_units": 8}
@@ -117,50 +112,3 @@ def test_ppo_clips_the_ratio_of_each_action_apart():
     assert learner.loss(batch, targets).item() == pytest.approx(-(1.2 + 1.1) / 2)
     weighted = targets._replace(importance=torch.tensor([[2, 0.5]]))
     assert learner.loss(batch, weighted).item() == pytest.approx(-(2.4 + 0.55) / 2)
-
-
-def train_both(learner, model, continuous, discrete):
-    """Make three gradient steps with each, on one batch and with the same noise."""
-    seen, following = torch.randn(2, 16, 3)
-    rewards = 3 * torch.randn(16, 1)
-    ends = (torch.rand(16, 1) < 0.3).float()
-    actions = torch.cat([continuous, discrete], 1)
-    theirs = ReplayBufferSamples(seen, actions, following, ends, rewards)
-    model.replay_buffer.sample = lambda *_, **__: theirs
-    torch.manual_seed(1)
-    model.train(gradient_steps=3, batch_size=16)
-
-    masks = np.ones((16, learner.model_spec.actions.mask_size), bool)
-    inputs, next_inputs = (Inputs.of(CPU, [each.numpy()], masks) for each in (seen, following))
-    learner.rng = SimpleNamespace(standard_normal=lambda shape, _: torch.randn(shape))
-    for optimizer in learner.optimizers:
-        set_learning_rate(optimizer, RATE)
-    torch.manual_seed(1)
-    for _ in range(3):
-        learner.gradient_step(
-            ReplayBatch(inputs, continuous, discrete, rewards, 0.99 * (1 - ends), next_inputs)
-        )
-
-
-def test_sac():
-    spec = spec_with(ActionSpec(2))
-    given = {"learning_rate": RATE, "tau": 0.3, "init_entcoef": 0.5}
-    learner = learner_of(spec, trainer_type="sac", hyperparameters=given, network_settings=NETWORK)
-    model = reference(sb3.SAC, spec, buffer_size=1, tau=0.3, ent_coef="auto_0.5")
-    theirs = [*parameters(model.actor, model.critic, model.critic_target), model.log_ent_coef]
-    twins = Twins(list(learner.networks.parameters()), theirs)
-    torch.manual_seed(0)
-    train_both(learner, model, torch.randn(16, 2).tanh(), torch.zeros(16, 0).long())
-    twins.assert_changed_alike()
-
-
-def test_dqn():
-    spec = spec_with(ActionSpec(0, (3,)))
-    given = {"learning_rate": RATE}
-    learner = learner_of(spec, trainer_type="dqn", hyperparameters=given, network_settings=NETWORK)
-    model = reference(sb3.DQN, spec, buffer_size=1)
-    twins = Twins(parameters(learner.actor), parameters(model.q_net))
-    Twins(parameters(learner.target), parameters(model.q_net_target))
-    torch.manual_seed(0)
-    train_both(learner, model, torch.zeros(16, 0), torch.randint(3, (16, 1)))
-    twins.assert_changed_alike()

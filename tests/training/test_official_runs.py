@@ -126,10 +126,11 @@ def test_ppos_critic_comes_along_and_keeps_its_values_in_our_units(state_at_star
 def test_sacs_critics_come_along(state_at_start):
     learner = state_at_start(games.Zoo, initialize_from="zoo", behavior="Soft").learners["Soft"]
     inputs, continuous = [3 + torch.randn(9, 3)], torch.rand(9, 2)
-    chosen = torch.tensor([0.0, 1, 0, 0, 1]).repeat(9, 1)
+    chosen = torch.tensor([1, 1]).repeat(9, 1)
     saved = torch.load(STORED / "Soft/checkpoint.pt", weights_only=True)["Optimizer:q_network"]
     for critic in (learner.critic, learner.target):
-        for number, values in enumerate(critic(Inputs(inputs), continuous, chosen), 1):
+        terms = critic(critic.encoder(Inputs(inputs))[0], continuous)
+        for number, values in enumerate(critic.outputs_of(terms, chosen)[..., 0], 1):
             outputs = their_output(saved, f"q{number}_network.", inputs, [continuous])
             torch.testing.assert_close(values[:, 0], outputs[:, [1, 4]].mean(1), atol=0.05, rtol=0)
 

@@ -31,7 +31,7 @@ def test_a_trainer_file_changes_only_what_it_names_and_deletes_no_checkpoint():
 
 def test_a_change_of_our_defaults_does_not_alter_a_resumed_run(monkeypatch):
     before = train("TicTacToe", steps=16, self_play=True)
-    monkeypatch.setattr(PPOHyperparameters, "without_a_file", lambda _: {"batch_size": 99})
+    monkeypatch.setattr(PPOHyperparameters, "without_a_file", lambda *_: {"batch_size": 99})
     monkeypatch.setitem(WITHOUT_A_FILE, "network_settings", {"hidden_units": 8})
     monkeypatch.setitem(SELF_PLAY_BY_FLAG, "save_steps", 99)
     assert train("TicTacToe", steps=99) == before.model_copy(update={"max_steps": 99})
@@ -80,8 +80,10 @@ def test_a_finished_run_with_a_camera_goes_on_for_a_time_at_a_rate_above_zero():
 )
 def test_a_run_of_format_3_gets_the_defaults_of_its_release(game, algorithm, expected):
     """If our defaults change, those of that release must be kept for its runs."""
-    train(game, steps=16, algorithm=algorithm)
+    plain = {"hyperparameters.networks": "plain"} if algorithm else {}
+    train(game, steps=16, algorithm=algorithm, overrides=plain)
     stored = json.loads((RUN / "run.json").read_bytes())
+    stored["settings"]["overrides"] = {}
     for record in stored["behaviors"].values():
         del record["resolved"], record["stated"]
     (RUN / "run.json").write_text(json.dumps(stored | {"format": 3}))

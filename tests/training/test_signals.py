@@ -122,7 +122,7 @@ def test_under_sac_the_signals_learn_at_their_own_pace():
     for _ in range(3):
         feed(learner, [trajectory(range(9), [0] * 8)])
     counts = part_of(learner.state(), "optimizer")
-    assert (counts["actor.head.bias.step"], counts["rnd.predictor.body.0.bias.step"]) == (2, 5)
+    assert (counts["critic.hidden.0.bias.step"], counts["rnd.predictor.body.0.bias.step"]) == (2, 5)
 
 
 def all_signals():

@@ -63,11 +63,15 @@ def test_format_2_opens_with_all_that_it_holds(cli, state_at_start, name):
     run = state_at_start(SCENES[name], resume=RUN, steps=500)
     (learner,) = run.learners.values()
     state = learner.state()
-    moments = sorted(
-        [state[key].flat[0], state[f"optimizer.{key}.exp_avg"].flat[0]]
-        for key in state
-        if f"optimizer.{key}.exp_avg" in state and not key.startswith("critic.heads.")
-    )
+    trained = [key for key in state if f"optimizer.{key}.exp_avg" in state]
+    moments = []
+    for key in trained:
+        pair = state[key], state[f"optimizer.{key}.exp_avg"]
+        if pair[0].ndim == 3:  # both twins
+            moments += [[values[twin].flat[0] for values in pair] for twin in (0, 1)]
+        elif not key.startswith("critic.heads."):
+            moments.append([values.flat[0] for values in pair])
+    moments.sort()
     if name == "poca":  # whose critic is a new one
         assert len(moments) == len(list(learner.actor.parameters()))
         assert all(each in expected["moments"] for each in moments)
@@ -79,8 +83,7 @@ def test_format_2_opens_with_all_that_it_holds(cli, state_at_start, name):
         values = learner.critic(Inputs([torch.tensor([[-0.6], [0.6]])]))
         assert values[:, 0].tolist() == pytest.approx(expected["values"], abs=1e-6)
     else:
-        replayed = learner.replay.contents()
-        assert (replayed.steps_left > 0).sum() == expected["replayed_steps"]
+        assert learner.replay.step_count == expected["replayed_steps"]
     if name == "dqn":
         ratings = run.self_play.pools["TicTacToe"].ratings
         assert round(ratings.elo) == 1244 and {"0.onnx", "100.onnx"} <= ratings.snapshots.keys()
@@ -157,6 +160,7 @@ def test_a_network_that_format_3_flagged_in_its_weights_becomes_an_encoder(
 ):
     config = quick(algorithm, 16, network={"vis_encode_type": "match3"})
     overrides = {"network_settings.encoder": encoder}
+    overrides |= {"hyperparameters.networks": "plain"} if algorithm == "sac" else {}
     training.train(OnABoard, config, overrides=overrides, out=RUN, eval_episodes=0)
     as_format_3(overrides={})
     file = RUN / "checkpoints/16.safetensors"
@@ -175,6 +179,37 @@ def as_format_3(**settings):
     for record in stored["behaviors"].values():
         del record["resolved"], record["stated"]
     (RUN / "run.json").write_text(json.dumps(stored | {"format": 3}))
+
+
+def value_in_format_3(state, twin, inputs, choice):
+    """Return what a twin of that format makes of an observation with its continuous action."""
+    layers = {key.split(f".twins.{twin}.")[-1]: torch.tensor(state[key]) for key in state}
+    for name in ("0", "2", "heads.extrinsic"):
+        outputs = torch.nn.functional.linear(
+            inputs, layers[f"{name}.weight"], layers[f"{name}.bias"]
+        )
+        inputs = torch.nn.functional.silu(outputs)
+    return outputs[:, 0] + outputs[:, 1 + choice]
+
+
+@pytest.mark.parametrize("how", ["resume", "initialize_from"])
+def test_sac_of_format_3_goes_on_with_its_own_networks(state_at_start, how):
+    old = shutil.copytree(STORED.with_name("format_3") / "sac", "old")
+    state = read_arrays(Path(old, "checkpoints/320.safetensors"))
+    small = {"network_settings.hidden_units": 4}
+    options = {how: old, "steps": 640, "overrides": small}
+    learner = state_at_start(games.Forbidden, **options).learners["Aim"]
+    assert learner.hyperparameters.networks == "plain"
+    inputs = torch.randn(5, 2)
+    terms = learner.critic(inputs[:, :1], inputs[:, 1:])
+    found = learner.critic.outputs_of(terms, torch.ones(5, 1).long())[:, :, 0, 0]
+    critic = {key: values for key, values in state.items() if key.startswith("critic.")}
+    for twin in (0, 1):
+        torch.testing.assert_close(found[twin], value_in_format_3(critic, twin, inputs, 1))
+    if how == "resume":
+        assert learner.replay.step_count == 100 and learner.hyperparameters.steps_per_update == 16
+        model = training.train(games.Forbidden, eval_episodes=0, **options).models["Aim"]
+        assert model.read_bytes() != (STORED.with_name("format_3") / "sac/Aim.onnx").read_bytes()
 
 
 def test_a_replay_buffer_of_format_3_gets_each_choice_within_its_branch():
@@ -260,4 +295,4 @@ def test_format_1_exports_and_resumes_with_its_own_network(cli, closing, game, a
         training.train(game, quick(), initialize_from=RUN)
     assert_the_same_actions(old, resume(144))
     before = (RUN / "Aim.onnx").read_bytes()
-    assert resume(400 if algorithm == "ppo" else 1024).read_bytes() != before
+    assert resume(400 if algorithm == "ppo" else 1280).read_bytes() != before

@@ -89,6 +89,7 @@ class Runner:
 
         overrides = {**self._arguments.get("overrides", {}), **settings}
         own = {"overrides": overrides, "seed": seed, "out": folder, "if_taken": "continue"}
+        own["is_a_trial"] = True
         while True:
             try:
                 self._train_in_a_process({**self._arguments, **own}, should_go_on)

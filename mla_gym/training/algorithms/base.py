@@ -1,6 +1,7 @@
 """What all algorithms share: the frame of an update, the schedules, and their state as arrays."""
 
 import abc
+import contextlib
 import functools
 import inspect
 import math
@@ -118,7 +119,7 @@ class Algorithm(abc.ABC):
     # What an algorithm defines.
 
     @classmethod
-    def adjust(cls, model_spec: ModelSpec) -> ModelSpec:
+    def adjust(cls, model_spec: ModelSpec, hyperparameters: Any) -> ModelSpec:
         """Return the plan of its networks, from the usual one."""
         return model_spec
 
@@ -224,7 +225,7 @@ class Algorithm(abc.ABC):
         shares = self._split(trajectories)
         ends = np.linspace(self.steps_after_update, steps, len(shares) + 1).astype(int).tolist()
         # A plugin's networks may draw from torch's own generator, as dropout does.
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), _repeatable_convolutions():
             torch.set_rng_state(self._torch_rng_state)
             for share, end in zip(shares, ends[1:], strict=True):
                 self.steps_before_update = self.steps_after_update
@@ -393,6 +394,17 @@ class Algorithm(abc.ABC):
         )
 
 
+@contextlib.contextmanager
+def _repeatable_convolutions() -> Iterator[None]:
+    """Keep cuDNN from methods that add in any order, with which one seed would give many models."""
+    before = torch.backends.cudnn.deterministic
+    torch.backends.cudnn.deterministic = True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.deterministic = before
+
+
 def register_algorithm(name: str, algorithm: type[Algorithm]) -> None:
     """Let `trainer_type` and `--algorithm` name a subclass of `PPO`, `SAC` or `Algorithm`."""
     if not (isinstance(algorithm, type) and issubclass(algorithm, Algorithm)):
@@ -411,5 +423,6 @@ def register_algorithm(name: str, algorithm: type[Algorithm]) -> None:
 def model_spec_for(record: BehaviorRecord, settings: BehaviorSettings) -> ModelSpec:
     """Return the plan of a behavior's networks, as its algorithm and its encoder want them."""
     network = settings.network_settings
-    model_spec = ALGORITHMS[settings.trainer_type].adjust(ModelSpec.of(record, network))
+    algorithm = ALGORITHMS[settings.trainer_type]
+    model_spec = algorithm.adjust(ModelSpec.of(record, network), settings.hyperparameters)
     return encoder_class(network).adjust(model_spec)

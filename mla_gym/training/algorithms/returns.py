@@ -1,4 +1,4 @@
-"""Generalized advantage estimation (Schulman et al., 2016), and the scale of PPO's rewards."""
+"""Returns: PPO's advantages (Schulman et al., 2016), n-step returns, and their scales."""
 
 from collections.abc import Iterable, Mapping
 
@@ -57,6 +57,46 @@ def centred_by_version(advantages: Array, versions: Array) -> Array:
     means = np.bincount(places, advantages) / np.bincount(places)
     centred: Array = advantages - means[places]
     return centred
+
+
+def n_step_returns(steps: Rewards, horizons: Array) -> Rewards:
+    """Return what some runs of steps earn, and how much the value after each run counts.
+
+    Args:
+        steps: Two arrays of (runs, longest horizon, signals).
+        horizons: (runs,), the number of steps in each run. What lies past them is ignored.
+    """
+    is_within = (np.arange(steps.rewards.shape[1]) < horizons[:, None])[..., None]
+    discounts = np.where(is_within, steps.discounts, 1).cumprod(1)
+    rewards = np.where(is_within, steps.rewards, 0)
+    rewards[:, 1:] *= discounts[:, :-1]
+    return Rewards(rewards.sum(1), discounts[:, -1])
+
+
+class ReturnPeak:
+    """Follows each agent's discounted sum of rewards, to tell how large the values may become."""
+
+    def __init__(self) -> None:
+        self._open_totals: dict[int, Array | float] = {}  # by agent id
+        self._total_at_last_ending: Array | float = 0
+
+    def of(self, trajectories: Iterable[Trajectory], steps: Rewards) -> float:
+        """Return the largest size of a reward or a sum in the rows of some new trajectories."""
+        totals = np.zeros_like(steps.rewards)
+        row = 0
+        for trajectory in trajectories:
+            # A value looks past a truncation, so a sum goes on from there in the next episode.
+            total = self._open_totals.pop(trajectory.agent_id, self._total_at_last_ending)
+            for _ in range(len(trajectory)):
+                totals[row] = total + steps.rewards[row]
+                total = totals[row] * steps.discounts[row]
+                row += 1
+            row += 1  # that of the last observation
+            if trajectory.terminated or trajectory.truncated:
+                self._total_at_last_ending = total
+            else:
+                self._open_totals[trajectory.agent_id] = total
+        return float(max(np.abs(totals).max(), np.abs(steps.rewards).max()))
 
 
 class ReturnScale:

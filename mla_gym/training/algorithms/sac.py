@@ -1,114 +1,144 @@
-"""Soft actor-critic (Haarnoja et al., 2018), with exact expectations over discrete branches.
+"""Soft actor-critic (Haarnoja et al., 2018), built to need few steps of the game.
 
 `OffPolicyAlgorithm` stores the new steps in a replay buffer, and calls `SAC.gradient_step` with a
 random batch for each `steps_per_update` of them. Rewards and values have a column for each signal.
+
+The networks have layer norms, and the critics estimate distributions of n-step returns. That lets
+them learn at a high rate. Only the actor gets the entropy bonus (Yu et al., 2022). In the values,
+the bonus would pay an agent for staying alive, and so for avoiding a goal that ends the episode.
 """
 
 import dataclasses
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from mla_gym.steps import Array
 from mla_gym.training.algorithms.base import register_algorithm
-from mla_gym.training.algorithms.off_policy import OffPolicyAlgorithm, ReplayBatch
+from mla_gym.training.algorithms.off_policy import OffPolicyAlgorithm
+from mla_gym.training.algorithms.replay_batches import ReplayBatch
 from mla_gym.training.config.hyperparameters import SACHyperparameters
-from mla_gym.training.models.critics import TwinQCritic
-from mla_gym.training.models.distributions import SquashedDistribution, flat_indices
+from mla_gym.training.data.experience import Experience
+from mla_gym.training.models.distributions import SoftActions, SquashedDistribution
 from mla_gym.training.models.inputs import Inputs
 from mla_gym.training.models.layers import initialize_normally
-from mla_gym.training.models.optimizers import adam
-from mla_gym.training.models.spec import Layers, ModelSpec
+from mla_gym.training.models.optimizers import adamw
+from mla_gym.training.models.q_critic import QCritic
+from mla_gym.training.models.spec import ModelSpec
 
-_SHARE_OF_DISCRETE_ENTROPY = 0.2  # of the most that a branch can have, as in ML-Agents
+_CRITIC_STEPS_PER_ACTOR_STEP = 2
+# First entropy coefficients, in the critics' unit of reward. A new actor stays nearly random for
+# thousands of gradient steps, so that it does not settle on the first thing that pays.
+_AUTOMATIC_COEFFICIENT = 1.0
+_COEFFICIENT_OF_A_TRAINED_ACTOR = 0.003
+# The entropy to aim for at the start and at the end of a linear schedule. That of a branch is a
+# share of the most that its allowed choices can have.
+_ENTROPY_OF_A_CONTINUOUS_ACTION = (0, -1)
+_SHARE_OF_DISCRETE_ENTROPY = (0.4, 0.05)
 
 
 class SAC(OffPolicyAlgorithm):
-    """An actor, twin critics with a target network, and an entropy bonus that adjusts itself.
+    """An actor, critics with a target network, and an entropy bonus that adjusts itself.
 
     To change how it learns, derive from it and override `gradient_step`.
     """
 
     Hyperparameters = SACHyperparameters
+    target: QCritic
+    entropy: nn.ParameterDict
 
     def gradient_step(self, batch: ReplayBatch) -> None:
-        """Train the entropy coefficient, the critics and the actor on one batch, in that order."""
-        actor_optimizer, critic_optimizer, entropy_optimizer = self.optimizers
-        continuous, probs, log_probs = self._act(batch.inputs)  # log_probs is (batch,)
+        """Train the critics and the entropy coefficient on one batch, and often the actor too.
 
-        # 1. The coefficient rises while the policy's entropy is below its target.
+        No value is read here, so a GPU is never waited for.
+        """
+        actor_optimizer, critic_optimizer = self.optimizers
+        critic, target, coding = self.critic, self.target, self.coding
         log_coefficient = self.entropy["log_coefficient"]
-        coefficient = log_coefficient.detach().exp()
-        entropy = -log_probs.detach().mean()
-        entropy_loss = log_coefficient * (entropy - self._target_entropy)
-        entropy_optimizer.zero_grad()
-        entropy_loss.backward()
-        entropy_optimizer.step()
 
-        # 2. Both critics learn the reward plus the soft value of the next observation. The lower
-        # of the target's two values counts, since the actor would exploit any overestimate.
+        # 1. The target estimates what the actor earns after the batch's rewards. The twin that
+        # expects less counts, since the actor would exploit any overestimate.
         with torch.no_grad():
-            next_continuous, next_probs, next_log_probs = self._act(batch.next_inputs)
-            next_values = torch.minimum(
-                *self.target(batch.next_inputs, next_continuous, next_probs)
-            )
-            next_values -= coefficient * next_log_probs[:, None]
-            returns = batch.rewards + batch.discounts * next_values  # (batch, signals)
-        chosen = self._one_hot(batch.discrete_actions)
-        q1, q2 = self.critic(batch.inputs, batch.continuous_actions, chosen)
-        q1_loss = nn.functional.mse_loss(q1, returns)
-        q2_loss = nn.functional.mse_loss(q2, returns)
-        critic_loss = (q1_loss + q2_loss) / 2
-        critic_optimizer.zero_grad()
-        critic_loss.backward()  # type: ignore[no-untyped-call]
-        critic_optimizer.step()
+            next_actions = self._act(batch.next_inputs, batch.noise[0])
+            next_features, _ = target.encoder(batch.next_inputs)
+            next_terms = target(next_features, next_actions.continuous)
+            by_twin = target.expectation(next_terms, next_actions)  # (twins, batch, signals, size)
+            means = coding.mean(by_twin)[..., None]
+            next_estimates = torch.where(means[0] <= means[-1], by_twin[0], by_twin[-1])
+            targets = coding.bootstrap(batch.rewards, batch.discounts, next_estimates)
 
-        # 3. The actor climbs the critics' value of its own actions, plus the entropy bonus.
-        values = torch.minimum(*self.critic(batch.inputs, continuous, probs))  # (batch, signals)
-        policy_loss = (coefficient * log_probs - values.mean(1)).mean()
+        # 2. The critics learn those targets. The entropy coefficient rises while the policy's
+        # entropy is below its own target.
+        features, _ = critic.encoder(batch.inputs)
+        terms = critic(features, batch.continuous_actions)
+        outputs = critic.outputs_of(terms, batch.discrete_actions)  # (twins, batch, signals, size)
+        twin_losses = coding.loss(outputs, targets).mean((1, 2))
+        value_loss = twin_losses.mean()
+        entropy = next_actions.entropy.mean()
+        actor_waits = self.steps_before_update < self.actor_starts_at
+        critic_optimizer.zero_grad()
+        value_loss.backward()  # type: ignore[no-untyped-call]
+        if not actor_waits:
+            log_coefficient.grad = (entropy - self._target_entropy(batch.next_inputs)).reshape(1)
+        critic_optimizer.step()
+        self.move_target()
+        self.log({"Losses/Value Loss": value_loss})
+        if actor_waits or self.gradient_steps % _CRITIC_STEPS_PER_ACTOR_STEP:
+            return
+
+        # 3. The actor climbs the first twin's value of its own actions, plus the entropy bonus.
+        actions = self._act(batch.inputs, batch.noise[1])
+        terms = terms.detach()  # which judge all discrete choices already
+        if self.model_spec.actions.continuous_size:
+            terms = critic(features.detach(), actions.continuous, twins=1)
+        values = coding.mean(critic.expectation(terms, actions)[0])  # (batch, signals)
+        coefficient = log_coefficient.detach().exp()[0]
+        policy_loss = -(values.mean() + coefficient * actions.entropy.mean())
         actor_optimizer.zero_grad()
         policy_loss.backward(inputs=actor_optimizer.param_groups[0]["params"])  # not the critics'
         actor_optimizer.step()
 
-        # 4. The target moves a little towards the online critics.
-        with torch.no_grad():
-            for target, online in self._target_and_online:
-                target.lerp_(online, self.hyperparameters.tau)
-
+        unit = coding.unit
         self.log(
             {
                 "Losses/Policy Loss": policy_loss,
-                "Losses/Value Loss": critic_loss,
-                "Losses/Q1 Loss": q1_loss / 2,
-                "Losses/Q2 Loss": q2_loss / 2,
+                "Losses/Q1 Loss": twin_losses[0],
+                "Losses/Q2 Loss": twin_losses[-1],
                 "Policy/Entropy": entropy,
-                **dict.fromkeys(self._coefficient_tags, coefficient[0]),
-                **self.signals.by_tag("Policy/{} Value", values.mean(0)),
+                **dict.fromkeys(self._coefficient_tags, coefficient * unit),
+                **self.signals.by_tag("Policy/{} Value", values.detach().mean(0) * unit),
             }
         )
 
-    def _act(self, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor]:
-        """Return sampled continuous actions, each discrete choice's probability, and log_probs."""
+    def _act(self, inputs: Inputs, noise: Tensor) -> SoftActions:
         distribution = self.actor.distribution(inputs)
         assert isinstance(distribution, SquashedDistribution)
-        shape = len(inputs.sensors[0]), self.model_spec.actions.continuous_size
-        return distribution.soft_actions(self.tensor(self.rng.standard_normal(shape, np.float32)))
+        return distribution.soft_actions(noise)
 
-    def _one_hot(self, discrete_actions: Tensor) -> Tensor:
-        """Return (batch, discrete choices): probabilities that are 1 for the choices made."""
+    def _target_entropy(self, inputs: Inputs) -> Tensor:
+        """Return the mean entropy to aim for. Choices that are masked can add none."""
         actions = self.model_spec.actions
-        probs = torch.zeros(len(discrete_actions), actions.mask_size, device=self.device)
-        if not actions.discrete_size:
-            return probs
-        return probs.scatter(1, flat_indices(actions, discrete_actions), 1)
+        per_action, share = self._entropy_goals
+        target: Tensor = per_action * actions.continuous_size
+        for branch in actions.branch_slices:
+            assert inputs.masks is not None
+            target = target + share * inputs.masks[:, branch].sum(1).clamp(min=1).log().mean()
+        return target
 
-    @property
-    def _target_entropy(self) -> float:
-        actions = self.model_spec.actions
-        most = sum(map(math.log, actions.discrete_branches))
-        return _SHARE_OF_DISCRETE_ENTROPY * most - actions.continuous_size
+    def learn(self, experience: Experience) -> None:
+        """Aim for less entropy as a linear schedule goes on. A constant one aims halfway."""
+        schedule = self.hyperparameters.learning_rate_schedule
+        goals = [
+            self._scheduled(first, last, schedule) if schedule == "linear" else (first + last) / 2
+            for first, last in (_ENTROPY_OF_A_CONTINUOUS_ACTION, _SHARE_OF_DISCRETE_ENTROPY)
+        ]
+        self._entropy_goals = self.tensor(np.array(goals, np.float32))
+        super().learn(experience)
 
     @property
     def _coefficient_tags(self) -> list[str]:
@@ -117,43 +147,58 @@ class SAC(OffPolicyAlgorithm):
         sizes = {"Continuous": actions.continuous_size, "Discrete": actions.discrete_size}
         return [f"Policy/{kind} Entropy Coeff" for kind, size in sizes.items() if size]
 
+    # The entropy coefficient, which is kept in the critics' unit of reward.
+
+    def widen_values(self, peak: float) -> None:
+        unit_before = self.coding.unit
+        super().widen_values(peak)
+        if self._follows_init_entcoef:  # which is in the game's own units
+            change = torch.as_tensor(unit_before / self.coding.unit)
+            self.entropy["log_coefficient"].data += change.log()
+
+    def load_networks(self, state: Mapping[str, Array]) -> list[str]:
+        misfits = super().load_networks(state)
+        if {"entropy", "critic"} & set(misfits):
+            # mlagents-learn stores none, and `init_entcoef` would make a trained actor random.
+            self.entropy["log_coefficient"].data.fill_(math.log(_COEFFICIENT_OF_A_TRAINED_ACTOR))
+            self._follows_init_entcoef = False
+        return misfits
+
     # The networks.
 
     @classmethod
-    def adjust(cls, model_spec: ModelSpec) -> ModelSpec:
-        # The critics take the action after the encoder, so the dense layers lie in the heads.
-        head = max(1, model_spec.network.num_layers)
-        layers = Layers(encoder=1 if model_spec.memory_size else 0, head=head)
-        return dataclasses.replace(
-            model_spec, distribution=SquashedDistribution, actor_layers=layers, critic_layers=layers
-        )
+    def adjust(cls, model_spec: ModelSpec, hyperparameters: Any) -> ModelSpec:
+        model_spec = super().adjust(model_spec, hyperparameters)
+        return dataclasses.replace(model_spec, distribution=SquashedDistribution)
 
     def build_networks(self) -> dict[str, nn.Module]:
-        self.critic = TwinQCritic(self.model_spec, self.make_encoder(), self.signals.names)
+        self.critic = self.online = QCritic(
+            self.model_spec, self.make_encoder(), self.signals.names
+        )
         self._initialize()
-        self.target = TwinQCritic(self.model_spec, self.make_encoder(), self.signals.names)
+        self.target = QCritic(self.model_spec, self.make_encoder(), self.signals.names)
         self.target.load_state_dict(self.critic.state_dict())
-        log_coefficient = torch.tensor([math.log(self.hyperparameters.init_entcoef)])
-        self.entropy = nn.ParameterDict({"log_coefficient": log_coefficient})
+        self.coding = self.target.coding = self.critic.coding
+
+        given = self.hyperparameters.init_entcoef
+        self._follows_init_entcoef = given != "auto"
+        first = _AUTOMATIC_COEFFICIENT if given == "auto" else given
+        self.entropy = nn.ParameterDict({"log_coefficient": torch.tensor([math.log(first)])})
         return {"critic": self.critic, "target": self.target, "entropy": self.entropy}
 
     def _initialize(self) -> None:
-        """Draw first weights that are larger than torch's own.
-
-        Those shrink the features with each layer, until SiLU is nearly linear. A critic then needs
-        thousands of gradient steps to learn that an action's worth depends on the observation.
-        """
-        initialize_normally(nn.ModuleList([self.actor, self.critic]), math.sqrt(2))
+        """Draw first weights that keep the features' size, and give actions of about 0."""
+        initialize_normally(nn.ModuleList([self.actor, self.critic.encoder]), math.sqrt(2))
         for head in (self.actor.head, self.actor.log_std):
             if isinstance(head, nn.Linear):
                 initialize_normally(head, 0.2)
-        for twin in self.critic.twins:
-            initialize_normally(twin.get_submodule("heads"), 1)
 
     def build_optimizers(self) -> list[Optimizer]:
-        pairs = zip(self.target.parameters(), self.critic.parameters(), strict=True)
-        self._target_and_online = list(pairs)
-        return [adam(network.parameters()) for network in (self.actor, self.critic, self.entropy)]
+        decay = self.hyperparameters.weight_decay
+        return [
+            adamw(self.actor.parameters(), decay),
+            adamw([*self.critic.parameters(), *self.entropy.parameters()], decay),
+        ]
 
 
 register_algorithm("sac", SAC)

@@ -8,14 +8,22 @@ import numpy as np
 import safetensors.numpy
 
 from mla_gym.files.validation import DamagedFileError
-from mla_gym.files.writing import store_new
+from mla_gym.files.writing import replacing, store_new
 from mla_gym.steps import Array
 
 
 def write_arrays(file: Path, arrays: Mapping[str, Array]) -> None:
     """Store arrays, with one more that is their checksum."""
-    whole = {name: np.require(values, requirements="C") for name, values in arrays.items()}
-    store_new(file, safetensors.numpy.save(whole | {"checksum": np.array(_checksum(whole))}))
+    store_new(file, safetensors.numpy.save(_with_checksum(arrays)))
+
+
+def write_large_arrays(file: Path, arrays: Mapping[str, Array]) -> None:
+    """Do as `write_arrays`, straight from the arrays' own memory."""
+    with replacing(file) as temporary:
+        try:
+            safetensors.numpy.save_file(_with_checksum(arrays), temporary)
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from None
 
 
 def read_arrays(file: Path) -> dict[str, Array]:
@@ -27,6 +35,11 @@ def read_arrays(file: Path) -> dict[str, Array]:
     if not np.array_equal(arrays.pop("checksum", -1), _checksum(arrays)):
         raise DamagedFileError.of(file, "its checksum is wrong or missing.")
     return arrays
+
+
+def _with_checksum(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    whole = {name: np.require(values, requirements="C") for name, values in arrays.items()}
+    return whole | {"checksum": np.array(_checksum(whole))}
 
 
 def _checksum(arrays: Mapping[str, Array]) -> int:

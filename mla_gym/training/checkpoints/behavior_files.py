@@ -10,8 +10,9 @@ from mla_gym.files.paths import numbered_files
 from mla_gym.files.writing import remove_file, set_aside, store, store_new
 from mla_gym.policies.onnx.model_file import is_whole_model
 from mla_gym.steps import Array
-from mla_gym.training.checkpoints.arrays import read_arrays, write_arrays
+from mla_gym.training.checkpoints.arrays import read_arrays, write_arrays, write_large_arrays
 from mla_gym.training.config.run_file import BehaviorRecord
+from mla_gym.training.legacy.off_policy import with_stacked_twins
 from mla_gym.training.legacy.replay import read_pickled_replay, with_present_names
 from mla_gym.training.legacy.run_files import name_the_encoder
 from mla_gym.training.legacy.states import read_zipped_state
@@ -59,21 +60,31 @@ class BehaviorFiles:
             state = read_arrays(self._path(steps, _STATE))
         if self._record.resolved:
             name_the_encoder(self._record, self._record.resolved, state)
-        return state
+        return with_stacked_twins(state)
 
     def read_replay(self, steps: int, strength: float) -> dict[str, Array]:
-        """Return the columns of a replay buffer, whose rewards format 2 stored times `strength`."""
-        if self._is_old(steps):
-            return read_pickled_replay(self.folder / "replay_buffer.pkl", self._record, strength)
-        return with_present_names(read_arrays(self._path(steps, _REPLAY)), self._record.action_spec)
+        """Return a saved replay buffer's state, if any. Format 2 has rewards times `strength`."""
+        is_old = self._is_old(steps)
+        file = self.folder / "replay_buffer.pkl" if is_old else self._path(steps, _REPLAY)
+        if not file.exists():
+            return {}
+        if is_old:
+            return read_pickled_replay(file, self._record, strength)
+        return with_present_names(read_arrays(file), self._record.action_spec)
 
     def write_state(self, steps: int, state: Mapping[str, Array]) -> None:
         """Store a learner's state."""
         write_arrays(self._path(steps, _STATE), state)
 
-    def write_replay(self, steps: int, columns: Mapping[str, Array]) -> None:
-        """Store the columns of a replay buffer."""
-        write_arrays(self._path(steps, _REPLAY), columns)
+    def write_replay(self, steps: int, state: Mapping[str, Array]) -> None:
+        """Store a replay buffer. A disk without room for it may still have some for the rest."""
+        file = self._path(steps, _REPLAY)
+        try:
+            write_large_arrays(file, state)
+        except OSError as error:
+            warn(
+                f"The replay buffer is not saved in '{file}', so a resumed run refills it. {error}"
+            )
 
     def write_model(self, steps: int, model: onnx.ModelProto) -> None:
         """Store a checkpoint's own model for Unity."""

@@ -14,9 +14,11 @@ from mla_gym.training.checkpoints.arrays import read_arrays
 from mla_gym.training.checkpoints.checkpoints import Checkpoints
 from mla_gym.training.checkpoints.run_folder import RunFolder
 from mla_gym.training.config.behavior import BehaviorSettings
+from mla_gym.training.config.hyperparameters import OffPolicyHyperparameters
 from mla_gym.training.config.run_file import BehaviorRecord
 from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.config.section import merged
+from mla_gym.training.legacy.off_policy import demands_of, with_stacked_twins
 from mla_gym.training.legacy.official_run import OfficialRun, model_beside
 from mla_gym.training.legacy.official_weights import NoCounterpartError, OfficialCheckpoint
 from mla_gym.training.legacy.run_files import is_of_format_1, lacks_its_record, name_the_encoder
@@ -92,12 +94,18 @@ def first_weights(
 def _inherit_networks(
     first: FirstWeights, settings: RunSettings, behavior: str, record: BehaviorRecord
 ) -> None:
-    """Give a behavior the network settings that the source run had inherited in its turn."""
+    """Give a behavior the source's algorithm by default, and the settings that it had inherited."""
     if first.record and is_of_format_1(first.record):
         raise _only_resumable(first.source)
     if first.record and (network := first.record.inherited.get("network_settings")):
         record.inherited = {"network_settings": network}
-    name_the_encoder(record, record.settings_under(settings, behavior), first.state)
+    theirs = first.record.settings if first.record else None
+    if theirs and isinstance(theirs.hyperparameters, OffPolicyHyperparameters):
+        record.default_algorithm = theirs.trainer_type
+        record.plays_as_a_team = False
+    own = record.settings_under(settings, behavior)
+    record.inherited |= demands_of(first.state, own)
+    name_the_encoder(record, own, first.state)
 
 
 def _of_a_run(
@@ -127,7 +135,7 @@ def _of_a_file(file: Path, record: BehaviorRecord) -> FirstWeights:
         )
     is_old = file.suffix == ".zip"
     state = read_zipped_state(file, None, record) if is_old else read_arrays(file)
-    return FirstWeights(file, state, record=_record_beside(file))
+    return FirstWeights(file, with_stacked_twins(state), record=_record_beside(file))
 
 
 def _record_beside(file: Path) -> BehaviorRecord | None:
@@ -162,7 +170,9 @@ def _of_mlagents_learn(
         raise UsageError(f"{refusal} It was trained on other sensors than the scene's.") from None
     except ValueError as error:
         raise UsageError(f"{refusal} {error}") from None
-    return FirstWeights(file, state, checkpoint.steps if settings.takes_over else 0)
+    record.inherited |= demands_of(state, own)
+    steps = checkpoint.steps if settings.takes_over else 0
+    return FirstWeights(file, with_stacked_twins(state), steps)
 
 
 def _differences_from_its_model(checkpoint: Path, model_spec: ModelSpec) -> list[str]:

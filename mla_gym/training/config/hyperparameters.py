@@ -10,6 +10,8 @@ from mla_gym.training.config.section import Fraction, Section
 
 Schedule = Literal["linear", "constant"]
 
+_MOST_N_STEPS = 1000
+
 
 class Hyperparameters(Section):
     """The hyperparameters that every algorithm has. A subclass adds its own as pydantic fields.
@@ -20,6 +22,7 @@ class Hyperparameters(Section):
         fixed_keys: The keys that a resumed run cannot change, since its networks depend on them.
         cloning: The `behavioral_cloning` that a recording gets if it is given by a flag.
         takes_more_signals: Whether the algorithm can learn from more than the game's reward.
+        cost_of_a_row: The arithmetic for one step of a batch, as a multiple of PPO's.
     """
 
     policy_lag: ClassVar[float] = 0.5
@@ -33,6 +36,7 @@ class Hyperparameters(Section):
         "samples_per_update": 2048,
     }
     takes_more_signals: ClassVar[bool] = True
+    cost_of_a_row: ClassVar[int] = 1
 
     batch_size: PositiveInt = 256
     buffer_size: PositiveInt = 2048
@@ -40,7 +44,7 @@ class Hyperparameters(Section):
     learning_rate_schedule: Schedule = "constant"
 
     @classmethod
-    def without_a_file(cls, has_images: bool) -> dict[str, Any]:
+    def without_a_file(cls, has_images: bool, has_an_end: bool) -> dict[str, Any]:
         """Return the values that replace the fields' defaults in a run without a trainer file."""
         return {}
 
@@ -83,7 +87,7 @@ class PPOHyperparameters(Hyperparameters):
     shared_critic: bool = False
 
     @classmethod
-    def without_a_file(cls, has_images: bool) -> dict[str, Any]:
+    def without_a_file(cls, has_images: bool, has_an_end: bool) -> dict[str, Any]:
         for_vectors = {
             "batch_size": 256,
             "buffer_size": 2048,
@@ -100,7 +104,9 @@ class PPOHyperparameters(Hyperparameters):
             "lambd": 0.6,
             "beta": 0.02,
         }
-        return cls._unless_redefined(for_images if has_images else for_vectors, PPOHyperparameters)
+        # The learning rate for images has to fall, which it cannot without an end.
+        values = for_images if has_images and has_an_end else for_vectors
+        return cls._unless_redefined(values, PPOHyperparameters)
 
 
 class OffPolicyHyperparameters(Hyperparameters):
@@ -108,25 +114,34 @@ class OffPolicyHyperparameters(Hyperparameters):
 
     home = "in the hyperparameters of sac"
     policy_lag = 1
+    fixed_keys = ("networks",)
 
     batch_size: PositiveInt = 128
     buffer_size: PositiveInt = 50000
     buffer_init_steps: NonNegativeInt = 0
     steps_per_update: PositiveFloat = 1
     tau: Fraction = 0.005
-    init_entcoef: PositiveFloat = 1.0
-    save_replay_buffer: bool = False
+    init_entcoef: PositiveFloat | Literal["auto"] = 1.0
+    save_replay_buffer: bool = True
     reward_signal_steps_per_update: PositiveFloat | None = None
+    n_steps: int = Field(default=3, gt=0, le=_MOST_N_STEPS)
+    weight_decay: NonNegativeFloat = 0.01
+    networks: Literal["normalized", "plain"] = "normalized"
 
     @classmethod
-    def without_a_file(cls, has_images: bool) -> dict[str, Any]:
+    def without_a_file(cls, has_images: bool, has_an_end: bool) -> dict[str, Any]:
         values = {
-            "batch_size": 256,
+            "batch_size": 128,
             "buffer_size": 200_000,
-            "learning_rate": 1e-3,
+            "learning_rate": 1.5e-3,
+            "learning_rate_schedule": "linear" if has_an_end else "constant",
             "buffer_init_steps": 1000,
-            "steps_per_update": 8,
+            "steps_per_update": 2,
+            "tau": 0.05,
+            "init_entcoef": "auto",
         }
+        if has_images:  # a gradient step through three CNNs takes many times as long
+            values |= {"batch_size": 64, "steps_per_update": 8, "learning_rate": 1e-3}
         return cls._unless_redefined(values, OffPolicyHyperparameters)
 
     @property
@@ -139,17 +154,18 @@ class SACHyperparameters(OffPolicyHyperparameters):
 
     search_space = {
         "learning_rate": "log:5e-5,3e-3",
-        "steps_per_update": "log:4,32",
-        "tau": "log:2e-3,5e-2",
-        "init_entcoef": "log:0.01,1",
+        "steps_per_update": "log:2,16",
+        "tau": "log:5e-3,1e-1",
+        "n_steps": "int:1,8",
     }
     cloning = {"strength": 2, "steps": 50_000, "num_epoch": 1}  # it follows every gradient step
+    cost_of_a_row = 3
 
 
 class DQNHyperparameters(OffPolicyHyperparameters):
     """The hyperparameters of DQN."""
 
-    search_space = {"learning_rate": "log:5e-5,3e-3", "steps_per_update": "log:4,32"}
+    search_space = {"learning_rate": "log:5e-5,3e-3", "steps_per_update": "log:2,16"}
     takes_more_signals = False
 
 
@@ -161,6 +177,7 @@ class _UnknownHyperparameters(Hyperparameters):
 
 DEFAULT_ALGORITHM = "ppo"
 ALGORITHM_FOR_GROUPS = "poca"
+ALGORITHM_FOR_FEW_STEPS = "sac"
 ALGORITHMS = Registry(
     "algorithm",
     {

@@ -37,6 +37,7 @@ class BehaviorRecord(ModelEntry):
         sensors: The option of that name.
         stack: How many frames Python stacks.
         plays_as_a_team: Whether it began in a group, and learns with `poca` for that reason.
+        default_algorithm: The algorithm that was chosen for it, if that is not the usual one.
         follows_demo: Whether the recording that a flag names is for it.
         inherited: The settings that its first weights demand, which win over all others.
         resolved: All its settings, once it has had a learner.
@@ -49,6 +50,7 @@ class BehaviorRecord(ModelEntry):
     sensors: list[str] | None = None
     stack: PositiveInt = 1
     plays_as_a_team: bool = False
+    default_algorithm: str | None = None
     follows_demo: bool = False
     inherited: dict[str, Any] = {}
     resolved: BehaviorSettings | None = None
@@ -82,6 +84,7 @@ class BehaviorRecord(ModelEntry):
         return Traits(
             has_images=any(len(shape) == 3 for shape in shapes),
             plays_as_a_team=self.plays_as_a_team,
+            default_algorithm=self.default_algorithm,
             follows_demo=self.follows_demo,
             inherited=self.inherited,
         )

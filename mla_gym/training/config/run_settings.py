@@ -19,9 +19,12 @@ from pydantic_core import to_jsonable_python
 from mla_gym.errors import Mention, UsageError, suggestion, warn
 from mla_gym.files.validation import problems_of
 from mla_gym.options import parse_option
+from mla_gym.scenes.references import names_a_game
 from mla_gym.training.config.behavior import BehaviorSettings
 from mla_gym.training.config.hyperparameters import (
+    ALGORITHM_FOR_FEW_STEPS,
     ALGORITHM_FOR_GROUPS,
+    OffPolicyHyperparameters,
     PPOHyperparameters,
     hyperparameters_of,
 )
@@ -53,12 +56,14 @@ class Traits(NamedTuple):
     Attributes:
         has_images: Whether it observes a camera or a grid, which changes the defaults.
         plays_as_a_team: Whether its default algorithm is the one for groups.
+        default_algorithm: The one that suits its sensors and actions, if it is not the usual one.
         follows_demo: Whether the run's `demo` is for it.
         inherited: The settings that its first weights demand, which win over all others.
     """
 
     has_images: bool = False
     plays_as_a_team: bool = False
+    default_algorithm: str | None = None
     follows_demo: bool = False
     inherited: Mapping[str, Any] = {}
 
@@ -73,6 +78,7 @@ class RunSettings(BaseModel):
         config: The settings that the trainer file stated.
         overrides: Single settings by their dotted keys, which win over the file and the flags.
         initialize_from: The absolute path of the run or the checkpoint that gives first weights.
+        is_a_trial: Whether it belongs to a study, whose trials all have the same algorithm.
         takes_over: Whether that is a run of `mlagents-learn`, whose steps and lessons go on here.
         demands_the_device: Whether the caller has just named it. A stored one may be gone.
         demo: The absolute path of a recording to clone.
@@ -94,6 +100,7 @@ class RunSettings(BaseModel):
     deterministic: bool | None = None
     opponents: dict[str, str] = {}
     initialize_from: str | None = None
+    is_a_trial: bool = False
     takes_over: bool = False
     checkpoint_every: PositiveInt | None = None
     eval_episodes: NonNegativeInt | None = None
@@ -159,6 +166,16 @@ class RunSettings(BaseModel):
         return self.config is None and not (self.algorithm or self._overrides("trainer_type"))
 
     @property
+    def is_of_a_game(self) -> bool:
+        """Whether the scene is a build or the Editor, whose steps take time."""
+        return self.scene is not None and names_a_game(self.scene)
+
+    def hyperparameters_set_for(self, behavior: str) -> set[str]:
+        """Return the names of a behavior's hyperparameters that have an override."""
+        section = changes_for(behavior, self.overrides).get("hyperparameters")
+        return set(section) if isinstance(section, Mapping) else set()
+
+    @property
     def named_behaviors(self) -> list[str]:
         """The behaviors that the trainer file or an override has settings of their own for."""
         overridden = [parse_key(key).behavior for key in self.overrides]
@@ -202,12 +219,12 @@ class RunSettings(BaseModel):
         changes = changes_for(behavior, self.overrides)
         algorithm = changes.get("trainer_type", self.algorithm)
         if self.config is None:
-            # The learning rate for images has to fall, which it cannot without an end.
-            has_images = traits.has_images and not self.is_endless
-            kind = hyperparameters_of(traits.inherited.get("trainer_type", algorithm))
-            stated = WITHOUT_A_FILE | {"hyperparameters": kind.without_a_file(has_images)}
+            algorithm = algorithm or self._default_algorithm(behavior, traits)
+            kind = traits.inherited.get("trainer_type", algorithm)
+            stated = WITHOUT_A_FILE | {"hyperparameters": self._our_defaults(kind, traits)}
+            stated |= {"trainer_type": algorithm} if algorithm else {}
         else:
-            stated = self._section_of(behavior, algorithm)
+            stated = self._section_of(behavior, algorithm, traits)
         given = self._flags(stated.get("self_play") or SELF_PLAY_BY_FLAG)
         section = merged(laid_over(merged(stated, given), changes), traits.inherited)
         if traits.plays_as_a_team:
@@ -226,8 +243,11 @@ class RunSettings(BaseModel):
 
     def stated_for(self, behavior: str, traits: Traits) -> dict[str, Any]:
         """Return what the file and the flags say of a behavior, with no default filled in."""
-        stated = merged(self._file_section(behavior), self._flags(self_play={}))
-        stated = merged(stated, changes_for(behavior, self.overrides))
+        changes = changes_for(behavior, self.overrides)
+        in_the_file = self._file_section(behavior)
+        if _is_of_another_kind(in_the_file, changes.get("trainer_type", self.algorithm)):
+            in_the_file.pop("hyperparameters", None)
+        stated = merged(merged(in_the_file, self._flags(self_play={})), changes)
         if self.demo and traits.follows_demo:
             demo = {"demo_path": self.demo}
             uses_gail = "gail" in (stated.get("reward_signals") or {})
@@ -260,17 +280,33 @@ class RunSettings(BaseModel):
         file = self.trainer_file
         return dict(merged(file.behaviors.get(behavior, file.default_settings) or {}, {}))
 
-    def _section_of(self, behavior: str, algorithm: str | None) -> dict[str, Any]:
-        """Return what the file states, without hyperparameters of another kind than the flag's."""
+    def _section_of(self, behavior: str, algorithm: str | None, traits: Traits) -> dict[str, Any]:
+        """Return what the file states, with ours for hyperparameters of another algorithm."""
         stated = self._file_section(behavior)
-        keys = hyperparameters_of(stated.get("trainer_type")).model_fields.keys()
-        is_of_another_kind = algorithm and keys - hyperparameters_of(algorithm).model_fields.keys()
-        if is_of_another_kind and stated.pop("hyperparameters", None):
-            warn(
-                Mention.of("algorithm", algorithm),
-                f" replaces the hyperparameters of {behavior!r}.",
-            )
+        if not _is_of_another_kind(stated, algorithm):
+            return stated
+        if stated.pop("hyperparameters", None):
+            replaces = f" replaces the hyperparameters of {behavior!r}."
+            warn(Mention.of("algorithm", algorithm), replaces)
+        if issubclass(hyperparameters_of(algorithm), OffPolicyHyperparameters):
+            stated["hyperparameters"] = self._our_defaults(algorithm, traits)
         return stated
+
+    def _our_defaults(self, algorithm: str | None, traits: Traits) -> dict[str, Any]:
+        return hyperparameters_of(algorithm).without_a_file(traits.has_images, not self.is_endless)
+
+    def _default_algorithm(self, behavior: str, traits: Traits) -> str | None:
+        """Return the one that suits a behavior. On a game, a key that only SAC has asks for SAC."""
+        own_keys = OffPolicyHyperparameters.model_fields.keys() - PPOHyperparameters.model_fields
+        if self.is_of_a_game and self.hyperparameters_set_for(behavior) & own_keys:
+            return ALGORITHM_FOR_FEW_STEPS
+        return traits.default_algorithm
+
+
+def _is_of_another_kind(section: Mapping[str, Any], algorithm: str | None) -> bool:
+    """Tell whether a file's section is for an algorithm that has keys which another one lacks."""
+    keys = hyperparameters_of(section.get("trainer_type")).model_fields.keys()
+    return bool(algorithm and keys - hyperparameters_of(algorithm).model_fields.keys())
 
 
 def _with_schedules(settings: BehaviorSettings, leader: BehaviorSettings) -> BehaviorSettings:

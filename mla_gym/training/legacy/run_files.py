@@ -24,6 +24,7 @@ from mla_gym.training.config.behavior import BehaviorSettings
 from mla_gym.training.config.run_file import BehaviorRecord, RunFile
 from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.config.section import merged
+from mla_gym.training.legacy.off_policy import keep_earlier_hyperparameters
 
 _EPISODES_OF_FORMAT_3 = 24  # which it stored as `eval_episodes` if none were given
 _FORMAT_1_ENCODER = {"network_settings": {"encoder": "format_1"}}
@@ -72,6 +73,7 @@ def read_earlier_run(folder: Path) -> RunFile:
         if record.plays_as_a_team and record.settings.trainer_type == "ppo":
             record.inherited["trainer_type"] = "poca"  # which took its place in a group
             record.resolve(run.settings, name)
+        keep_earlier_hyperparameters(record, run.settings)
     return run
 
 
@@ -157,6 +159,7 @@ def _resolve_format_1(record: BehaviorRecord, settings: RunSettings, name: str) 
     record.resolved = settings.for_behavior(name, record.traits._replace(has_images=False))
     if record.settings.trainer_type == "ppo":
         _change_resolved(record, {"hyperparameters": {"shared_critic": True}})
+    keep_earlier_hyperparameters(record, settings)
 
 
 def _change_resolved(record: BehaviorRecord, change: Mapping[str, Any]) -> None:

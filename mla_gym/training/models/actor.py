@@ -10,6 +10,7 @@ from mla_gym.training.models.encoders import make_encoder, make_head_layers
 from mla_gym.training.models.inputs import Inputs
 from mla_gym.training.models.normalization import make_normalizer
 from mla_gym.training.models.spec import ModelSpec
+from mla_gym.training.models.values import ChoiceValues
 
 _LOG_STD_RANGE = (-20, 2)  # of a log deviation that a layer computes
 _FIRST_LOG_STD = -1.0  # of one that is a parameter, so that few actions are clipped at first
@@ -42,7 +43,11 @@ class Actor(nn.Module):
         layers = model_spec.actor_layers
         self.encoder = make_encoder(model_spec, make_normalizer(model_spec), layers.encoder)
         self.hidden, width = make_head_layers(model_spec, self.encoder.size, layers.head)
-        self.head = nn.Linear(width, actions.continuous_size + actions.mask_size)
+        self.head = (
+            nn.Linear(width, actions.continuous_size + actions.mask_size)
+            if model_spec.distribution.is_stochastic
+            else ChoiceValues(width, actions.mask_size, model_spec.has_categorical_values)
+        )
         self.log_std: nn.Linear | nn.Parameter | None
         if not actions.continuous_size:
             self.log_std = None

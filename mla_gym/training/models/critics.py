@@ -1,4 +1,4 @@
-"""The networks that estimate returns. Each gives a column for each reward signal."""
+"""The critics of PPO and POCA. Each gives a column for each reward signal."""
 
 import math
 from collections.abc import Collection
@@ -116,30 +116,3 @@ class TeamCritic(nn.Module):
         means = (self.norm(entities + attended) * is_present[..., None]).sum(1) / counts
         estimates: Tensor = self.heads(self.hidden(torch.cat([means, counts.log()], 1)))
         return estimates
-
-
-class TwinQCritic(nn.Module):
-    """Gives two independent values of an observation and an action, from one encoder.
-
-    Each head has an output for the continuous actions, and one to add for each discrete choice.
-    """
-
-    def __init__(self, model_spec: ModelSpec, encoder: Encoder, signals: Collection[str]) -> None:
-        super().__init__()
-        actions = model_spec.actions
-        self.encoder = encoder
-        self.twins = nn.ModuleList()
-        for _ in range(2):
-            inputs = encoder.size + actions.continuous_size
-            hidden, width = make_head_layers(model_spec, inputs, model_spec.critic_layers.head)
-            hidden.add_module("heads", Heads(signals, width, 1 + actions.mask_size))
-            self.twins.append(hidden)
-
-    def forward(self, inputs: Inputs, continuous: Tensor, probs: Tensor) -> tuple[Tensor, ...]:
-        """Return each twin's (batch, signals), in expectation over the choices' `probs`."""
-        features, _ = self.encoder(inputs)
-        given = torch.cat([features, continuous], 1)
-        # (batch, 1, 1 + choices): the first output counts whole, and the others by `probs`.
-        weights = nn.functional.pad(probs, (1, 0), value=1)[:, None]
-        by_signal = (twin(given).unflatten(1, (-1, weights.shape[2])) for twin in self.twins)
-        return tuple((outputs * weights).sum(2) for outputs in by_signal)

@@ -40,6 +40,23 @@ class SampledActions(NamedTuple):
     log_probs: Array
 
 
+class SoftActions(NamedTuple):
+    """The actions of SAC's actor, as its critic judges them.
+
+    Attributes:
+        continuous: (batch, continuous actions), sampled.
+        probs: (batch, discrete choices), the probability of each.
+        sampled: (batch, discrete choices), 1 for a sampled choice of each branch. It has no columns
+            unless there are several branches.
+        entropy: (batch,), exact for the branches, and estimated by the sample for the rest.
+    """
+
+    continuous: Tensor
+    probs: Tensor
+    sampled: Tensor
+    entropy: Tensor
+
+
 class Distribution:
     """A Gaussian for each continuous action, and a categorical for each branch.
 
@@ -177,25 +194,30 @@ class SquashedDistribution(Distribution):
     def bound(values: Tensor) -> Tensor:
         return SquashedDistribution.squash(values)
 
-    def soft_actions(self, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return continuous actions, each discrete choice's probability, and a log-probability.
-
-        The branches are not sampled. Minus their entropy stands for their log-probability, so a
-        critic that is linear in the probabilities gives the exact expectation.
+    def soft_actions(self, noise: Tensor) -> SoftActions:
+        """Return actions through which gradients flow.
 
         Args:
-            noise: (batch, continuous actions), standard normal.
+            noise: (batch, continuous actions + discrete choices), standard normal.
         """
-        continuous = probs = noise[:, :0]
-        log_prob = noise.new_zeros(())  # (batch,) once an action has been added
+        import torch
+
+        size = self._actions.continuous_size
+        continuous = probs = sampled = noise[:, :0]
+        entropy = noise.new_zeros(())  # (batch,) once an action has been added
         if self._log_std is not None:
-            continuous = self.rsample(noise)
+            continuous = self.rsample(noise[:, :size])
             log_slopes = (1 - continuous**2 + 1e-6).log()  # tanh changes the density by its slope
-            log_prob = (_log_density(noise, self._log_std) - log_slopes).sum(1)
+            entropy = (log_slopes - _log_density(noise[:, :size], self._log_std)).sum(1)
         if self._choice_log_probs is not None:
             probs = self._choice_log_probs.exp()
-            log_prob = log_prob + (probs * self._choice_log_probs).sum(1)
-        return continuous, probs, log_prob
+            entropy = entropy - (probs * self._choice_log_probs).sum(1)
+        if self._actions.discrete_size > 1:
+            gumbel = -(-torch.special.log_ndtr(noise[:, size:])).log()
+            noisy = self._choice_log_probs + gumbel
+            choices = [noisy[:, branch].argmax(1) for branch in self._actions.branch_slices]
+            sampled = one_hot(self._actions, torch.stack(choices, 1))
+        return SoftActions(continuous, probs, sampled, entropy)
 
 
 class GreedyDistribution(Distribution):
@@ -229,6 +251,14 @@ def flat_indices(actions: ActionSpec, discrete_actions: Tensor) -> Tensor:
     for column, branch in enumerate(actions.branch_slices[1:], 1):
         indices[:, column] += branch.start
     return indices
+
+
+def one_hot(actions: ActionSpec, discrete_actions: Tensor) -> Tensor:
+    """Return (batch, discrete choices), which is 1 for the choices made and else 0."""
+    chosen = discrete_actions.new_zeros(len(discrete_actions), actions.mask_size).float()
+    if not actions.discrete_size:
+        return chosen
+    return chosen.scatter(1, flat_indices(actions, discrete_actions), 1)
 
 
 def _log_density(noise: _Values, log_std: _Values) -> _Values:

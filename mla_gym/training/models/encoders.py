@@ -196,7 +196,8 @@ def make_head_layers(model_spec: ModelSpec, inputs: int, layers: int) -> tuple[n
     """Return the dense layers that follow an encoder, which may be none, and their width."""
     width = model_spec.network.hidden_units
     activation = getattr(nn, model_spec.head_activation)
-    return dense_layers(inputs, width, layers, activation), width if layers else inputs
+    dense = dense_layers(inputs, width, layers, activation, model_spec.normalizes_heads)
+    return dense, width if layers else inputs
 
 
 def made_up_inputs(model_spec: ModelSpec) -> Inputs:
@@ -243,6 +244,8 @@ def _remember(lstm: nn.LSTM, features: Tensor, inputs: Inputs) -> tuple[Tensor, 
     padded = features.new_zeros(inputs.filled.numel(), features.shape[1])
     sequences = padded.index_copy(0, places, features).view(*inputs.filled.shape, -1)
     outputs, last = lstm(sequences, tuple(part[None].contiguous() for part in state))
+    if inputs.wanted is not None:
+        places = places[inputs.wanted]
     return outputs.flatten(0, 1).index_select(0, places), torch.cat(last, 2)[0]
 
 

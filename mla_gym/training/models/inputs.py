@@ -37,6 +37,8 @@ class Inputs(NamedTuple):
         filled: (sequences, longest), True where there is a step. None for one step each.
         teams: What POCA's critic sees.
         critic_memories: The critic's memory at the start of each sequence, if it has its own.
+        wanted: The steps of the sequences that are to give outputs, and that `masks` are for. None
+            stands for all.
     """
 
     sensors: Sequence[Tensor]
@@ -45,6 +47,7 @@ class Inputs(NamedTuple):
     filled: Tensor | None = None
     teams: Teams | None = None
     critic_memories: Tensor | None = None
+    wanted: Tensor | None = None
 
     def for_critic(self) -> "Inputs":
         """Return the batch with the critic's memories in the place of the actor's."""

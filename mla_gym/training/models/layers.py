@@ -6,21 +6,30 @@ from collections.abc import Iterator
 from torch import Tensor, nn
 
 
-class InnerLayer(nn.Linear):
-    """A layer between two others. So it neither reads an observation nor gives an output.
+class RoundingLayer(nn.Module):
+    """A layer whose product may be in bfloat16. Its weights stay float32.
 
     Attributes:
-        uses_bfloat16: Whether it rounds to that for its product, except in an export. Its weights
-            stay float32.
+        may_round: Whether it can do without precision. One that reads an observation cannot.
+        uses_bfloat16: Whether it rounds, which it never does in an export.
     """
 
+    may_round = True
     uses_bfloat16 = False
+
+    def rounded(self, *factors: Tensor) -> list[Tensor]:
+        """Return tensors in the precision of its product."""
+        rounds = self.uses_bfloat16 and self.training
+        return [factor.bfloat16() if rounds else factor for factor in factors]
+
+
+class InnerLayer(nn.Linear, RoundingLayer):
+    """A linear layer between two others."""
 
     def forward(self, features: Tensor) -> Tensor:
         if not (self.uses_bfloat16 and self.training):
             return super().forward(features)
-        rounded = (tensor.bfloat16() for tensor in (features, self.weight, self.bias))
-        return nn.functional.linear(*rounded).float()
+        return nn.functional.linear(*self.rounded(features, self.weight, self.bias)).float()
 
 
 class Preserved(nn.Sequential):
@@ -28,12 +37,18 @@ class Preserved(nn.Sequential):
 
 
 def dense_layers(
-    inputs: int, width: int, count: int, activation: type[nn.Module] = nn.SiLU
+    inputs: int,
+    width: int,
+    count: int,
+    activation: type[nn.Module] = nn.SiLU,
+    normalizes: bool = False,
 ) -> nn.Sequential:
-    """Return linear layers of one width, each followed by the activation."""
+    """Return linear layers of one width, each followed by any layer norm and the activation."""
     layers = nn.Sequential()
     for layer in range(count):
         layers.append(InnerLayer(width, width) if layer else nn.Linear(inputs, width))
+        if normalizes:
+            layers.append(nn.LayerNorm(width, elementwise_affine=False))
         layers.append(activation())
     return layers
 
@@ -41,8 +56,8 @@ def dense_layers(
 def use_bfloat16(network: nn.Module) -> None:
     """Let the inner layers of a network multiply in bfloat16."""
     for layer in network.modules():
-        if isinstance(layer, InnerLayer):
-            layer.uses_bfloat16 = True
+        if isinstance(layer, RoundingLayer):
+            layer.uses_bfloat16 = layer.may_round
 
 
 def initialize_orthogonally(network: nn.Module, gain: float) -> None:

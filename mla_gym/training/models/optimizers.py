@@ -13,8 +13,12 @@ from mla_gym.training.models.weights import part_of
 
 def adam(parameters: Iterable[nn.Parameter], learning_rate: float = 0) -> Optimizer:
     """Return an optimizer for those of some parameters that can learn."""
-    trainable = [parameter for parameter in parameters if parameter.requires_grad]
-    return torch.optim.Adam(trainable, learning_rate, eps=1e-5, fused=True)
+    return torch.optim.Adam(_trainable(parameters), learning_rate, eps=1e-5, fused=True)
+
+
+def adamw(parameters: Iterable[nn.Parameter], weight_decay: float) -> Optimizer:
+    """Return one that also shrinks them. Its smaller `eps` suits SAC's tiny gradients."""
+    return torch.optim.AdamW(_trainable(parameters), 0, weight_decay=weight_decay, fused=True)
 
 
 def set_learning_rate(optimizer: Optimizer, learning_rate: float) -> None:
@@ -63,3 +67,7 @@ def checked_loss(loss: object, owner: str) -> Tensor:
         f"The loss of {owner} must be a tensor of one number, which depends on its weights. It has "
         f"returned {found}."
     )
+
+
+def _trainable(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
+    return [parameter for parameter in parameters if parameter.requires_grad]

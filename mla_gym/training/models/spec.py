@@ -33,6 +33,8 @@ class ModelSpec:
         actor_layers: Where the actor has its dense layers.
         critic_layers: Where a critic has its dense layers.
         head_activation: The class of `torch.nn` that follows each dense layer of a head.
+        normalizes_heads: Whether a layer norm precedes that activation.
+        has_categorical_values: Whether SAC's critic or DQN's actor gives distributions of returns.
     """
 
     behavior: BehaviorSpec
@@ -43,6 +45,8 @@ class ModelSpec:
     actor_layers: Layers
     critic_layers: Layers
     head_activation: str = "SiLU"
+    normalizes_heads: bool = False
+    has_categorical_values: bool = False
 
     @classmethod
     def of(cls, record: BehaviorRecord, network: NetworkSettings) -> Self:

@@ -1,0 +1,76 @@
+"""Where SAC is the better learner: it is the default there, and PPO's users are told of it.
+
+SAC needs far fewer steps than PPO, and far more arithmetic for each. That pays while a game sets
+the pace. The kinds of behavior here are those on which it has scored at least as well as PPO, as
+`docs/performance.md` shows.
+"""
+
+import logging
+from collections.abc import Iterable
+
+from mla_gym.training.algorithms.base import Algorithm
+from mla_gym.training.algorithms.ppo import PPO
+from mla_gym.training.config.behavior import BehaviorSettings
+from mla_gym.training.config.hyperparameters import (
+    ALGORITHM_FOR_FEW_STEPS,
+    OffPolicyHyperparameters,
+    PPOHyperparameters,
+)
+from mla_gym.training.config.run_file import BehaviorRecord
+from mla_gym.training.config.run_settings import RunSettings
+from mla_gym.training.models.spec import ModelSpec
+from mla_gym.training.results import TimeShares
+
+logger = logging.getLogger(__name__)
+
+# Past these sizes, its gradient steps would keep a typical game waiting.
+_MOST_VALUES = 512
+_MOST_CHOICES = 16
+_MOST_HIDDEN_WEIGHTS = 2 * 256**2
+
+# `buffer_size` is the steps of one update to PPO, which would be a tiny replay buffer.
+_KEYS_OF_PPO = {"buffer_size"} | (
+    PPOHyperparameters.model_fields.keys() - OffPolicyHyperparameters.model_fields
+)
+
+STEPS_UNTIL_ADVICE = 2000
+"""The steps after which a run's pace is judged."""
+
+_MOST_STEPS_A_SECOND = 1500  # SAC would hold a faster game back too much
+_IDLE_LEARNER = 0.3
+
+
+def suits_sac(record: BehaviorRecord, settings: BehaviorSettings) -> bool:
+    """Tell whether SAC suits a game's behavior that has neither teammates nor rivals that learn."""
+    network = settings.network_settings
+    model_spec = ModelSpec.of(record, network)
+    has_only_vectors = len(model_spec.vectors) == len(model_spec.sensors)
+    is_small = (
+        model_spec.vector_size <= _MOST_VALUES
+        and record.action_spec.mask_size <= _MOST_CHOICES
+        and network.num_layers * network.hidden_units**2 <= _MOST_HIDDEN_WEIGHTS
+    )
+    has_more_signals = settings.reward_signals.in_use.keys() != {"extrinsic"}
+    has_extras = network.memory or settings.self_play or settings.behavioral_cloning
+    return has_only_vectors and is_small and not (has_more_signals or has_extras)
+
+
+def default_algorithm(run: RunSettings, behavior: str, record: BehaviorRecord) -> str | None:
+    """Return SAC's name if such a behavior is new and is to have it. None leaves the usual one."""
+    has_first_weights = run.initialize_from or run.for_behavior(behavior).init_path
+    is_open = run.leaves_the_algorithm_open and not (run.is_a_trial or has_first_weights)
+    if not (is_open and run.is_of_a_game) or run.hyperparameters_set_for(behavior) & _KEYS_OF_PPO:
+        return None
+    is_suited = not run.demo and suits_sac(record, record.settings_under(run, behavior))
+    return ALGORITHM_FOR_FEW_STEPS if is_suited else None
+
+
+def advise_of_sac(suited: Iterable[Algorithm], shares: TimeShares, steps_a_second: float) -> None:
+    """Recommend SAC for some behaviors that it suits, if they have PPO and leave it idle."""
+    names = [learner.behavior for learner in suited if type(learner) is PPO]
+    if names and shares.learning < _IDLE_LEARNER and steps_a_second <= _MOST_STEPS_A_SECOND:
+        logger.info(
+            "The game sets the pace, and the learner of %s is mostly idle. A new run with "
+            "--algorithm sac would use that time, and may need a tenth of the steps.",
+            " and ".join(names),
+        )
