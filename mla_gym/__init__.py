@@ -53,6 +53,7 @@ from mla_gym.version import __version__
 if TYPE_CHECKING:
     from mla_gym.demos.demo import Demo, Episode
     from mla_gym.demos.reader import read_demo
+    from mla_gym.diagnosis.findings import Finding
     from mla_gym.envs.aec import UnityAECEnv
     from mla_gym.envs.parallel import UnityParallelEnv
     from mla_gym.envs.single import UnityEnv
@@ -69,6 +70,7 @@ _LAZY = {
     "Demo": "demos.demo",
     "Episode": "demos.demo",
     "Evaluation": "evaluation",
+    "Finding": "diagnosis.findings",
     "OnnxPolicy": "policies.onnx_policy",
     "Survey": "inspection.scene",
     "Trajectory": "trajectories",
@@ -86,15 +88,15 @@ _SUBPACKAGES = ("compat", "export", "training")
 __all__ = [
     "ActionError", "ActionSpec", "Actions", "AgentBatch", "BehaviorSpec", "BrainParameters",
     "BuildNotFoundError", "ConnectTimeoutError", "Decisions", "Demo", "DemoError", "DeviceError",
-    "DimensionProperty", "Episode", "Evaluation", "ExportError", "GameQuitError", "InferenceDevice",
-    "LaunchError", "MLAGymError", "MLAGymWarning", "MissingExtraError", "ModelError",
-    "NoAgentsError", "ObservationSpec", "ObservationType", "OnnxPolicy", "OptionError",
-    "PlayerError", "PlayerExitedError", "PlayerTimeoutError", "Policy", "ProtocolError",
-    "RandomPolicy", "ResetNeededError", "Scene", "Session", "StateError", "StepTimeoutError",
-    "Steps", "Survey", "TrainingError", "Trajectory", "UnalignedAgentsError", "UnityAECEnv",
-    "UnityEnv", "UnityParallelEnv", "UnityVectorEnv", "UsageError", "__version__", "aec_env",
-    "analytics", "collect", "connect", "evaluate", "parallel_env", "read_demo", "register",
-    "side_channels", "survey",
+    "DimensionProperty", "Episode", "Evaluation", "ExportError", "Finding", "GameQuitError",
+    "InferenceDevice", "LaunchError", "MLAGymError", "MLAGymWarning", "MissingExtraError",
+    "ModelError", "NoAgentsError", "ObservationSpec", "ObservationType", "OnnxPolicy",
+    "OptionError", "PlayerError", "PlayerExitedError", "PlayerTimeoutError", "Policy",
+    "ProtocolError", "RandomPolicy", "ResetNeededError", "Scene", "Session", "StateError",
+    "StepTimeoutError", "Steps", "Survey", "TrainingError", "Trajectory", "UnalignedAgentsError",
+    "UnityAECEnv", "UnityEnv", "UnityParallelEnv", "UnityVectorEnv", "UsageError", "__version__",
+    "aec_env", "analytics", "collect", "connect", "evaluate", "parallel_env", "read_demo",
+    "register", "side_channels", "survey",
 ]  # fmt: skip
 
 

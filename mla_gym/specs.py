@@ -149,6 +149,12 @@ class BehaviorSpec:
         object.__setattr__(self, "observation_specs", tuple(observation_specs))
         object.__setattr__(self, "action_spec", action_spec)
 
+    @property
+    def can_learn(self) -> bool:
+        """Whether it has both sensors and actions."""
+        actions = self.action_spec
+        return bool(self.observation_specs and actions.continuous_size + actions.discrete_size)
+
     @cached_property
     def observation_keys(self) -> tuple[str, ...]:
         """Each sensor's key in a `Dict` observation. Saved models depend on this rule."""

@@ -1,14 +1,16 @@
 """`mla-gym inspect`: what a scene, a run, a model, a recording or a trainer file holds."""
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.progress import Progress
 
 from mla_gym.cli import arguments as args
 from mla_gym.cli import output
-from mla_gym.cli.scene_report import scene_report
+from mla_gym.cli.scene_report import scene_report, show_random_play
 from mla_gym.errors import MLAGymWarning, UsageError
 from mla_gym.files.paths import user_path
 from mla_gym.inspection import facts, fit
@@ -37,12 +39,22 @@ def inspect(
     frames: Annotated[
         Path | None, typer.Option(help="Save the cameras' pictures into this folder.")
     ] = None,
+    seconds: Annotated[
+        float,
+        typer.Option(
+            min=0,
+            help="Play a scene for at most this time, to look for mistakes in it. A game whose "
+            "rewards vary gets at most a sixth of the time.",
+        ),
+    ] = 60,
     plugins: args.Plugins = None,
     json: args.Json = False,
     *,
     options: dict[str, Any],
 ) -> None:
     """Show the behaviors, sensors and actions of a scene, a model or a recording.
+
+    A scene is played at random. Any likely reason why it would not be learned is listed.
 
     For a run folder, show its settings, its checkpoints and their scores.
 
@@ -76,7 +88,10 @@ def inspect(
             warnings.simplefilter("ignore", MLAGymWarning)  # the report lists them
             report = facts.of_recording(user_path(target), options.get("image_order"), frames, seen)
     else:
-        seen = survey(scene_from(target), **options)
+        with output.progress_bar() as bar:
+            seen = survey(
+                scene_from(target), seconds=seconds, progress=_shown_on(bar, seconds), **options
+            )
         report = scene_report(target, seen, options.get("no_graphics", False), frames)
     report = {"kind": kind, "target": target, **report}
     if json:
@@ -86,6 +101,17 @@ def inspect(
     own_behaviors = [*models, *map(bare_name, report.get("behaviors", ()))]
     if scene and not fit.passes(report["fit"], own_behaviors):
         raise typer.Exit(1)
+
+
+def _shown_on(bar: Progress, most: float) -> Callable[[float], None]:
+    """Return a function that shows the seconds of play, from when the game has started."""
+
+    def show(seconds: float) -> None:
+        if not bar.tasks:
+            bar.add_task("Playing", total=round(most), detail="seconds at most")
+        bar.update(bar.task_ids[0], completed=round(min(seconds, most)))
+
+    return show
 
 
 def _inspect_run(target: str, json: bool) -> None:
@@ -154,7 +180,9 @@ def _show(report: dict[str, Any]) -> None:
     for name, behavior in report.get("behaviors", {}).items():
         output.say(f"\nBehavior {name}", "bold")
         _show_facts(behavior)
-        if "train" in behavior:
+        if "random_play" in behavior:
+            show_random_play(behavior["random_play"])
+            output.say()
             output.say(f"To train it: {behavior['train']}")
     for use in filter(report.get, _USES):
         output.say_table([use.capitalize(), ""], report[use].items())
@@ -166,6 +194,16 @@ def _show(report: dict[str, Any]) -> None:
         output.say(f"Saved {path}")
     for warning in report.get("warnings", ()):
         output.say(f"Warning: {warning}", "yellow")
+    if "findings" in report:
+        _show_findings(report["findings"])
+
+
+def _show_findings(findings: list[dict[str, str]]) -> None:
+    for finding in findings:
+        output.say()
+        output.say(output.paragraph(f"Finding: {finding['message']}"), "yellow")
+    if not findings:
+        output.say("\nNo findings: this play has shown none of the usual mistakes.")
 
 
 def _show_facts(report: dict[str, Any]) -> None:
@@ -188,6 +226,8 @@ def _in_words(value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, list):
         return " x ".join(map(str, value))
+    if isinstance(value, tuple):
+        return "{:.3g} to {:.3g}".format(*value)
     if isinstance(value, float):
         return f"{value:.6g}"
     return "unknown" if value is None else str(value)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -45,6 +46,13 @@ def note_items(items: Sequence[str]) -> None:
         else:
             lines[-1].append(", ").append(item)
     note("\n".join(line.plain for line in lines))
+
+
+def paragraph(text: str) -> str:
+    """Return a long message with its lines broken between words, if a terminal is to show it."""
+    if not is_watched():
+        return text
+    return textwrap.fill(text, stderr.width, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def is_watched() -> bool:

@@ -12,6 +12,9 @@ from mla_gym.evaluation.sampling import Episode
 RECENT_EPISODES = 100
 """So many of the latest episodes make a recent return."""
 
+FEWEST_SCORED = 10
+"""The mean of fewer returns is mostly luck."""
+
 
 Interval = tuple[float, float]
 
@@ -26,16 +29,24 @@ def interval_of_mean(values: Sequence[float], clusters: Sequence[int] = ()) -> I
     """
     from scipy.special import stdtrit  # slow to import
 
-    mean = statistics.fmean(values) if values else math.nan
+    count = len(set(clusters)) or len(values)
+    if count < 2:
+        return None
+    mean = statistics.fmean(values)
+    margin = float(stdtrit(count - 1, 0.975)) * _standard_error(values, clusters)
+    return mean - margin, mean + margin
+
+
+def _standard_error(values: Sequence[float], clusters: Sequence[int]) -> float:
+    """Return that of the mean of some values. With only one cluster, it is infinite."""
+    mean = statistics.fmean(values)
     residuals = defaultdict[int, float](float)
     for cluster, value in zip(clusters or range(len(values)), values, strict=True):
         residuals[cluster] += value - mean
     count = len(residuals)
     if count < 2:
-        return None
-    standard_error = math.sqrt(count / (count - 1)) * math.hypot(*residuals.values()) / len(values)
-    margin = float(stdtrit(count - 1, 0.975)) * standard_error
-    return mean - margin, mean + margin
+        return math.inf
+    return math.sqrt(count / (count - 1)) * math.hypot(*residuals.values()) / len(values)
 
 
 @dataclass(frozen=True)
@@ -116,6 +127,15 @@ def differ_clearly(first: Scores, second: Scores) -> bool:
     margins = [(high - low) / 2 for low, high in (first.interval, second.interval)]
     is_rounding = math.isclose(first.mean_return, second.mean_return, rel_tol=1e-6)
     return abs(first.mean_return - second.mean_return) > math.hypot(*margins) and not is_rounding
+
+
+def lead_of(first: Scores, second: Scores) -> float:
+    """Return by how many standard errors the first mean return is above the second."""
+    if math.isclose(first.mean_return, second.mean_return, rel_tol=1e-6):
+        return 0
+    error = math.hypot(*(_standard_error(own.returns, own.games) for own in (first, second)))
+    difference = first.mean_return - second.mean_return
+    return difference / error if error else math.copysign(math.inf, difference)
 
 
 def _numbered(games: Sequence[Hashable | None]) -> list[int]:

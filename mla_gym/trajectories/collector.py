@@ -51,6 +51,11 @@ class Collector:
         self._results: list[EpisodeResult] = []
         self._step_counts: dict[str, int] = defaultdict(int)
 
+    @property
+    def followed(self) -> Collection[str]:
+        """The behaviors that it follows."""
+        return self._trackings.keys()
+
     def follow(self, trackings: Mapping[str, Tracking]) -> None:
         """Follow just these behaviors, from the decisions that they now ask for."""
         for episode in list(self._episodes.values()):
@@ -77,7 +82,7 @@ class Collector:
                 for episode, truncated in ended.items():
                     last = episode.flush(terminated=not truncated, truncated=truncated)
                     self._trajectories.append(last)
-                    self._results.append(episode.result())
+                    self._results.append(episode.result(last))
         self._finish_observing(self.asking)
 
     def answer(self, behavior: str, choices: Choices, memories: Array) -> Actions:

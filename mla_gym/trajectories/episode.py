@@ -99,8 +99,8 @@ class OpenEpisode:
             del steps[:count]
         return trajectory
 
-    def result(self) -> EpisodeResult:
-        """Sum up the episode, once its last trajectory has been flushed."""
+    def result(self, last: Trajectory) -> EpisodeResult:
+        """Sum up the episode, once its `last` trajectory has been flushed."""
         return EpisodeResult(
             behavior=self.behavior,
             agent_id=self.agent_id,
@@ -109,6 +109,8 @@ class OpenEpisode:
             own_return=self._own_return,
             group_return=self._group_return,
             in_group=self.in_group,
+            last_reward=float(last.own_rewards[-1] + last.group_rewards[-1]),
+            truncated=last.truncated,
         )
 
     def _take_teammates(self, count: int) -> Teammates:

@@ -1,12 +1,14 @@
 """`collect`: the trajectories of given policies, for an algorithm of one's own."""
 
 import contextlib
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from typing import Unpack
 
 from mla_gym.envs.core.env_core import EnvCore
 from mla_gym.envs.core.selection import Selection
+from mla_gym.envs.core.transitions import Transitions
 from mla_gym.options import Options, ParsedOptions, SceneLike, check_count, parse_options
+from mla_gym.steps import Actions
 from mla_gym.trajectories.collector import Collector
 from mla_gym.trajectories.episode import Tracking
 from mla_gym.trajectories.records import Choices, Trajectory
@@ -50,16 +52,24 @@ def _play(
         core.assignments.warn_of_unmatched_keys(core.specs)
         collector = Collector(core)
         steps = core.reset()
-        followed: dict[str, Tracking] = {}
         while True:
-            if steps.keys() != followed.keys():
-                followed = dict.fromkeys(steps, tracking)
-                collector.follow(followed)
-            collector.observe(steps)
+            observe_all(collector, steps, tracking)
             yield from collector.take_trajectories()
             collector.take_results()
-            actions = core.consult_policies()
-            for name, asking in collector.asking.items():
-                choices = Choices.of(actions[name].take(asking.rows))
-                collector.answer(name, choices, asking.memories)
-            steps = core.step(actions)
+            steps = core.step(answer_by_policies(collector, core))
+
+
+def observe_all(collector: Collector, steps: Mapping[str, Transitions], tracking: Tracking) -> None:
+    """Have a collector take in a step, and follow each behavior from its first appearance."""
+    if steps.keys() != collector.followed:
+        collector.follow(dict.fromkeys(steps, tracking))
+    collector.observe(steps)
+
+
+def answer_by_policies(collector: Collector, core: EnvCore) -> dict[str, Actions]:
+    """Return the actions of a core's policies, after noting them in a collector."""
+    actions = core.consult_policies()
+    for name, asking in collector.asking.items():
+        choices = Choices.of(actions[name].take(asking.rows))
+        collector.answer(name, choices, asking.memories)
+    return actions

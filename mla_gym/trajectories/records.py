@@ -131,6 +131,8 @@ class EpisodeResult(NamedTuple):
         own_return: The sum of the agent's own rewards.
         group_return: The sum of its group's.
         in_group: Whether it had a group.
+        last_reward: That of its last step, own and group reward together.
+        truncated: Whether it was cut off, as by Max Step, and not ended by the game's rules.
     """
 
     behavior: str
@@ -140,6 +142,8 @@ class EpisodeResult(NamedTuple):
     own_return: float
     group_return: float
     in_group: bool
+    last_reward: float
+    truncated: bool
 
     @property
     def total(self) -> float:

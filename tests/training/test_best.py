@@ -96,7 +96,9 @@ def test_one_endless_episode_does_not_hold_back_the_others_for_ever():
     recent = RecentReturns()
     means = []
     for start in range(1, 300):
-        recent.add([EpisodeResult("A", 1, start, 1, 5, 0, False)], open_starts=[0, start + 1])
+        recent.add(
+            [EpisodeResult("A", 1, start, 1, 5, 0, False, 5, False)], open_starts=[0, start + 1]
+        )
         means.append(recent.mean)
     assert means[150] is None and means[-1] == 5
 

@@ -139,4 +139,4 @@ def test_an_episodes_result_covers_all_its_trajectories():
     paid = member(1, reward=1, group_reward=2)
     player = ScriptedPlayer([member(1)], *[[paid]] * 4, [member(1, reward=-3, done=True), paid])
     collector = collect(lambda: player, {"Test?team=0": Tracking(horizon=2, memory_size=1)}, 5)
-    assert collector.take_results() == [("Test?team=0", 0, 1, 5, 1, 8, True)]
+    assert collector.take_results() == [("Test?team=0", 0, 1, 5, 1, 8, True, -3, False)]

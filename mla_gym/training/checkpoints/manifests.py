@@ -9,13 +9,12 @@ from pydantic import BaseModel, FiniteFloat, NonNegativeInt
 
 from mla_gym.errors import UsageError, warn
 from mla_gym.evaluation.ranking import Score
+from mla_gym.evaluation.scores import FEWEST_SCORED
 from mla_gym.files.paths import numbered_files
 from mla_gym.files.shell import command_line
 from mla_gym.files.validation import read_json, read_side_file
 from mla_gym.files.writing import set_aside, store, store_new
 from mla_gym.policies.snapshots import Ratings
-
-_ENOUGH_EPISODES = 10  # the mean of fewer is mostly luck
 
 
 class CurriculumState(BaseModel):
@@ -100,7 +99,7 @@ class CheckpointScore(BaseModel):
         """How good its training shows it to be, by its `measure`."""
         if self.measure != "return":
             return Score(lesson=self.lesson, elo=self.elo)
-        is_reliable = self.episodes >= _ENOUGH_EPISODES
+        is_reliable = self.episodes >= FEWEST_SCORED
         return Score(lesson=self.lesson, is_reliable=is_reliable, mean_return=self.mean_return)
 
     def is_comparable_to(self, other: Self) -> bool:
