@@ -212,7 +212,7 @@ def test_an_algorithm_may_have_networks_and_optimizers_of_its_own(rounds, state_
     *_, loop = rounds(games.Aim, algorithm="predicting", steps=256, out=RUN)
     stopped = loop.state.learners["Aim"].state()
     assert stopped["optimizer.encoder.body.0.bias.momentum_buffer"].any()
-    assert stopped["actor.encoder.normalizer.count"] > 0
+    assert stopped["actor.encoder.normalizer.count"].all()
     resumed = state_at_start(games.Aim, resume=RUN, steps=999).learners["Aim"]
     np.testing.assert_equal(resumed.state(), stopped)
 

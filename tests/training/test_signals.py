@@ -156,7 +156,7 @@ def test_all_work_together_on_every_sensor_and_resume_whole(rounds, state_at_sta
 
     stopped = loop.state.learners["Aim"].state()
     assert stopped["cloning.actor.head.bias.step"] and stopped["optimizer.gail.head.bias.step"]
-    assert all(stopped[f"{name}.encoder.normalizer.count"] for name in ("curiosity", "gail"))
+    assert all(stopped[f"{name}.encoder.normalizer.count"].all() for name in ("curiosity", "gail"))
     resumed = state_at_start(games.Everything, resume="run", steps=999).learners["Aim"].state()
     np.testing.assert_equal(resumed, stopped)
 

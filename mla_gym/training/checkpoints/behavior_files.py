@@ -12,7 +12,7 @@ from mla_gym.policies.onnx.model_file import is_whole_model
 from mla_gym.steps import Array
 from mla_gym.training.checkpoints.arrays import read_arrays, write_arrays, write_large_arrays
 from mla_gym.training.config.run_file import BehaviorRecord
-from mla_gym.training.legacy.off_policy import with_stacked_twins
+from mla_gym.training.legacy.layout import in_present_layout
 from mla_gym.training.legacy.replay import read_pickled_replay, with_present_names
 from mla_gym.training.legacy.run_files import name_the_encoder
 from mla_gym.training.legacy.states import read_zipped_state
@@ -60,7 +60,7 @@ class BehaviorFiles:
             state = read_arrays(self._path(steps, _STATE))
         if self._record.resolved:
             name_the_encoder(self._record, self._record.resolved, state)
-        return with_stacked_twins(state)
+        return in_present_layout(state)
 
     def read_replay(self, steps: int, strength: float) -> dict[str, Array]:
         """Return a saved replay buffer's state, if any. Format 2 has rewards times `strength`."""

@@ -12,7 +12,8 @@ NORMAL_LIMIT = 5
 class Normalizer(nn.Module):
     """Scales a vector by the mean and the variance of all that it has been updated with.
 
-    An actor shares one with its critics.
+    An actor shares one with its critics. Each value has a count of its own, since a game may have
+    added it later.
     """
 
     running_mean: Tensor
@@ -25,7 +26,7 @@ class Normalizer(nn.Module):
         self.register_buffer("running_mean", torch.zeros(size))
         self.register_buffer("running_variance", torch.ones(size))
         self.register_buffer("running_spread", torch.ones(size))
-        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("count", torch.zeros(size, dtype=torch.int64))
 
     def forward(self, values: Tensor) -> Tensor:
         scaled = (values - self.running_mean) / self.running_spread
@@ -35,7 +36,7 @@ class Normalizer(nn.Module):
         """Take a batch into the statistics."""
         # The two means and variances are merged by the formula of Chan et al. (1979).
         self.count += len(values)
-        share = len(values) / int(self.count)
+        share = len(values) / self.count
         variance, mean = torch.var_mean(values, 0, correction=0)
         shift = mean - self.running_mean
         self.running_mean += share * shift
