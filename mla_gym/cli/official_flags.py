@@ -31,7 +31,11 @@ OFFICIAL_FLAGS = {
     ),
     "force": Flag("--force", bool, "If the run folder is taken, move the old run aside."),
     "resume_by_id": Flag(RESUME_BY_ID, bool),
-    "initialize_from": Flag("--initialize-from", str, "Start a new run from this run's weights."),
+    "initialize_from": Flag(
+        "--initialize-from",
+        str,
+        "Start a new run from this run's weights, even if the game has changed.",
+    ),
     "inference": Flag(
         "--inference", bool, "Only play the run's models. Nothing is learned or written."
     ),

@@ -6,11 +6,14 @@ import torch
 
 from mla_gym.errors import ExportError, UsageError, warn
 from mla_gym.export.model import evaluating
+from mla_gym.inspection import fit
 from mla_gym.policies.simple import generator
 from mla_gym.steps import Array
 from mla_gym.training.algorithms.base import Algorithm, model_spec_for
 from mla_gym.training.algorithms.off_policy import OffPolicyAlgorithm
 from mla_gym.training.checkpoints.behavior_files import BehaviorFiles
+from mla_gym.training.checkpoints.carry_over import carried_over
+from mla_gym.training.checkpoints.matching import Match, NoMatchError
 from mla_gym.training.checkpoints.warm_start import first_weights
 from mla_gym.training.config.hyperparameters import ALGORITHMS
 from mla_gym.training.config.run_file import BehaviorRecord
@@ -28,23 +31,33 @@ logger = logging.getLogger(__name__)
 _MISFITS = (KeyError, RuntimeError, ValueError)  # what loading arrays of other shapes raises
 
 
-def new_learner(settings: RunSettings, behavior: str, record: BehaviorRecord) -> Algorithm:
-    """Return a learner with no checkpoint in this run. The settings may name another run's."""
+def new_learner(
+    settings: RunSettings, behavior: str, record: BehaviorRecord
+) -> tuple[Algorithm, float | None]:
+    """Return a learner with no checkpoint in this run. The settings may name another run's.
+
+    With it comes the mean return that its weights had in that other run, if that is known.
+    """
     first = first_weights(settings, behavior, record)
     if not first:
-        return _make(settings, behavior, record, 0)
+        return _make(settings, behavior, record, 0), None
+    record.began_trained = not first.steps
     learner = _make(settings, behavior, record, first.steps)
-    first.check_spec(behavior, learner.model_spec)
     try:
+        match = Match(first.trained_spec(learner.model_spec), learner.model_spec)
         if first.steps:
             learner.restore(first.state, first.steps)
+        elif match.is_a_change:
+            learner.load_networks(carried_over(first.state, learner.networks, match))
         else:
             learner.load_networks(first.state)
+    except NoMatchError as error:
+        raise UsageError(f"{behavior!r} cannot start from '{first.source}'. {error}") from None
     except _MISFITS:
         raise first.misfit(behavior, learner.settings) from None
-    logger.info("%s starts from %s", behavior, first.source)
+    logger.info("%s starts from %s%s", behavior, first.source, fit.as_list(match.describe()))
     _tell_of_a_refill(learner)
-    return learner
+    return learner, first.mean_return
 
 
 def resumed_learner(
@@ -105,6 +118,7 @@ def _make(settings: RunSettings, behavior: str, record: BehaviorRecord, steps: i
     recordings = {path: read_steps(path, behavior, model_spec, settings) for path in paths}
     algorithm: type[Algorithm] = ALGORITHMS[own.trainer_type]
     learner = algorithm(behavior, model_spec, own, settings.last_step(own), device, rng, recordings)
+    learner.began_trained = record.began_trained
     if isinstance(learner.actor.encoder, PluginEncoder):
         _check_plugin_encoder(learner.actor, record.package)
     return learner

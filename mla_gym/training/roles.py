@@ -13,6 +13,7 @@ from mla_gym.specs import bare_name, has_teams, unmatched_keys
 from mla_gym.training.algorithm_choice import default_algorithm, suits_sac
 from mla_gym.training.algorithms.base import Algorithm
 from mla_gym.training.checkpoints.run_folder import RunFolder
+from mla_gym.training.checkpoints.warm_start import changed_game
 from mla_gym.training.data.demonstrations import behavior_of_recording
 from mla_gym.training.hardware import check_memory
 from mla_gym.training.reports.announcing import announce
@@ -45,6 +46,7 @@ class Roles:
         self._options = options
         self._package = package
         self._playing_alone: set[str] = set()  # the learners without teammates and rivals
+        self._recorded: set[str] = set()  # the learners that the scene has shown
         self._agents = Counter[str]()  # of each learner, in all instances
 
     def begin(self, behaviors: Mapping[str, SceneBehavior]) -> None:
@@ -114,11 +116,14 @@ class Roles:
             if is_open and name in self._playing_alone:
                 record.default_algorithm = default_algorithm(self._settings, name, record)
         if found := fit.differences(record.spec, seen.spec, "trained on"):
+            if name not in self._recorded:
+                raise changed_game(name, found, self._settings, self._folder.path)
             raise UsageError(
-                f"{behavior!r} differs from what this run trains under that name. Start a new run, "
-                f"or give the teams different names.{fit.as_list(found)}"
+                f"{behavior!r} differs from another team of that name. Give the teams different "
+                f"Behavior Names.{fit.as_list(found)}"
             )
         record.package = self._package
+        self._recorded.add(name)
 
     def _assign(self, behaviors: Mapping[str, SceneBehavior]) -> None:
         self.known.update(behaviors)
@@ -185,6 +190,4 @@ class Roles:
 
 def _can_learn(behavior: SceneBehavior) -> bool:
     """Tell whether a behavior is left to the trainer, and has both sensors and actions."""
-    actions = behavior.spec.action_spec
-    has_actions = actions.continuous_size + actions.discrete_size > 0
-    return behavior.is_free and has_actions and bool(behavior.spec.observation_specs)
+    return behavior.is_free and behavior.spec.can_learn

@@ -100,7 +100,7 @@ class RunState:
             steps = self._manifest.steps[name]
             learner = resumed_learner(self._settings, name, record, files, stored, steps)
         else:
-            learner = new_learner(self._settings, name, record)
+            learner, _ = new_learner(self._settings, name, record)
         tensorboard = self._folder.path / "tensorboard" / files.model.stem
         self.reports[name] = Report(files.folder, tensorboard, learner.settings, learner.steps)
         self.learners[name] = learner

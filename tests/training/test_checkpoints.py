@@ -204,25 +204,29 @@ def with_sensors(names, branches=(2, 3)):
 
 
 @pytest.mark.parametrize(
-    "how",
-    [
-        {"initialize_from": RUN},
-        {"initialize_from": RUN / "checkpoints/16.safetensors"},
-        {"resume": RUN},
-    ],
-)
-@pytest.mark.parametrize(
     ("game", "words"),
     [
         (with_sensors("BA"), "sensor 'B': trained on 'A' in its place"),
         (with_sensors("AB", (3, 2)), r"actions: trained on .*\[2, 3\]; found .*\[3, 2\]"),
     ],
 )
-def test_weights_of_the_same_shapes_never_meet_other_sensors_or_actions(how, game, words):
+def test_a_run_never_resumes_with_other_sensors_or_actions_of_the_same_shapes(game, words):
     train(with_sensors("AB"), quick(steps=16))
     with pytest.raises(UsageError, match=words):
-        training.train(game, quick(steps=32), **how)
-    assert training.train(with_sensors("AC"), quick(steps=32), eval_episodes=0, **how).models
+        training.train(game, quick(steps=32), resume=RUN)
+    assert training.train(with_sensors("AC"), quick(steps=32), eval_episodes=0, resume=RUN).models
+
+
+@pytest.mark.parametrize("source", [RUN, RUN / "checkpoints/16.safetensors"])
+def test_first_weights_follow_sensors_that_have_changed_places(state_at_start, source):
+    train(with_sensors("AB"), quick(steps=16))
+    same, swapped = (
+        state_at_start(with_sensors(names), quick(), initialize_from=source).learners.popitem()[1]
+        for names in ("AB", "BA")
+    )
+    first_layer = "encoder.body.0.weight"
+    expected = same.weights()[first_layer][:, ::-1]
+    assert (swapped.weights()[first_layer] == expected).all()
 
 
 def test_a_behavior_that_first_appears_after_a_resumption_starts_from_the_source(rounds):

@@ -205,7 +205,7 @@ def test_a_runs_id_is_not_taken_for_a_build_of_that_name():
 def test_a_checkpoint_is_named_in_any_way(state_at_start, section, options, steps):
     config = quick(network={"hidden_units": 8, "normalize": True}, **section)
     learner = state_at_start(games.Zoo, config, behavior="Dense", **options).learners["Dense"]
-    assert learner.steps == steps and learner.actor.encoder.normalizer.count == 289
+    assert learner.steps == steps and learner.actor.encoder.normalizer.count[0] == 289
 
 
 def test_the_network_is_the_checkpoints_even_if_the_file_asks_for_another():
@@ -217,7 +217,6 @@ def test_the_network_is_the_checkpoints_even_if_the_file_asks_for_another():
 @pytest.mark.parametrize(
     ("file", "behavior", "algorithm", "words"),
     [
-        ("Dense", "Recalling", None, "other sensors"),
         ("Recalling", "SoftRecalling", None, r"It has 2 continuous.*\[3, 2\].*the scene has 2"),
         ("Soft", "Soft", "ppo", "Give it the trainer_type sac"),
     ],
@@ -269,7 +268,7 @@ def test_a_checkpoint_of_an_earlier_release_gives_the_same_networks(
 
 
 @pytest.mark.parametrize("source", ["zoo", "a.pt"])
-def test_vectors_in_another_order_are_refused(source):
+def test_weights_follow_vectors_that_come_in_another_order(state_at_start, source):
     """The model beside a checkpoint shows its sensors, and so do the statistics in a bare one."""
 
     class Swapped(Scene):
@@ -281,8 +280,12 @@ def test_vectors_in_another_order_are_refused(source):
             pass
 
     shutil.copy(STORED / "Dense/checkpoint.pt", "a.pt")
-    with pytest.raises(UsageError, match="trained on other sensors"):
-        training.train(Swapped, initialize_from=source)
+    same, swapped = (
+        state_at_start(game, initialize_from=source, behavior="Dense").learners["Dense"].weights()
+        for game in (games.Zoo, Swapped)
+    )
+    for name in ("encoder.body.0.weight", "encoder.normalizer.running_mean"):
+        np.testing.assert_equal(swapped[name], same[name][..., [3, 4, 0, 1, 2]])
 
 
 def test_only_a_network_setting_that_was_given_draws_a_warning(state_at_start):

@@ -48,7 +48,7 @@ def test_a_signal_joins_the_games_reward_and_null_turns_a_section_off():
 
 
 def test_an_override_has_the_consequences_that_a_flag_or_a_file_would_have():
-    assert settings_with({"trainer_type": "sac"}).hyperparameters.steps_per_update == 8
+    assert settings_with({"trainer_type": "sac"}).hyperparameters.steps_per_update == 2
     with pytest.warns(MLAGymWarning, match="replaces the hyperparameters"):
         assert settings_with({"trainer_type": "sac"}, quick()).hyperparameters.batch_size == 128
     constant = settings_with({"hyperparameters.learning_rate_schedule": "constant"}, quick())

@@ -174,7 +174,8 @@ class Contract:
                 f"The model '{self.name}' does not fit {what}:\n"
                 + "".join(f"  - {problem}\n" for problem in problems)
                 + "Use a model trained on these sensors and actions. Stacked Vectors, or frames "
-                "stacked in Python, change a sensor's last axis."
+                "stacked in Python, change a sensor's last axis. If the game has changed, mla-gym "
+                "train --initialize-from carries the model's run over."
             )
 
     def _takes(self, actions: ActionSpec) -> bool:

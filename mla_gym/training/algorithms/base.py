@@ -93,6 +93,7 @@ class Algorithm(abc.ABC):
         self.steps_before_update = 0
         self.steps_after_update = 0
         self.version = 0  # of the actor's weights
+        self.began_trained = False  # whether its first weights were those of another run
         self.has_diverged = False
         self.is_cancelled = False  # set by another thread, to end an update between two batches
         self._outliers = Outliers(behavior, model_spec)
@@ -191,6 +192,11 @@ class Algorithm(abc.ABC):
     def steps_between_updates(self) -> float:
         """How many new steps it wants for an update."""
         return self.settings.hyperparameters.buffer_size
+
+    @property
+    def steps_before_learning(self) -> float:
+        """How many steps of a new run are played before its first gradient step."""
+        return self.steps_between_updates
 
     @property
     def min_trajectory_length(self) -> int:

@@ -71,6 +71,8 @@ class DQN(OffPolicyAlgorithm):
         return self._exploration_rate_at(self.steps)
 
     def _exploration_rate_at(self, steps: int) -> float:
+        if self.began_trained:  # which is to play as it did, and not at random
+            return _LAST_EXPLORATION_RATE
         progress = min(1, steps / max(1, _EXPLORING_SHARE * self.settings.max_steps))
         return 1 + (_LAST_EXPLORATION_RATE - 1) * progress
 

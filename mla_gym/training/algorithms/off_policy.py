@@ -26,6 +26,7 @@ _MOST_REPLAY_BYTES = 2**32
 # buffer first plays this many. Its critics then make some gradient steps before its actor does.
 _REFILL_STEPS = 5000
 _CRITICS_HEAD_START = 1000
+_REFILLING_SHARE = 0.1  # the most of a run that begins with another's weights
 
 
 class OffPolicyAlgorithm(Algorithm):
@@ -111,6 +112,10 @@ class OffPolicyAlgorithm(Algorithm):
         return max(self.hyperparameters.batch_size, self.hyperparameters.steps_per_update)
 
     @property
+    def steps_before_learning(self) -> float:
+        return max(self.steps_between_updates, self.hyperparameters.buffer_init_steps)
+
+    @property
     def min_trajectory_length(self) -> int:
         reach = min(self.settings.time_horizon, max(self.hyperparameters.n_steps, LONG_HORIZON))
         return max(self.model_spec.sequence_length, reach)
@@ -127,8 +132,10 @@ class OffPolicyAlgorithm(Algorithm):
 
     def load_networks(self, state: Mapping[str, Array]) -> list[str]:
         misfits = super().load_networks(state)
+        refill = min(_REFILL_STEPS, _REFILLING_SHARE * self.last_step)
+        self.refilled_at = int(max(refill, self.hyperparameters.buffer_init_steps))
         if "critic" in misfits:
-            self.actor_starts_at = self.hyperparameters.buffer_init_steps + self._head_start
+            self.actor_starts_at = self.refilled_at + self._head_start
         return misfits
 
     def restore(self, state: Mapping[str, Array], steps: int) -> None:

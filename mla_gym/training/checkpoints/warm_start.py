@@ -1,5 +1,6 @@
 """The weights of another run that a new behavior starts from: `init_path` and `initialize_from`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,17 +9,20 @@ from mla_gym.files.paths import safe_name, user_path
 from mla_gym.files.shell import command_line
 from mla_gym.inspection import fit
 from mla_gym.policies.devices import InferenceDevice
+from mla_gym.specs import BehaviorSpec
 from mla_gym.steps import Array
 from mla_gym.training.algorithms.base import model_spec_for
 from mla_gym.training.checkpoints.arrays import read_arrays
 from mla_gym.training.checkpoints.checkpoints import Checkpoints
+from mla_gym.training.checkpoints.manifests import CheckpointScore
 from mla_gym.training.checkpoints.run_folder import RunFolder
 from mla_gym.training.config.behavior import BehaviorSettings
 from mla_gym.training.config.hyperparameters import OffPolicyHyperparameters
 from mla_gym.training.config.run_file import BehaviorRecord
 from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.config.section import merged
-from mla_gym.training.legacy.off_policy import demands_of, with_stacked_twins
+from mla_gym.training.legacy.layout import in_present_layout
+from mla_gym.training.legacy.off_policy import demands_of
 from mla_gym.training.legacy.official_run import OfficialRun, model_beside
 from mla_gym.training.legacy.official_weights import NoCounterpartError, OfficialCheckpoint
 from mla_gym.training.legacy.run_files import is_of_format_1, lacks_its_record, name_the_encoder
@@ -33,19 +37,23 @@ class FirstWeights(NamedTuple):
         source: Where it is from.
         steps: Those to go on from.
         record: What that run says of its behavior, if it is one of ours.
+        behavior: The sensors and actions that an official checkpoint shows.
+        mean_return: That of the last episodes that these weights played, if it is known.
     """
 
     source: Path
     state: dict[str, Array]
     steps: int = 0
     record: BehaviorRecord | None = None
+    behavior: BehaviorSpec | None = None
+    mean_return: float | None = None
 
-    def check_spec(self, behavior: str, model_spec: ModelSpec) -> None:
-        """Refuse other sensors or actions, even if the weights happen to have the right shapes."""
+    def trained_spec(self, model_spec: ModelSpec) -> ModelSpec:
+        """Return the plan of some networks as it was in the source. A bare file does not tell."""
         if self.record:
-            trained = ModelSpec.of(self.record, model_spec.network).observed_spec
-            if found := fit.differences(trained, model_spec.observed_spec, "trained on"):
-                raise _other_sensors(behavior, self.source, found)
+            record = self.record
+            return replace(model_spec, behavior=record.spec, shown=record.shown, stack=record.stack)
+        return _with_behavior(model_spec, self.behavior) if self.behavior else model_spec
 
     def misfit(self, behavior: str, settings: BehaviorSettings) -> UsageError:
         """Return the error for weights of another network, with the settings that may cause it."""
@@ -54,9 +62,12 @@ class FirstWeights(NamedTuple):
             theirs, ours = _shaping_settings(self.record.settings), _shaping_settings(settings)
             differing = [key for key in ours if theirs[key] != ours[key]]
             found = [f"{key}: trained with {theirs[key]}, found {ours[key]}" for key in differing]
+        cure = "Give it the same trainer_type and network_settings."
+        if not (self.record or self.behavior):
+            cure += " If the game has changed, give the whole run folder."
         return UsageError(
-            f"{behavior!r} cannot start from '{self.source}', which has another network. Give it "
-            f"the same sensors, actions, trainer_type and network_settings.{fit.as_list(found)}"
+            f"{behavior!r} cannot start from '{self.source}', which has another network. {cure}"
+            f"{fit.as_list(found)}"
         )
 
 
@@ -79,7 +90,12 @@ def first_weights(
     if official := OfficialRun.at(path):
         is_named_for_it = source != settings.initialize_from and official.file
         file = official.file if is_named_for_it else official.checkpoint_of(behavior, init_path)
-        return _of_mlagents_learn(file, settings, behavior, record) if file else None
+        if not file:
+            return None
+        weights = _of_mlagents_learn(file, settings, behavior, record)
+        if not (is_named_for_it or record.is_alone or file.parent.name == behavior):
+            _check_that_it_is_alike(weights, behavior, record, settings)
+        return weights._replace(mean_return=official.mean_return_of(file))
     if path.suffix.lower() == ".onnx":
         raise _clone_instead(path, "A model for Unity is only for playing.", path, settings)
     if path.is_dir():
@@ -94,15 +110,22 @@ def first_weights(
 def _inherit_networks(
     first: FirstWeights, settings: RunSettings, behavior: str, record: BehaviorRecord
 ) -> None:
-    """Give a behavior the source's algorithm by default, and the settings that it had inherited."""
+    """Give a behavior the settings that the source had inherited.
+
+    Without a trainer file, it also gets the source's algorithm and network, unless a flag differs.
+    """
     if first.record and is_of_format_1(first.record):
         raise _only_resumable(first.source)
-    if first.record and (network := first.record.inherited.get("network_settings")):
-        record.inherited = {"network_settings": network}
-    theirs = first.record.settings if first.record else None
-    if theirs and isinstance(theirs.hyperparameters, OffPolicyHyperparameters):
-        record.default_algorithm = theirs.trainer_type
-        record.plays_as_a_team = False
+    if first.record:
+        theirs = first.record.settings
+        if network := first.record.inherited.get("network_settings"):
+            record.inherited = {"network_settings": network}
+        record.default_network = theirs.network_settings.model_dump(
+            mode="json", exclude={"deterministic"}, exclude_none=True
+        )
+        if isinstance(theirs.hyperparameters, OffPolicyHyperparameters):
+            record.default_algorithm = theirs.trainer_type
+            record.plays_as_a_team = False
     own = record.settings_under(settings, behavior)
     record.inherited |= demands_of(first.state, own)
     name_the_encoder(record, own, first.state)
@@ -115,16 +138,21 @@ def _of_a_run(
     names = list(folder.run.behaviors)
     if lacks_its_record(path, folder.run):
         raise _only_resumable(path)
-    if behavior not in names and len(names) != 1:
+    name = names[0] if len(names) == 1 else behavior
+    # One of several behaviors that differs in its name and in its spec is a new one.
+    is_unlike = name in names and fit.differences(folder.run.behaviors[name].spec, record.spec, "")
+    if name not in names or (name != behavior and is_unlike and not record.is_alone):
         warn(f"'{path}' has not trained {behavior!r}, which starts afresh.")
         return None
-    name = behavior if behavior in names else names[0]
     checkpoints = Checkpoints(folder)
     if file_name:
         return _of_a_file(checkpoints.files_of(name).folder / "checkpoints" / file_name, record)
-    if not (state := checkpoints.newest().states.get(name)):
+    manifest, states = checkpoints.newest()
+    if not (state := states.get(name)):
         raise UsageError(f"'{path}' holds no checkpoint of {name!r} to start from.")
-    return FirstWeights(path, state, record=folder.run.behaviors[name])
+    score = manifest.scores.get(name, CheckpointScore()).in_training
+    mean_return = score.mean_return if score.is_reliable else None
+    return FirstWeights(path, state, record=folder.run.behaviors[name], mean_return=mean_return)
 
 
 def _of_a_file(file: Path, record: BehaviorRecord) -> FirstWeights:
@@ -135,7 +163,7 @@ def _of_a_file(file: Path, record: BehaviorRecord) -> FirstWeights:
         )
     is_old = file.suffix == ".zip"
     state = read_zipped_state(file, None, record) if is_old else read_arrays(file)
-    return FirstWeights(file, with_stacked_twins(state), record=_record_beside(file))
+    return FirstWeights(file, in_present_layout(state), record=_record_beside(file))
 
 
 def _record_beside(file: Path) -> BehaviorRecord | None:
@@ -162,39 +190,66 @@ def _of_mlagents_learn(
     model_spec = model_spec_for(record, own)
     if not checkpoint.has_the_distribution_of(model_spec):
         raise UsageError(f"{refusal} Give it the trainer_type {checkpoint.trainer_type}.")
-    if found := _differences_from_its_model(file, model_spec):
-        raise _other_sensors(behavior, file, found)
     try:
-        state = checkpoint.state_for(model_spec, own.trainer_type)
-    except KeyError:
-        raise UsageError(f"{refusal} It was trained on other sensors than the scene's.") from None
-    except ValueError as error:
-        raise UsageError(f"{refusal} {error}") from None
+        trained = checkpoint.behavior_for(model_spec, _inputs_of_its_model(file))
+        state = checkpoint.state_for(_with_behavior(model_spec, trained), own.trainer_type)
+    except (KeyError, ValueError):
+        raise UsageError(
+            f"{refusal} It was trained on other sensors than the scene's. To carry it over, leave "
+            "it in its results folder, where the .onnx model beside it tells what they were."
+        ) from None
+    if settings.takes_over and (
+        found := fit.differences(trained, model_spec.observed_spec, "trained on")
+    ):
+        raise changed_game(behavior, found, settings, Path(settings.initialize_from or file))
     record.inherited |= demands_of(state, own)
     steps = checkpoint.steps if settings.takes_over else 0
-    return FirstWeights(file, with_stacked_twins(state), steps)
+    return FirstWeights(file, in_present_layout(state), steps, behavior=trained)
 
 
-def _differences_from_its_model(checkpoint: Path, model_spec: ModelSpec) -> list[str]:
-    """Compare a behavior with the model beside an official checkpoint, which names no sensor."""
+def _check_that_it_is_alike(
+    first: FirstWeights, behavior: str, record: BehaviorRecord, settings: RunSettings
+) -> None:
+    """Refuse to carry over the weights of another behavior, to one of several."""
+    present = model_spec_for(record, record.settings_under(settings, behavior))
+    trained = first.trained_spec(present).observed_spec
+    if found := fit.differences(trained, present.observed_spec, "trained on"):
+        raise UsageError(
+            f"{behavior!r} cannot start from '{first.source}', which is of another behavior. Give "
+            f"that file as the init_path of its own behavior.{fit.as_list(found)}"
+        )
+
+
+def _inputs_of_its_model(checkpoint: Path) -> dict[str, tuple[int, ...]]:
+    """Return the sensors' shapes in the model beside an official checkpoint, if it has one."""
     from mla_gym.policies.onnx.runner import load_model  # loads onnxruntime
 
     try:
         _, contract = load_model(model_beside(checkpoint), InferenceDevice.CPU)
     except ModelError:
-        return []
-    return contract.differences(model_spec.observed_spec)
+        return {}
+    return dict(contract.sensor_shapes)
+
+
+def _with_behavior(model_spec: ModelSpec, behavior: BehaviorSpec) -> ModelSpec:
+    shown = tuple(range(len(behavior.observation_specs)))
+    return replace(model_spec, behavior=behavior, shown=shown, stack=1)
+
+
+def changed_game(behavior: str, found: list[str], settings: RunSettings, run: Path) -> UsageError:
+    """Return the error for a run that cannot be resumed, with the command that keeps its model."""
+    stack = ["--stack", settings.stack] if settings.stack > 1 else []
+    command = command_line("train", settings.scene or "SCENE", *stack, "--initialize-from", run)
+    with_a_file = "trainer file and " if settings.config is not None else ""
+    return UsageError(
+        f"The sensors or actions of {behavior!r} have changed, so this run cannot go on."
+        f"{fit.as_list(found)}\nA new run can carry its model over. Add this run's {with_a_file}"
+        f"flags to:\n  {command}"
+    )
 
 
 def _only_resumable(source: Path) -> UsageError:
     return UsageError(f"'{source}' has the networks of release 0.1, so it can only be resumed.")
-
-
-def _other_sensors(behavior: str, source: Path, found: list[str]) -> UsageError:
-    return UsageError(
-        f"{behavior!r} cannot start from '{source}', which was trained on other sensors or "
-        f"actions. Undo the change to the game, or train from the start.{fit.as_list(found)}"
-    )
 
 
 def _shaping_settings(settings: BehaviorSettings) -> dict[str, object]:

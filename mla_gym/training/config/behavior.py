@@ -73,6 +73,7 @@ class BehaviorSettings(Section):
     checkpoint_interval: PositiveInt = 500_000
     keep_checkpoints: int = 5
     even_checkpoints: bool = False
+    early_checkpoints: bool = False
     init_path: str | None = None
     self_play: SelfPlaySettings | None = None
     behavioral_cloning: CloningSettings | None = None

@@ -38,7 +38,9 @@ class BehaviorRecord(ModelEntry):
         stack: How many frames Python stacks.
         plays_as_a_team: Whether it began in a group, and learns with `poca` for that reason.
         default_algorithm: The algorithm that was chosen for it, if that is not the usual one.
+        default_network: The `network_settings` of the run that it starts from.
         follows_demo: Whether the recording that a flag names is for it.
+        began_trained: Whether it began at step 0 with the weights of another run.
         inherited: The settings that its first weights demand, which win over all others.
         resolved: All its settings, once it has had a learner.
         stated: What the trainer file and the flags had said of those.
@@ -51,7 +53,9 @@ class BehaviorRecord(ModelEntry):
     stack: PositiveInt = 1
     plays_as_a_team: bool = False
     default_algorithm: str | None = None
+    default_network: dict[str, Any] = {}
     follows_demo: bool = False
+    began_trained: bool = False
     inherited: dict[str, Any] = {}
     resolved: BehaviorSettings | None = None
     stated: dict[str, Any] = {}
@@ -73,6 +77,11 @@ class BehaviorRecord(ModelEntry):
         return BehaviorSpec(self.observation_specs, self.action_spec)
 
     @property
+    def is_alone(self) -> bool:
+        """Whether it began as its run's only learner, whose files have no folder of their own."""
+        return not self.folder
+
+    @property
     def shown(self) -> tuple[int, ...]:
         """The positions of the sensors that its networks observe."""
         return positions_of(self.spec, self.sensors)
@@ -85,6 +94,7 @@ class BehaviorRecord(ModelEntry):
             has_images=any(len(shape) == 3 for shape in shapes),
             plays_as_a_team=self.plays_as_a_team,
             default_algorithm=self.default_algorithm,
+            default_network=self.default_network,
             follows_demo=self.follows_demo,
             inherited=self.inherited,
         )

@@ -9,6 +9,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    FiniteFloat,
     NonNegativeInt,
     PositiveInt,
     ValidationError,
@@ -42,6 +43,7 @@ WITHOUT_A_FILE: dict[str, Any] = {
     "summary_freq": 5000,
     "checkpoint_interval": 50_000,
     "keep_checkpoints": -1,
+    "early_checkpoints": True,
     "network_settings": {"normalize": True},
 }
 """A behavior's section in a run without a trainer file. Its algorithm adds the hyperparameters."""
@@ -57,6 +59,7 @@ class Traits(NamedTuple):
         has_images: Whether it observes a camera or a grid, which changes the defaults.
         plays_as_a_team: Whether its default algorithm is the one for groups.
         default_algorithm: The one that suits its sensors and actions, if it is not the usual one.
+        default_network: The `network_settings` that it has unless a file or a flag gives others.
         follows_demo: Whether the run's `demo` is for it.
         inherited: The settings that its first weights demand, which win over all others.
     """
@@ -64,6 +67,7 @@ class Traits(NamedTuple):
     has_images: bool = False
     plays_as_a_team: bool = False
     default_algorithm: str | None = None
+    default_network: Mapping[str, Any] = {}
     follows_demo: bool = False
     inherited: Mapping[str, Any] = {}
 
@@ -71,7 +75,8 @@ class Traits(NamedTuple):
 class RunSettings(BaseModel):
     """What a run was asked for. None leaves a choice to the trainer file or to the defaults.
 
-    The fields are the arguments of `train`, and all but `minutes` and `ray` are in `run.json`.
+    The fields are the arguments of `train`, and all but `minutes`, `until_return` and `ray` are in
+    `run.json`.
 
     Attributes:
         scene: As a command takes it, or None for one that only a program can give.
@@ -92,6 +97,7 @@ class RunSettings(BaseModel):
     overrides: dict[str, Any] = {}
     steps: PositiveInt | None = None
     minutes: float | None = Field(default=None, ge=0, exclude=True)
+    until_return: FiniteFloat | None = Field(default=None, exclude=True)
     algorithm: str | None = None
     behavior: str | None = None
     instances: PositiveInt | None = None
@@ -223,6 +229,7 @@ class RunSettings(BaseModel):
             kind = traits.inherited.get("trainer_type", algorithm)
             stated = WITHOUT_A_FILE | {"hyperparameters": self._our_defaults(kind, traits)}
             stated |= {"trainer_type": algorithm} if algorithm else {}
+            stated = merged(stated, {"network_settings": traits.default_network})
         else:
             stated = self._section_of(behavior, algorithm, traits)
         given = self._flags(stated.get("self_play") or SELF_PLAY_BY_FLAG)
@@ -270,6 +277,7 @@ class RunSettings(BaseModel):
             "max_steps": self.steps,
             "checkpoint_interval": self.checkpoint_every,
             "even_checkpoints": False if self.checkpoint_every else None,
+            "early_checkpoints": False if self.checkpoint_every else None,
             "self_play": self_play if self.self_play else None,
         }
         if self.deterministic is not None:

@@ -104,6 +104,12 @@ class OfficialRun:
         trained = sorted(file.parent.name for file in self.folder.glob(f"*/{_NEWEST}"))
         return {name: [] for name in trained} | {name: own for name, own in listed.items() if own}
 
+    def mean_return_of(self, file: Path) -> float | None:
+        """Return the mean reward at a behavior's newest checkpoint, unless it played itself."""
+        status = self._status().get(file.parent.name, _Status())
+        is_known = file.name == _NEWEST and status.checkpoints and status.elo is None
+        return status.checkpoints[-1].reward if is_known else None
+
     def _status(self) -> dict[str, _Status]:
         file = self.folder / "run_logs/training_status.json"
         return read_json(RootModel[dict[str, _Status]], file).root if file.is_file() else {}

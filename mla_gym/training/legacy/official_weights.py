@@ -1,6 +1,7 @@
 """From a `.pt` checkpoint of `mlagents-learn` to a learner's state."""
 
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 
 from mla_gym.errors import UsageError
 from mla_gym.files.validation import DamagedFileError
-from mla_gym.specs import ActionSpec
+from mla_gym.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from mla_gym.steps import Array
 from mla_gym.training.config.network import DEFAULT_ENCODER
 from mla_gym.training.models.distributions import SquashedDistribution
@@ -22,6 +23,7 @@ Tensors = Mapping[str, Array]
 _LAYERS = "network_body._body_endoder.seq_layers"  # as it is spelt there
 _LAYERS_BEFORE_0_26 = "network_body.linear_encoder.seq_layers"
 _SENSORS = "network_body.processors"
+_MEAN_OF_A_SENSOR = re.compile(rf"{_SENSORS}\.\d+\.normalizer\.running_mean")
 # mlagents 0.23 joined all vectors into one, and put that ahead of the images.
 _VECTORS_OF_0_23 = "network_body.vector_processors"
 _IMAGES_OF_0_23 = "network_body.visual_processors"
@@ -88,9 +90,32 @@ class OfficialCheckpoint:
         """Tell whether its actor's outputs mean what those of some networks do."""
         return issubclass(model_spec.distribution, SquashedDistribution) == bool(self._twins)
 
+    def behavior_for(
+        self, model_spec: ModelSpec, inputs: Mapping[str, tuple[int, ...]]
+    ) -> BehaviorSpec:
+        """Return the sensors and actions that it was trained on. It names no sensor.
+
+        Args:
+            model_spec: The present networks. Their sensors count, unless it shows others.
+            inputs: The shape of each input of its `.onnx` model, if it has one.
+        """
+        policy = self._policy
+        shapes = [sensor.shape for sensor in model_spec.sensors]
+        means = [values for name, values in policy.items() if _MEAN_OF_A_SENSOR.fullmatch(name)]
+        has_only_vectors = not any(".dense." in name for name in policy)
+        if inputs and inputs.keys() == {f"obs_{number}" for number in range(len(inputs))}:
+            shapes = [inputs[f"obs_{number}"] for number in range(len(inputs))]
+        elif has_only_vectors and means:
+            shapes = [values.shape for values in means]
+        elif has_only_vectors and len(shapes) == 1:
+            shapes = [policy[f"{_LAYERS}.0.weight"].shape[1:]]
+        continuous = len(policy.get(f"{_CONTINUOUS}.mu.bias", ()))
+        branches = tuple(len(branch["bias"]) for branch in self._branches)
+        return BehaviorSpec(list(map(ObservationSpec, shapes)), ActionSpec(continuous, branches))
+
     def state_for(self, model_spec: ModelSpec, trainer_type: str) -> dict[str, Array]:
         """Return the actor, and the critic if ours is of its kind, or raise `ValueError`."""
-        actor = _encoder(self._policy, model_spec) | self._action_head(model_spec)
+        actor = _encoder(self._policy, model_spec) | self._action_head()
         networks = {"actor": actor}
         if self._critic and self.trainer_type == trainer_type == "ppo":
             head = as_part("heads.extrinsic", part_of(self._critic, _VALUE_HEAD))
@@ -102,15 +127,14 @@ class OfficialCheckpoint:
             state |= as_part(name, tensors)
         return state
 
-    def _action_head(self, model_spec: ModelSpec) -> dict[str, Array]:
-        means = part_of(self._policy, f"{_CONTINUOUS}.mu")
+    @property
+    def _branches(self) -> list[dict[str, Array]]:
         count = len(part_of(self._policy, _BRANCHES)) // 2
-        branches = [part_of(self._policy, f"{_BRANCHES}.{place}") for place in range(count)]
-        actions = ActionSpec(
-            len(means.get("bias", ())), tuple(len(branch["bias"]) for branch in branches)
-        )
-        if actions != model_spec.actions:
-            raise ValueError(f"It has {actions}, and the scene has {model_spec.actions}.")
+        return [part_of(self._policy, f"{_BRANCHES}.{place}") for place in range(count)]
+
+    def _action_head(self) -> dict[str, Array]:
+        means = part_of(self._policy, f"{_CONTINUOUS}.mu")
+        branches = self._branches
         log_std = as_part("log_std", part_of(self._policy, f"{_CONTINUOUS}.log_sigma"))
         if means and self.trainer_type != "sac":
             means = {name: values / _ACTION_SCALE for name, values in means.items()}

@@ -13,7 +13,6 @@ from mla_gym.errors import UsageError
 from mla_gym.export.checks import random_decisions
 from mla_gym.export.layers import lstm_step
 from mla_gym.export.model import evaluating
-from mla_gym.specs import ObservationType
 from mla_gym.training.config.network import DEFAULT_ENCODER, ENCODERS, NetworkSettings
 from mla_gym.training.models.inputs import Inputs
 from mla_gym.training.models.layers import Preserved, dense_layers
@@ -91,7 +90,7 @@ class DefaultEncoder(Encoder):
         network = model_spec.network
         self._entity_buffers = model_spec.positions_of_rank(2)
         self._images = model_spec.positions_of_rank(3)
-        self._goals = _goals_of(model_spec)
+        self._goals = model_spec.goals
         goal_size = sum(sensors[position].shape[0] for position in self._goals)
 
         convolutions = self.convolutions[network.vis_encode_type]
@@ -210,14 +209,6 @@ def made_up_inputs(model_spec: ModelSpec) -> Inputs:
 def joined(parts: Sequence[Tensor]) -> Tensor:
     """Return batches side by side."""
     return parts[0] if len(parts) == 1 else torch.cat(list(parts), 1)
-
-
-def _goals_of(model_spec: ModelSpec) -> list[int]:
-    """Return the positions of the vectors that scale layers."""
-    if model_spec.network.goal_conditioning_type == "none":
-        return []
-    kinds = [sensor.observation_type for sensor in model_spec.sensors]
-    return [at for at in model_spec.vectors if kinds[at] is ObservationType.GOAL_SIGNAL]
 
 
 def _open_the_forget_gate(lstm: nn.LSTM) -> None:

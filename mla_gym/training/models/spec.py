@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 from mla_gym.protocol.stacking import stacked_shape
-from mla_gym.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from mla_gym.specs import ActionSpec, BehaviorSpec, ObservationSpec, ObservationType
 from mla_gym.training.config.network import NetworkSettings
 from mla_gym.training.config.run_file import BehaviorRecord
 from mla_gym.training.models.distributions import Distribution
@@ -85,6 +85,14 @@ class ModelSpec:
     def vectors(self) -> tuple[int, ...]:
         """The positions of the vectors among `sensors`."""
         return self.positions_of_rank(1)
+
+    @property
+    def goals(self) -> tuple[int, ...]:
+        """The positions of the vectors that also scale layers."""
+        if self.network.goal_conditioning_type == "none":
+            return ()
+        kinds = [sensor.observation_type for sensor in self.sensors]
+        return tuple(at for at in self.vectors if kinds[at] is ObservationType.GOAL_SIGNAL)
 
     @property
     def vector_size(self) -> int:
