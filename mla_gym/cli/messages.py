@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from mla_gym.cli.output import note
+from mla_gym.cli.output import note, paragraph
 from mla_gym.errors import Mention, Message
 from mla_gym.options import FLAGS
 
@@ -24,6 +24,7 @@ _OWN_FLAGS = {
         "ray": "--ray",
         "resume": "--resume",
         "steps": "--steps",
+        "until_return": "--until-return",
         "max_restarts": "--max-restarts",
         "num_instances": "--instances",
         "policies": "--opponent",
@@ -49,7 +50,13 @@ _OWN_FLAGS = {
         "initialize_from": "--initialize-from",
         "steps": "--steps",
     },
-    "export": {"behavior": "--behavior", "out": "--out", "package": "--package", "step": "--step"},
+    "export": {
+        "behavior": "--behavior",
+        "out": "--out",
+        "package": "--package",
+        "step": "--step",
+        "levels": "--levels",
+    },
     "run": {
         "max_steps": "--max-steps",
         "policies": "--policy",
@@ -74,7 +81,10 @@ def in_flags(message: object, command: str | None = None) -> str:
 
 class _NoteHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        note(record.getMessage())
+        if record.levelno >= logging.WARNING:
+            note(paragraph(record.getMessage()), "yellow")
+        else:
+            note(record.getMessage())
 
 
 @contextlib.contextmanager

@@ -52,6 +52,13 @@ def train(
         float | None,
         typer.Option(min=0, help="End the run after this many minutes, with its final scoring."),
     ] = None,
+    until_return: Annotated[
+        float | None,
+        typer.Option(
+            help="End the run early once the recent episodes of each behavior average this "
+            "return. With a curriculum, only the last lesson counts."
+        ),
+    ] = None,
     algorithm: args.AlgorithmFlag = None,
     plugins: args.Plugins = None,
     behavior: Annotated[str | None, typer.Option(help="Train only this behavior.")] = None,
@@ -119,13 +126,15 @@ def train(
     options["max_restarts"] = max_restarts
     options["policies"] = args.opponents_from(opponent)
     add_to_options(official, options)
-    with TrainingReport(ray, args.load_plugins(plugins)) as report:
+    unstored = {"--until-return": until_return, "--ray": ray}
+    with TrainingReport(unstored, args.load_plugins(plugins)) as report:
         run = training.train(
             scene,
             config,
             overrides=args.overrides_from(settings),
             steps=steps,
             minutes=minutes,
+            until_return=until_return,
             algorithm=args.algorithm_from(algorithm),
             instances=official.get("num_envs", instances),
             stack=stack,

@@ -1,5 +1,6 @@
 """What `mla-gym train` prints: the models, their scores, and the commands that follow."""
 
+from collections.abc import Mapping
 from typing import Self
 
 import typer
@@ -35,12 +36,12 @@ class TrainingReport:
     """Shows a run's progress within a `with` block, and how to go on if the block raises.
 
     Args:
-        ray: The command's `--ray`, which a run does not store.
+        unstored: The values of the command's flags that a run does not store, by flag.
         plugin_flags: The words that load its plugins, which a run does not store either.
     """
 
-    def __init__(self, ray: str | None, plugin_flags: list[str]) -> None:
-        self._ray = ray
+    def __init__(self, unstored: Mapping[str, object], plugin_flags: list[str]) -> None:
+        self._unstored = unstored
         self._plugin_flags = plugin_flags
         self._live = LiveReport()
         self._seconds_left: float | None = None
@@ -77,7 +78,7 @@ class TrainingReport:
         if run.models:
             output.say(f"To play it: {_command_to_play(stored.settings, run)}")
         _show_scores(run)
-        if earlier := {name: at for name, at in run.best_steps.items() if at != run.steps[name]}:
+        if earlier := _better_checkpoints(run):
             for name, steps in earlier.items():
                 output.say(
                     f"Of the checkpoints of {name}, that at step {steps} has the best score."
@@ -85,6 +86,9 @@ class TrainingReport:
             words = ["export", run.folder, "--step", "best", *self._plugin_flags]
             output.say(f"To export it: {command_line(*words)}")
         _show_time_shares(stored, run)
+        if count := len(run.findings):
+            which = "finding" if count == 1 else f"{count} findings"
+            output.note(f"Read the {which} above before you use the model.", "yellow")
 
     def _show_how_to_continue(self, run: Run) -> None:
         for path in run.models.values():
@@ -92,9 +96,19 @@ class TrainingReport:
         words = ["train", "--resume", run.folder, *self._plugin_flags]
         if self._seconds_left is not None:
             words += ["--minutes", f"{self._seconds_left / 60:.3g}"]
-        if self._ray:
-            words += ["--ray", self._ray]
+        for flag, value in self._unstored.items():
+            words += [] if value is None else [flag, value]
         output.note(f"To continue from the last checkpoint: {command_line(*words)}")
+
+
+def _better_checkpoints(run: Run) -> dict[str, int]:
+    """Return the steps of those that beat the newest. If nothing was learned, that is luck."""
+    unlearned = {found.behavior for found in run.findings if found.kind == "no_better_than_random"}
+    return {
+        name: steps
+        for name, steps in run.best_steps.items()
+        if steps != run.steps[name] and name not in unlearned
+    }
 
 
 def _show_time_shares(stored: RunFile, run: Run) -> None:
@@ -121,6 +135,8 @@ def _show_scores(run: Run) -> None:
             output.say(line, "" if place else "bold")
         if scores.returns and name in run.sampled_scores:
             output.say(_advice_on_sampling(run, name))
+        if name in run.random_scores:
+            output.say(f"  Random play scored {mean_in_words(run.random_scores[name])}.")
 
 
 def _advice_on_sampling(run: Run, behavior: str) -> str:

@@ -22,6 +22,7 @@ def train(
     overrides: Mapping[str, Any] | None = None,
     steps: int | None = None,
     minutes: float | None = None,
+    until_return: float | None = None,
     algorithm: str | None = None,
     instances: int | None = None,
     stack: int | None = None,
@@ -57,7 +58,11 @@ def train(
         steps: How many decisions each behavior makes in all.
         minutes: A time limit for training and scoring together. Without `steps` or a config, it is
             the only limit.
-        algorithm: The `trainer_type` of every behavior. Masks are obeyed with each.
+        until_return: End the run early once the recent episodes of each behavior average this much,
+            in the last lesson of any curriculum.
+        algorithm: The `trainer_type` of every behavior. Without a config, it is chosen by the
+            scene: mostly SAC for a build or the Editor, PPO for a scene in Python, and POCA for
+            groups.
         instances: How many copies of the build to launch.
         stack: How many frames to stack in Python.
         self_play: Let one team learn at a time, against earlier snapshots of the others.
@@ -70,6 +75,7 @@ def train(
         resume: A run to continue, with its settings. It may be one of `mlagents-learn`. True
             continues the run that `out` or `run_id` names.
         initialize_from: A run or a checkpoint's file, of either trainer, to take weights from.
+            The game may have other sensors by now, and more actions.
         inference: Only play the models of the run to resume or to start from. Nothing is written.
         checkpoint_every: The steps between checkpoints.
         eval_episodes: How many episodes each exported model plays at the end. Left out, it is 24,
@@ -93,6 +99,7 @@ def train(
         "overrides": overrides,
         "steps": steps,
         "minutes": minutes,
+        "until_return": until_return,
         "algorithm": algorithm,
         "instances": instances,
         "stack": stack,

@@ -51,6 +51,11 @@ class Curriculum:
         """The value of each parameter's present lesson."""
         return {name: self._lessons[name][at].value for name, at in self.positions.items()}
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether each parameter is in its last lesson."""
+        return all(at == len(self._lessons[name]) - 1 for name, at in self.positions.items())
+
     def add_returns(self, behavior: str, returns: Iterable[float]) -> None:
         """Take in the agents' own returns in episodes that have ended."""
         if behavior in self._windows:

@@ -14,8 +14,9 @@ from mla_gym.training.interrupts import Interrupts, Terminated
 from mla_gym.training.progress import ProgressReporter
 from mla_gym.training.results import TimeShares
 from mla_gym.training.roles import Roles
-from mla_gym.training.rounds import checkpoint_interval, flush_request, next_request
+from mla_gym.training.rounds import checkpoint_interval, flush_request, is_due_early, next_request
 from mla_gym.training.state import RunState
+from mla_gym.training.target_return import TargetReturn
 from mla_gym.training.time_limit import TimeLimit
 from mla_gym.training.updates import Updates
 from mla_gym.training.workers.messages import RolloutRequest, RolloutResult, start_of_round
@@ -45,6 +46,7 @@ class Loop:
         reporter: Tells the caller of the progress.
         interrupts: They are put off while a round is counted or a checkpoint is written.
         time_limit: When training is to end, and the clock.
+        target: The return at which it is to end.
 
     Attributes:
         state: The learners, the lessons and self-play.
@@ -59,6 +61,7 @@ class Loop:
         reporter: ProgressReporter,
         interrupts: Interrupts,
         time_limit: TimeLimit,
+        target: TargetReturn,
     ) -> None:
         self.state = state
         self.last_request: RolloutRequest | None = None
@@ -66,6 +69,7 @@ class Loop:
         self._roles = roles
         self._reporter = reporter
         self._interrupts = interrupts
+        self._target = target
         self._clock = time_limit.clock
         self._stop_at = time_limit.end_of_training
         self._updates = Updates(state, workers.backend, self._poll)
@@ -103,6 +107,8 @@ class Loop:
         """Take in one round, and do all that is due after it. Return False if training is over."""
         if not self.state.unfinished or self._poll() or self._has_waited_in_vain():
             return False
+        if self._target.is_reached():
+            return False
         state = self.state
         updates = self._updates
         self._learning |= state.unfinished
@@ -118,16 +124,16 @@ class Loop:
         # 2. Start the updates that are due, and wait for those whose weights the game now needs.
         if finished := [name for name, learner in self._learning.items() if learner.is_finished]:
             self._finish(finished)
-        for name in self._learning:
-            if updates.buffer_room(name) <= 0:
-                updates.start(name, result.open_steps[name])
+        updating = [name for name in self._learning if updates.buffer_room(name) <= 0]
+        for name in updating:
+            updates.start(name, result.open_steps[name])
         updates.sync_weights(name for name in self._learning if updates.steps_until_sync(name) <= 0)
 
         # 3. Give late behaviors their learners, and write summaries and checkpoints.
         if result.new_behaviors.keys() - self._roles.known:
             updates.sync_weights(state.learners)
             self._roles.add_late_behaviors(result.new_behaviors)
-        self._write_what_is_due(steps_before)
+        self._write_what_is_due(steps_before, updating)
         self._judge_the_pace_once(sum(result.steps[name] for name in steps_before))
         return True
 
@@ -160,9 +166,13 @@ class Loop:
                 state.curriculum.add_returns(name, (episode.own_return for _, episode in ended))
             if learner := self._learning.get(name):
                 numbered = [(learner.steps + at, episode) for at, episode in ended]
-                state.reports[name].add_episodes(numbered, result.open_starts.get(name, []))
+                open_starts = result.open_starts.get(name, [])
+                state.reports[name].add_episodes(numbered, open_starts)
                 state.reports[name].add_stats(result.stats)
-                self._updates.add(name, result.trajectories.pop(name, []))
+                trajectories = result.trajectories.pop(name, [])
+                self._updates.add(name, trajectories)
+                episodes = [episode for _, episode in ended]
+                state.watches[name].add(trajectories, episodes, open_starts)
                 learner.steps += result.steps[name]
         rated = [
             (team, score) for team, score in result.outcomes if bare_name(team) in self._learning
@@ -214,8 +224,11 @@ class Loop:
             raise _OutOfTimeError
         return True
 
-    def _write_what_is_due(self, steps_before: Mapping[str, int]) -> None:
-        """Write the summaries and the checkpoint that have become due since some steps."""
+    def _write_what_is_due(self, steps_before: Mapping[str, int], updating: list[str]) -> None:
+        """Write the summaries and the checkpoint that have become due since some steps.
+
+        An early checkpoint follows an update that has just begun, so that it has new weights.
+        """
         to_sum_up = []
         to_keep = []
         for name, before in steps_before.items():
@@ -227,6 +240,10 @@ class Loop:
                 to_keep.append(name)
         if to_keep:
             self._updates.sync_weights(self.state.learners)
+        for name in updating:
+            learner = self.state.learners[name]
+            if is_due_early(learner.settings, self.state.kept_steps(name), learner.steps):
+                to_keep.append(name)
         for name in to_sum_up:
             self._reporter.report(name, self.state.summarize(name))
         is_overdue = self._clock() - self._last_checkpoint > _SECONDS_BETWEEN_CHECKPOINTS
@@ -235,7 +252,7 @@ class Loop:
             self._updates.wait()
             self._last_checkpoint = self._clock()
             with self._interrupts.held():
-                self.state.save(to_keep)
+                self.state.save(set(to_keep))
 
     def _judge_the_pace_once(self, new_steps: int) -> None:
         """Early in a run, say so if another algorithm would make more of the game's steps."""

@@ -38,6 +38,7 @@ _FLAGS = {
     "overrides",
     "steps",
     "minutes",
+    "until_return",
     "algorithm",
     "instances",
     "stack",
@@ -116,6 +117,10 @@ class Request:
         self._check_the_command(given, stored_options)
         if self.settings.ray and self.folders.is_inference:
             raise UsageError("Inference plays on this machine. Leave out ", Mention.of("ray"), ".")
+        if self.settings.until_return is not None and self.folders.is_inference:
+            raise UsageError(
+                "Inference learns nothing. Leave out ", Mention.of("until_return"), "."
+            )
         earlier_demo = self._resumed.run.settings.demo if self._resumed else None
         self.brings_a_demo = self.settings.demo not in (None, earlier_demo)
         if not (self.settings.scene or callable(scene)):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import InitVar, dataclass, field
 from pathlib import Path
 
+from mla_gym.diagnosis.findings import Finding
 from mla_gym.errors import warn
 from mla_gym.evaluation.ranking import Score
 from mla_gym.evaluation.scores import Scores
@@ -96,7 +97,9 @@ class Run:
             the end: a record as in `Evaluation.behaviors`. They are the better of the next two.
         deterministic_scores: Those with Unity's Deterministic Inference on.
         sampled_scores: Those with it off, if the model samples.
-        opponents: For those among them that played against something, what that was.
+        random_scores: Those of random play, if there was time for enough episodes.
+        findings: The likely reasons why a behavior has not learned. If all is well, there are none.
+        opponents: For each scored behavior that played against something, what that was.
         parameters: The environment parameters at the end.
         time_shares: How much of the time went into `playing`, `waiting` and `learning`.
         is_inference: Whether the models were only played.
@@ -110,6 +113,8 @@ class Run:
     scores: dict[str, Scores] = field(default_factory=dict)
     deterministic_scores: dict[str, Scores] = field(default_factory=dict)
     sampled_scores: dict[str, Scores] = field(default_factory=dict)
+    random_scores: dict[str, Scores] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
     opponents: dict[str, str] = field(default_factory=dict)
     parameters: dict[str, Parameter] = field(default_factory=dict)
     time_shares: TimeShares | None = None

@@ -15,6 +15,9 @@ from mla_gym.training.state import RunState
 from mla_gym.training.updates import Updates
 from mla_gym.training.workers.messages import ActorRequest, RolloutRequest, start_of_round
 
+_FIRST_EARLY_CHECKPOINT = 1500  # steps
+_EARLY_GROWTH = 4 / 3
+
 
 def next_request(
     state: RunState, roles: Roles, updates: Updates, number: int, is_early: bool
@@ -56,6 +59,20 @@ def checkpoint_interval(settings: BehaviorSettings) -> int:
     if settings.even_checkpoints:
         return max(1, settings.max_steps // max(1, settings.keep_checkpoints))
     return settings.checkpoint_interval
+
+
+def is_due_early(settings: BehaviorSettings, last_kept: int, steps: int) -> bool:
+    """Tell whether `early_checkpoints` asks for a checkpoint.
+
+    Most is learned at the start, so there is one each time that the steps have grown by a third.
+    """
+    has_grown = steps >= max(_FIRST_EARLY_CHECKPOINT, _EARLY_GROWTH * last_kept)
+    return has_grown and is_in_the_early_steps(settings, steps)
+
+
+def is_in_the_early_steps(settings: BehaviorSettings, steps: int) -> bool:
+    """Tell whether some steps lie where `early_checkpoints` adds checkpoints."""
+    return settings.early_checkpoints and steps < checkpoint_interval(settings)
 
 
 def _for_actor(learner: Algorithm, state: RunState, updates: Updates) -> ActorRequest:

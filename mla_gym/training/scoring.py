@@ -9,13 +9,14 @@ from pathlib import Path
 
 from mla_gym.evaluation.evaluator import fair_scores
 from mla_gym.evaluation.ranking import Score
-from mla_gym.evaluation.scores import Scores
+from mla_gym.evaluation.scores import FEWEST_SCORED, RECENT_EPISODES, Scores
 from mla_gym.evaluation.tournament import play_matches
 from mla_gym.policies.interface import PolicyLike
 from mla_gym.policies.onnx.model_file import is_whole_model
 from mla_gym.policies.onnx_policy import OnnxPolicy
 from mla_gym.policies.simple import RandomPolicy
 from mla_gym.specs import bare_name, in_order, team_of
+from mla_gym.training.algorithms.base import Algorithm
 from mla_gym.training.checkpoints.checkpoints import Checkpoints
 from mla_gym.training.checkpoints.final_scores import FinalScores
 from mla_gym.training.checkpoints.manifests import ranking, scores_of, winner_of
@@ -23,6 +24,7 @@ from mla_gym.training.config.run_settings import RunSettings
 from mla_gym.training.progress import ProgressReporter
 from mla_gym.training.results import warn_of_no_episodes
 from mla_gym.training.roles import Roles
+from mla_gym.training.rounds import is_in_the_early_steps
 from mla_gym.training.state import RunState
 from mla_gym.training.time_limit import Clock
 from mla_gym.training.workers.messages import ScoringRequest
@@ -31,7 +33,10 @@ from mla_gym.training.workers.pool import WorkerPool
 logger = logging.getLogger(__name__)
 
 _MOST_ENTRANTS = 6
+_FEWEST_PLACES = 3
 _DEFAULT_EPISODES = 24
+_SHARE_FOR_RANDOM_PLAY = 0.015  # of the time of training
+_LEAST_SECONDS_AT_RANDOM = 0.5
 
 
 class _OutOfTimeError(Exception):
@@ -74,7 +79,7 @@ class Scorer:
         self._episodes = settings.eval_episodes or _DEFAULT_EPISODES
         self._reporter = reporter
         self._deadline = self._clock() + seconds
-        self._entrants = _entrants(checkpoints, rivals)
+        self._entrants = _entrants(checkpoints, rivals, state.learners)
         self._teams = sorted(set(map(team_of, rivals))) or [0]
         ways = 2 if any(learner.model_spec.samples for learner in self._learners.values()) else 1
         self._stages = ways * len(self._teams) + bool(self._entrants)
@@ -108,6 +113,16 @@ class Scorer:
                 if against:
                     final.opponents[name] = " and ".join(sorted(against))
         return final
+
+    def score_random_play(self, behaviors: Sequence[str], trained_for: float) -> dict[str, Scores]:
+        """Let all learners' agents play at random, for a small share of the seconds of training."""
+        seconds = max(_SHARE_FOR_RANDOM_PLAY * trained_for, _LEAST_SECONDS_AT_RANDOM)
+        stop_at = min(self._clock() + seconds, self._deadline)
+        if not behaviors or self._episodes < FEWEST_SCORED or stop_at <= self._clock():
+            return {}
+        policies: dict[str, PolicyLike] = dict.fromkeys(self._learners, RandomPolicy(self._seed))
+        played = self._play(ScoringRequest(policies, behaviors, RECENT_EPISODES), 0, stop_at)
+        return {name: own for name, own in played.items() if len(own.returns) >= FEWEST_SCORED}
 
     def play_tournament(self) -> dict[str, dict[int, float]]:
         """Let the likeliest checkpoints of rivals meet, and return each one's points.
@@ -187,10 +202,13 @@ class Scorer:
             logger.info("There was time to score %s episodes of %s.", count, behavior)
 
 
-def _entrants(checkpoints: Checkpoints, rivals: Sequence[str]) -> list[dict[str, int]]:
+def _entrants(
+    checkpoints: Checkpoints, rivals: Sequence[str], learners: Mapping[str, Algorithm]
+) -> list[dict[str, int]]:
     """Return each behavior's steps in each entrant: its newest, its winner, and its highest rated.
 
     An earlier tournament may have left a winner. A behavior with few checkpoints repeats them.
+    Matches take long, so early checkpoints make the field no larger than three.
     """
     candidates = {}
     for name in dict.fromkeys(map(bare_name, rivals)):
@@ -200,7 +218,8 @@ def _entrants(checkpoints: Checkpoints, rivals: Sequence[str]) -> list[dict[str,
         if not scores:
             return []
         by_promise = filter(None, [max(scores), winner_of(scores), *ranking(scores)])
-        candidates[name] = list(dict.fromkeys(by_promise))
+        regular = sum(not is_in_the_early_steps(learners[name].settings, steps) for steps in scores)
+        candidates[name] = list(dict.fromkeys(by_promise))[: max(regular, _FEWEST_PLACES)]
     count = min(_MOST_ENTRANTS, max(map(len, candidates.values()), default=0))
     if count < 2:
         return []

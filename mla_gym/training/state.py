@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from mla_gym.diagnosis.findings import Finding
 from mla_gym.errors import ExportError
+from mla_gym.evaluation.scores import FEWEST_SCORED, Scores
 from mla_gym.files.writing import is_unfinished, remove_file
 from mla_gym.policies.simple import generator
 from mla_gym.specs import bare_name, has_teams, in_order
@@ -21,6 +23,7 @@ from mla_gym.training.models.onnx_models import for_unity
 from mla_gym.training.reports.marks import Mark
 from mla_gym.training.reports.report import Report
 from mla_gym.training.self_play import SelfPlay
+from mla_gym.training.watch import Watch
 
 
 class RunState:
@@ -33,6 +36,7 @@ class RunState:
     Attributes:
         learners: Those so far, by their behaviors' names without a team.
         reports: The report of each.
+        watches: What looks for the findings about each.
         models: The newest model for Unity of each that has one.
         curriculum: The lessons.
         start_of_lessons: When the present ones began, on the workers' clock.
@@ -47,6 +51,7 @@ class RunState:
         self._manifest, self._stored_states = start
         self.learners: dict[str, Algorithm] = {}
         self.reports: dict[str, Report] = {}
+        self.watches: dict[str, Watch] = {}
         self.models: dict[str, Path] = {}
         self.curriculum = Curriculum(self._settings.curricula, self._manifest.curriculum)
         self.start_of_lessons = 0
@@ -54,6 +59,7 @@ class RunState:
         self.self_play = SelfPlay(self._manifest.self_play, rng)
         self.learners_by_team: dict[str, Algorithm] = {}
         self._steps_at_start: dict[str, int] = {}
+        self._kept_steps: dict[str, int] = {}
         self._versions: dict[str, int] = {}  # of the weights in the last checkpoint
         self._saved_number = self._manifest.number
 
@@ -77,6 +83,11 @@ class RunState:
         candidates = self.self_play.players, self.learners_by_team
         return in_order(next(filter(has_teams, candidates), ()))
 
+    @property
+    def findings(self) -> list[Finding]:
+        """Those about all behaviors."""
+        return [finding for watch in self.watches.values() for finding in watch.findings]
+
     def has_rivals(self, name: str) -> bool:
         """Tell whether any team of a behavior is among `rivals`."""
         return name in map(bare_name, self.rivals)
@@ -96,13 +107,15 @@ class RunState:
         """Make the learner and the report of a behavior of which the run has a record."""
         record = self._folder.run.behaviors[name]
         files = self._checkpoints.files_of(name)
+        earlier_return = None
         if stored := self._stored_states.pop(name, None):
             steps = self._manifest.steps[name]
             learner = resumed_learner(self._settings, name, record, files, stored, steps)
         else:
-            learner, _ = new_learner(self._settings, name, record)
+            learner, earlier_return = new_learner(self._settings, name, record)
         tensorboard = self._folder.path / "tensorboard" / files.model.stem
         self.reports[name] = Report(files.folder, tensorboard, learner.settings, learner.steps)
+        self.watches[name] = Watch(learner, self.reports[name], earlier_return)
         self.learners[name] = learner
         self._steps_at_start[name] = learner.steps
         return learner
@@ -136,6 +149,10 @@ class RunState:
             if steps := self.learners[name].steps:
                 self.reports[name].marks.add(Mark(steps=steps, kind="resumption"))
 
+    def kept_steps(self, name: str) -> int:
+        """Return a behavior's steps in the last checkpoint that was made to be kept."""
+        return self._kept_steps.get(name, self._steps_at_start[name])
+
     def elo_of(self, name: str) -> float | None:
         """Return a behavior's rating, if it plays itself."""
         pool = self.self_play.pools.get(name)
@@ -152,6 +169,7 @@ class RunState:
         Args:
             kept_for: The behaviors among whose `keep_checkpoints` it counts.
         """
+        self._kept_steps |= {name: self.learners[name].steps for name in kept_for}
         changed = [learner for learner in self.learners.values() if self._has_changed(learner)]
         try:
             _call_each(functools.partial(self._write_files, learner) for learner in changed)
@@ -165,6 +183,22 @@ class RunState:
             _call_each(functools.partial(self._sum_up, name) for name in self.advanced)
         finally:
             _call_each(report.close for report in self.reports.values())
+
+    def note_random_play(self, scores: Mapping[str, Scores]) -> None:
+        """Draw the return of random play on the learning curves. Its scores are by team."""
+        for name, report in self.reports.items():
+            own = _of_all_teams(scores, name)
+            if len(own.returns) >= FEWEST_SCORED:
+                self.watches[name].note_random_play(own)
+                report.marks.flush()
+                report.draw_curve(name)
+
+    def judge(self, final: Sequence[Mapping[str, Scores]]) -> None:
+        """Look for the last findings, with the final scores by team in each way of playing."""
+        has_lessons = any(self.curriculum.positions.values())
+        for name in self.advanced:
+            own = [_of_all_teams(scores, name) for scores in final]
+            self.watches[name].judge(own, self.has_rivals(name), has_lessons)
 
     def note_points(self, points: Mapping[str, Mapping[int, float]]) -> None:
         """Store what checkpoints have scored against each other, by behavior and steps."""
@@ -235,6 +269,10 @@ class RunState:
         report.draw_curve(name)
         if pool := self.self_play.pools.get(name):
             report.draw_ratings(name, pool.ratings.history)
+
+
+def _of_all_teams(scores: Mapping[str, Scores], name: str) -> Scores:
+    return Scores.join(own for behavior, own in scores.items() if bare_name(behavior) == name)
 
 
 def _call_each(functions: Iterable[Callable[[], object]]) -> None:

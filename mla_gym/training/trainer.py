@@ -116,6 +116,7 @@ class Trainer:
             from mla_gym.training.progress import ProgressReporter
             from mla_gym.training.roles import Roles
             from mla_gym.training.state import RunState
+            from mla_gym.training.target_return import TargetReturn
         except ImportError as error:
             raise MissingExtraError.of("train", error) from error
 
@@ -123,11 +124,13 @@ class Trainer:
         behaviors, package_version = workers.start()
         self._folder.run.game = fingerprint(self._request.scene_text)
         roles = Roles(self._folder, state, launch.options, unity_package(package_version))
+        can_score = self._settings.eval_episodes != 0
         try:
             roles.begin(behaviors)
             self._time_limit = TimeLimit(self._settings, self._clock)
             reporter = ProgressReporter(state, self._progress, self._time_limit)
-            loop = Loop(workers, state, roles, reporter, self._interrupts, self._time_limit)
+            target = TargetReturn(self._settings.until_return, state)
+            loop = Loop(workers, state, roles, reporter, self._interrupts, self._time_limit, target)
             steps_remain = self._steps_remain(state)
             if steps_remain:
                 self._check_that_the_demo_counts(state)
@@ -138,22 +141,26 @@ class Trainer:
             if steps_remain:
                 self.result.time_shares = loop.time_shares()
                 self._warn_of_what_had_no_effect(state, roles)
+                target.tell_the_outcome()
         except GameQuitError:
             if launch.scene is not None or not state.advanced:
                 raise
             logger.info("Play has stopped in the Editor, so the run ends here.")
-            return
+            can_score = False
         finally:
             with self._interrupts.held():
                 self._save_and_close(launch, state)
         self._analytics.close()
-        if self._settings.eval_episodes != 0 and self._lacks_scores():
+        if can_score and self._lacks_scores():
             try:
                 self._score(workers, state, roles, reporter)
             except Terminated:
                 raise
             except KeyboardInterrupt:
                 logger.info("The rest of the scoring is skipped.")
+        if not self._settings.is_a_trial:  # a study expects that some of its settings fail
+            state.judge([self.result.deterministic_scores, self.result.sampled_scores])
+        self.result.findings = state.findings
 
     def _lacks_scores(self) -> bool:
         """Tell whether there are models to score. A requeued job may have been killed at that."""
@@ -181,6 +188,10 @@ class Trainer:
             run.sampled_scores = final.sampled_scores
             run.opponents = final.opponents
             write_final_scores(run.folder, final)
+        scored = [behavior for behavior, scores in final.scores.items() if scores.returns]
+        run.random_scores = scorer.score_random_play(scored, trained_for)
+        with self._interrupts.held():
+            state.note_random_play(run.random_scores)
         if points := scorer.play_tournament():
             with self._interrupts.held():
                 state.note_points(points)
@@ -239,6 +250,7 @@ class Trainer:
         self.result.models = dict(state.models)
         self.result.steps = {name: learner.steps for name, learner in state.learners.items()}
         self.result.best_steps = state.best_steps()
+        self.result.findings = state.findings
         self.result.elo = {name: pool.ratings.elo for name, pool in state.self_play.pools.items()}
 
     def _remove_if_unused(self) -> None:

@@ -275,10 +275,8 @@ def test_the_final_scores_count_episodes_that_wait_for_their_first_action():
         if now.is_summary:
             Counted.ticks = 0
 
-    run = train(
-        Counted, quick(steps=16, summary_freq=16), eval_episodes=16, progress=begin_counting
-    )
-    assert run.scores["Aim?team=0"].lengths == [1] * 16
+    run = train(Counted, quick(steps=16, summary_freq=16), eval_episodes=8, progress=begin_counting)
+    assert run.scores["Aim?team=0"].lengths == [1] * 8  # too few to be compared with random play
     assert Counted.ticks == 2  # one for each way of scoring
 
 

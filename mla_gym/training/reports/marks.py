@@ -1,10 +1,11 @@
-"""The moments of a behavior's training that its charts mark, as `marks.json` stores them."""
+"""What a behavior's charts mark, as `marks.json` stores it: some moments, and a baseline."""
 
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, NonNegativeInt
 
+from mla_gym.diagnosis.findings import Baseline
 from mla_gym.files.validation import read_side_file
 from mla_gym.files.writing import store
 
@@ -21,6 +22,7 @@ class Mark(BaseModel):
 
 class _File(BaseModel):
     marks: list[Mark] = []
+    baseline: Baseline | None = None
 
 
 class Marks:
@@ -32,12 +34,14 @@ class Marks:
 
     Attributes:
         so_far: The marks, in order.
+        baseline: The episodes of random play, once there are any.
     """
 
     def __init__(self, folder: Path, steps: int) -> None:
         self._file = folder / "marks.json"
-        self._stored = (read_side_file(_File, self._file) or _File()).marks
-        self.so_far = [mark for mark in self._stored if mark.steps <= steps]
+        self._stored = read_side_file(_File, self._file) or _File()
+        self.so_far = [mark for mark in self._stored.marks if mark.steps <= steps]
+        self.baseline = self._stored.baseline
 
     def add(self, mark: Mark) -> None:
         """Add a mark, unless a run that was resumed from here has made it already."""
@@ -46,6 +50,7 @@ class Marks:
 
     def flush(self) -> None:
         """Write the file, if it is out of date."""
-        if self.so_far != self._stored:
-            store(self._file, _File(marks=self.so_far).model_dump_json().encode())
-            self._stored = list(self.so_far)
+        present = _File(marks=self.so_far, baseline=self.baseline)
+        if present != self._stored:
+            store(self._file, present.model_dump_json().encode())
+            self._stored = present

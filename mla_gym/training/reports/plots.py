@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mla_gym.diagnosis.findings import Baseline
 from mla_gym.training.reports.marks import Mark
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 BLUE = "#2f6fd6"
 GREY = "#6b7280"
+_RED = "#c2413b"
 _MOST_DOTS = 5000
 _MOST_NAMED_LESSONS = 20
 _MARKS: dict[str, dict[str, Any]] = {
@@ -30,6 +32,7 @@ def plot(
     title: str,
     label: str,
     smooth: bool,
+    baseline: Baseline | None = None,
 ) -> bytes:
     """Return a PNG of values over steps: a line, or if `smooth` dots and their running mean."""
     from matplotlib.figure import Figure
@@ -48,9 +51,11 @@ def plot(
         axes.plot(steps, values, color=BLUE, lw=2, label=f"mean of the last {window}")
     else:
         axes.plot(steps, values, color=BLUE, lw=2)
+    if baseline:
+        axes.axhline(baseline.scores.mean_return, color=_RED, lw=1.2, ls="-.", label=baseline.name)
     _draw_marks(axes, marks)
     if any(axes.get_legend_handles_labels()):
-        figure.legend(loc="outside lower center", ncols=5, frameon=False)
+        figure.legend(loc="outside lower center", ncols=6, frameon=False)
     label_steps(axes, title if len(values) else f"{title}: no episode has ended", label)
     return picture_of(figure)
 

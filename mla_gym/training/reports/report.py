@@ -165,7 +165,10 @@ class Report:
     def draw_curve(self, title: str) -> None:
         """Write `learning_curve.png`, with the episodes from before a resumption too."""
         points = [(steps, total) for steps, total in self._episodes.numbers("steps", "return")]
-        picture = plots.plot(points, self.marks.so_far, title, "return", smooth=True)
+        marks = self.marks
+        picture = plots.plot(
+            points, marks.so_far, title, "return", smooth=True, baseline=marks.baseline
+        )
         store(self._folder / "learning_curve.png", picture)
 
     def draw_ratings(self, title: str, history: Iterable[tuple[float, float]]) -> None:
