@@ -7,6 +7,7 @@ import typer
 
 from mla_gym.cli import arguments as args
 from mla_gym.cli import figures, output
+from mla_gym.cli.min_return import minimums_from, shortfalls
 from mla_gym.policies.references import load_policies
 from mla_gym.scenes.references import scene_from
 
@@ -32,6 +33,14 @@ def run(
     max_steps: Annotated[
         int, typer.Option(min=1, help="Stop after this many steps of the scene.")
     ] = 20_000,
+    min_return: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[BEHAVIOR=]X",
+            help="Exit with 1 if a behavior's mean return is below X, or if its episodes do not "
+            "end. If you name no behavior, X holds for each that is scored. Repeatable.",
+        ),
+    ] = None,
     deterministic: Annotated[
         bool, typer.Option("--deterministic", help="Take the most likely actions.")
     ] = False,
@@ -47,6 +56,7 @@ def run(
     """Play episodes with trained models, and print each behavior's returns."""
     from mla_gym.evaluation.play import EvaluationInterrupt, evaluate
 
+    minimums = minimums_from(min_return or [])
     policies, fallback = load_policies(
         args.policies_from(policy), options.get("seed"), deterministic=deterministic, device=device
     )
@@ -73,6 +83,10 @@ def run(
             output.say_json(_as_json(result))
         elif result:
             _show(result)
+    if failures := shortfalls(result.behaviors, minimums, episodes):
+        for failure in failures:
+            output.note(f"The check has failed. {failure}", "red")
+        raise typer.Exit(1)
 
 
 def _as_json(result: "Evaluation") -> dict[str, Any]:

@@ -72,7 +72,8 @@ def behavior_of_model(path: Path) -> str:
                 checkpoints = folder / entry.folder / "checkpoints"
                 if path == folder / entry.model or path.parent == checkpoints:
                     return name
-    return re.sub(r"(-\d+)+$", "", path.stem)  # without the steps, or the number of a copy
+    # The name may end in a level, the steps, or the number of a copy.
+    return re.sub(r"(-level)?(-\d+)+$", "", path.stem)
 
 
 def model_file(path: Path, behavior: str | None = None) -> Path:

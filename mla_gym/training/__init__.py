@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from mla_gym.errors import MissingExtraError
 from mla_gym.training.api import train
-from mla_gym.training.checkpoints.export import export_run
 from mla_gym.training.config.loading import load_config
 from mla_gym.training.config.schema import Config
 from mla_gym.training.results import Progress, Run
@@ -14,12 +13,14 @@ from mla_gym.training.workers.ray_session import ray_session
 if TYPE_CHECKING:
     from mla_gym.experiments.comparison.models import Standing, compare_models
     from mla_gym.experiments.comparison.runs import Comparison, compare
+    from mla_gym.experiments.levels import Level, export_levels
     from mla_gym.experiments.summary import RunSummary, summarize_run
     from mla_gym.experiments.tuning.api import tune
     from mla_gym.experiments.tuning.results import Study
     from mla_gym.training.algorithms.base import Algorithm, register_algorithm
     from mla_gym.training.algorithms.ppo import PPO
     from mla_gym.training.algorithms.sac import SAC
+    from mla_gym.training.checkpoints.export import export_run
     from mla_gym.training.models.encoders import register_encoder
     from mla_gym.training.rewards.base import Reward, register_reward
 
@@ -29,6 +30,7 @@ __all__ = [
     "Algorithm",
     "Comparison",
     "Config",
+    "Level",
     "Progress",
     "Reward",
     "Run",
@@ -37,6 +39,7 @@ __all__ = [
     "Study",
     "compare",
     "compare_models",
+    "export_levels",
     "export_run",
     "load_config",
     "ray_session",
@@ -52,17 +55,20 @@ __all__ = [
 # rest need torch.
 _LAZY = {
     "Comparison": "experiments.comparison.runs",
+    "Level": "experiments.levels",
     "RunSummary": "experiments.summary",
     "Standing": "experiments.comparison.models",
     "Study": "experiments.tuning.results",
     "compare": "experiments.comparison.runs",
     "compare_models": "experiments.comparison.models",
+    "export_levels": "experiments.levels",
     "summarize_run": "experiments.summary",
     "tune": "experiments.tuning.api",
     "Algorithm": "training.algorithms.base",
     "PPO": "training.algorithms.ppo",
     "Reward": "training.rewards.base",
     "SAC": "training.algorithms.sac",
+    "export_run": "training.checkpoints.export",
     "register_algorithm": "training.algorithms.base",
     "register_encoder": "training.models.encoders",
     "register_reward": "training.rewards.base",

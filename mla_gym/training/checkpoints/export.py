@@ -1,20 +1,19 @@
 """Models for Unity from a run folder's checkpoints, without the scene."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from mla_gym.errors import Mention, MissingExtraError, UsageError, suggestion
+import onnx
+
+from mla_gym.errors import Mention, UsageError, suggestion
+from mla_gym.export.model import write_model
 from mla_gym.files.paths import PathLike, user_path
 from mla_gym.files.writing import claim
 from mla_gym.steps import Array
+from mla_gym.training.checkpoints.checkpoints import Checkpoints
 from mla_gym.training.checkpoints.manifests import best_step, step_near
 from mla_gym.training.checkpoints.run_folder import RunFolder
 from mla_gym.training.legacy.run_files import lacks_its_record, recover_format_1_record
-
-if TYPE_CHECKING:  # these need the extra
-    import onnx
-
-    from mla_gym.training.checkpoints.checkpoints import Checkpoints
 
 
 def export_run(
@@ -39,78 +38,83 @@ def export_run(
             run's own, and one of a `step` goes into the run's `exports` if it differs from that
             checkpoint's.
     """
-    try:
-        from mla_gym.export.model import write_model
-        from mla_gym.training.checkpoints.checkpoints import Checkpoints
-    except ImportError as error:
-        raise MissingExtraError.of("train", error) from error
+    folder = open_for_export(run, out)
+    models = []
+    for name, (steps, state) in _chosen(folder, behavior, step).items():
+        files = Checkpoints(folder).files_of(name)
+        model = files.export(state, package, samples)
+        numbered = f"{files.model.stem}-{steps}.onnx"
+        if out:
+            models.append(write_into(out, numbered if step else files.model.name, model))
+        elif step is None:
+            models.append(write_model(model, files.model))
+        elif _holds(files.model_at(steps), model):
+            models.append(files.model_at(steps))
+        else:
+            models.append(write_into(folder.path / "exports", numbered, model))
+    return models
 
+
+def open_for_export(run: PathLike, out: PathLike | None) -> RunFolder:
+    """Open a run folder of any format, once the place for its models has been checked."""
     if out and user_path(out).suffix.lower() == ".onnx" and not user_path(out).is_dir():
         raise UsageError(Mention.of("out"), " names a folder for the models, and not a file.")
     folder = RunFolder.open(user_path(run))
     if lacks_its_record(folder.path, folder.run):
         recover_format_1_record(folder.path, folder.run)
+    return folder
+
+
+def trained_behaviors(folder: RunFolder, behavior: str | None) -> list[str]:
+    """Return the behaviors that have made a step, or just the one that is asked for."""
     checkpoints = Checkpoints(folder)
-    models = []
-    for name, (steps, state) in _chosen(folder, checkpoints, behavior, step).items():
-        files = checkpoints.files_of(name)
-        model = files.export(state, package, samples)
-        numbered = f"{files.model.stem}-{steps}.onnx"
-        if out:
-            path = _free_place(model, user_path(out) / (numbered if step else files.model.name))
-        elif step is None:
-            path = files.model
-        elif _holds(files.model_at(steps), model):
-            models.append(files.model_at(steps))
-            continue
-        else:
-            path = _free_place(model, folder.path / "exports" / numbered)
-        models.append(write_model(model, path))
-    return models
+    names = [name for name in folder.run.behaviors if any(checkpoints.files_of(name).steps())]
+    if not names:
+        raise _nothing_there(folder)
+    if behavior and behavior not in names:
+        listing = f" must be one of {names}.{suggestion(behavior, names)}"
+        raise UsageError(Mention.of("behavior"), listing)
+    return [behavior] if behavior else names
+
+
+def write_into(folder: PathLike, name: str, model: onnx.ModelProto) -> Path:
+    """Store a model under a name, which is numbered if another model has it."""
+
+    def check(path: Path) -> None:
+        if path.exists() and not _holds(path, model):
+            raise FileExistsError
+
+    return write_model(model, claim(user_path(folder) / name, check)[0])
 
 
 def _chosen(
-    folder: RunFolder, checkpoints: "Checkpoints", behavior: str | None, step: int | str | None
+    folder: RunFolder, behavior: str | None, step: int | str | None
 ) -> dict[str, tuple[int, dict[str, Array]]]:
     """Return the steps and the state to export, for each behavior that has made a step."""
-    found = {name: checkpoints.files_of(name).steps() for name in folder.run.behaviors}
-    names = [name for name, steps in found.items() if any(steps)]
-    nothing_there = UsageError(f"'{folder.path}' holds no checkpoint to export.")
-    if not names:
-        raise nothing_there
-    if behavior:
-        if behavior not in names:
-            listing = f" must be one of {names}.{suggestion(behavior, names)}"
-            raise UsageError(Mention.of("behavior"), listing)
-        names = [behavior]
+    checkpoints = Checkpoints(folder)
+    names = trained_behaviors(folder, behavior)
     if step is None:
         manifest, states = checkpoints.newest()
         if not states.keys() & names:
-            raise nothing_there
+            raise _nothing_there(folder)
         return {name: (manifest.steps[name], states[name]) for name in names if name in states}
+    stored = checkpoints.files_of(names[0]).steps()
     if step == "best":
         wanted = {name: best_step(folder.path, name) for name in names}
     elif len(names) > 1:
         raise UsageError(
             "Each behavior has its own steps. Choose one with ", Mention.of("behavior"), "."
         )
-    elif isinstance(step, int) and (near := step_near(step, found[names[0]])) is not None:
+    elif isinstance(step, int) and (near := step_near(step, stored)) is not None:
         wanted = {names[0]: near}
     else:
-        choices = f" must be one of {found[names[0]]}, or best; got {step!r}."
-        raise UsageError(Mention.of("step"), choices)
+        raise UsageError(Mention.of("step"), f" must be one of {stored}, or best; got {step!r}.")
     return {name: (at, checkpoints.files_of(name).read_state(at)) for name, at in wanted.items()}
 
 
-def _free_place(model: "onnx.ModelProto", wanted: Path) -> Path:
-    """Return a path that is numbered if another model has it, such as that of another run."""
-
-    def check(path: Path) -> None:
-        if path.exists() and not _holds(path, model):
-            raise FileExistsError
-
-    return claim(wanted, check)[0]
+def _nothing_there(folder: RunFolder) -> UsageError:
+    return UsageError(f"'{folder.path}' holds no checkpoint to export.")
 
 
-def _holds(path: Path, model: "onnx.ModelProto") -> bool:
+def _holds(path: Path, model: onnx.ModelProto) -> bool:
     return path.is_file() and path.read_bytes() == model.SerializeToString()
