@@ -38,7 +38,10 @@ nav:
       - migrating.md
   - Train:
       - training.md
+      - findings.md
+      - changing.md
       - choosing.md
+      - shipping.md
       - imitation.md
       - extending.md
       - config.md
