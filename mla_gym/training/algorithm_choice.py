@@ -1,7 +1,7 @@
 """Where SAC is the better learner: it is the default there, and PPO's users are told of it.
 
 SAC needs far fewer steps than PPO, and far more arithmetic for each. That pays while a game sets
-the pace. The kinds of behavior here are those on which it has scored at least as well as PPO, as
+the pace. On the kinds of behavior here, it has scored at least as well as PPO, as
 `docs/performance.md` shows.
 """
 
