@@ -183,7 +183,9 @@ def test_a_trained_model_without_a_checkpoint_is_never_trained_over(lost):
 
 def test_a_folder_takes_one_trainer_and_a_killed_one_resumes_from_step_0():
     hold = "lambda now: now.steps and print(flush=True) or now.steps and input()"
-    code = f"from mla_gym import training; training.train('Corridor', out='run', progress={hold})"
+    # Progress is reported by the clock, so an early checkpoint could come ahead of it.
+    arguments = f"'Corridor', out='run', checkpoint_every=99_999, progress={hold}"
+    code = f"from mla_gym import training; training.train({arguments})"
     with subprocess.Popen([sys.executable, "-c", code], stdin=-1, stdout=-1) as process:
         process.stdout.readline()
         with pytest.raises(UsageError, match="Another trainer is at work"):
