@@ -93,6 +93,21 @@ def test_a_study_is_extended_with_new_settings_and_overwrites_no_work(tune):
         tune("Aim", None, **how | {"steps": 32})
 
 
+def test_a_study_goes_on_after_a_release_has_added_a_setting(tune, monkeypatch):
+    from mla_gym.experiments.tuning import study
+
+    def without_stack(settings, whole=study._identity_of):
+        return {key: value for key, value in whole(settings).items() if key != "stack"}
+
+    how = {"search": {RATE: "log:1e-5,1e-2"}, "steps": 16}
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(study, "_identity_of", without_stack)
+        tune("Aim", None, trials=1, **how)
+    assert len(tune("Aim", None, trials=2, **how).trials) == 2
+    with pytest.raises(UsageError, match=r"another stack= \(1\)"):
+        tune("Aim", None, stack=2, **how)
+
+
 def test_optunas_objective_has_the_order_of_the_scores():
     from mla_gym.experiments.tuning.storage import objective_of
 

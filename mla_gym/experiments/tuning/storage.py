@@ -41,9 +41,17 @@ class StudyStorage:
         space: What it searches.
         seed: Makes the proposals repeatable.
         identity: Plain values that a continued study must have had too.
+        defaults: Stand for those values that the release which began the study did not have.
     """
 
-    def __init__(self, folder: Path, space: Space, seed: int, identity: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        space: Space,
+        seed: int,
+        identity: Mapping[str, Any],
+        defaults: Mapping[str, Any],
+    ) -> None:
         self._folder = folder
         self._space = space
         self._seed = seed
@@ -63,7 +71,7 @@ class StudyStorage:
             )
         except sqlalchemy.exc.DatabaseError as error:
             raise UsageError(f"'{file}' is damaged, or no study: {error.orig}.") from None
-        self._check(identity)
+        self._check(identity, defaults)
 
     def trials(self) -> list[Trial]:
         """Return all so far, in order."""
@@ -112,11 +120,13 @@ class StudyStorage:
         self._storage.remove_session()
         self._storage.engine.dispose()
 
-    def _check(self, identity: Mapping[str, Any]) -> None:
+    def _check(self, identity: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
         stored = self._study.user_attrs.get("identity")
         if stored is None:
             self._study.set_user_attr("identity", identity)
-        elif differing := [key for key, value in identity.items() if stored.get(key) != value]:
+            return
+        stored = {**defaults, **stored}
+        if differing := [key for key, value in identity.items() if stored.get(key) != value]:
             self.close()
             raise UsageError(
                 f"'{self._folder}' holds a study with another ",

@@ -127,10 +127,11 @@ class Tuning:
         (folder / "trials").mkdir(parents=True, exist_ok=True)
         settings = self._request.settings
         identity = _identity_of(settings) | {"search": self._search}
+        defaults = _identity_of(RunSettings())
         with contextlib.ExitStack() as last_first, locked(folder):
             if is_new:
                 last_first.callback(_remove_if_unused, folder, made)
-            storage = StudyStorage(folder, self._space, settings.seed or 0, identity)
+            storage = StudyStorage(folder, self._space, settings.seed or 0, identity, defaults)
             with contextlib.closing(storage):
                 yield storage
 
