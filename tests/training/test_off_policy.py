@@ -95,11 +95,19 @@ def test_init_entcoef_is_in_the_units_of_the_game():
 
 @pytest.mark.parametrize(("allowed", "rises"), [(2, True), (1, False)])
 def test_the_entropy_that_sac_aims_for_leaves_out_masked_choices(allowed, rises):
-    learner = learner_with("sac", CHOICE, weight_decay=0, steps_per_update=2)
+    learner = learner_with("sac", CHOICE, steps_per_update=2)
     learner.actor.head.bias.data[0] = 20  # so that the policy has no entropy
     masks = np.tile(np.arange(2) < allowed, (9, 1))
     feed(learner, [trajectory(noise(9), noise(8), CHOICE, masks=masks)])
     assert (learner.entropy["log_coefficient"].item() > 1e-3) == rises
+
+
+def test_weight_decay_leaves_the_entropy_coefficient_alone():
+    learner = learner_with("sac", CHOICE, weight_decay=1, steps_per_update=2)
+    learner.entropy["log_coefficient"].data.fill_(-5)
+    masks = np.tile([True, False], (9, 1))  # so that the entropy is at its target, which is 0
+    feed(learner, [trajectory(noise(9), noise(8), CHOICE, masks=masks)])
+    assert learner.gradient_steps == 4 and learner.entropy["log_coefficient"].item() == -5
 
 
 def test_there_is_a_gradient_step_for_each_steps_per_update_after_buffer_init_steps():

@@ -195,10 +195,10 @@ class SAC(OffPolicyAlgorithm):
 
     def build_optimizers(self) -> list[Optimizer]:
         decay = self.hyperparameters.weight_decay
-        return [
-            adamw(self.actor.parameters(), decay),
-            adamw([*self.critic.parameters(), *self.entropy.parameters()], decay),
-        ]
+        critic_optimizer = adamw(self.critic.parameters(), decay)
+        # A decay would draw the coefficient towards 1, and so keep the actor random.
+        critic_optimizer.add_param_group({"params": self.entropy.parameters(), "weight_decay": 0})
+        return [adamw(self.actor.parameters(), decay), critic_optimizer]
 
 
 register_algorithm("sac", SAC)
