@@ -89,6 +89,7 @@ def _for_actor(learner: Algorithm, state: RunState, updates: Updates) -> ActorRe
         model=weights.model,
         version=weights.version,
         exploration_rate=learner.exploration_rate,
+        max_noise_correlation=learner.max_noise_correlation,
         needs_teammates=learner.needs_teammates,
         horizon=max(learner.settings.time_horizon, learner.model_spec.sequence_length),
         min_length=learner.min_trajectory_length,

@@ -189,6 +189,11 @@ class Algorithm(abc.ABC):
         return 0
 
     @property
+    def max_noise_correlation(self) -> float:
+        """The most of a continuous action's noise that may last until the next decision."""
+        return 0  # an on-policy loss needs each action to be sampled afresh
+
+    @property
     def steps_between_updates(self) -> float:
         """How many new steps it wants for an update."""
         return self.settings.hyperparameters.buffer_size

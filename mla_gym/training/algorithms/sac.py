@@ -141,6 +141,10 @@ class SAC(OffPolicyAlgorithm):
         super().learn(experience)
 
     @property
+    def max_noise_correlation(self) -> float:
+        return self.hyperparameters.max_noise_correlation
+
+    @property
     def _coefficient_tags(self) -> list[str]:
         """mlagents-learn has a coefficient for each kind of action, where we have one for all."""
         actions = self.model_spec.actions

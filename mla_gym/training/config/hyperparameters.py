@@ -125,6 +125,7 @@ class OffPolicyHyperparameters(Hyperparameters):
     save_replay_buffer: bool = True
     reward_signal_steps_per_update: PositiveFloat | None = None
     n_steps: int = Field(default=3, gt=0, le=_MOST_N_STEPS)
+    max_noise_correlation: float = Field(default=0.9, ge=0, lt=1)
     weight_decay: NonNegativeFloat = 0.01
     networks: Literal["normalized", "plain"] = "normalized"
 

@@ -35,9 +35,10 @@ class BoxDistribution(Distribution):
         head: Array,
         log_std: Array | None,
         masks: Array,
+        noise: Array | None,
         rng: np.random.Generator | None,
     ) -> SampledActions:
-        sampled = super().sample(cls.support(actions), head, log_std, masks, rng)
+        sampled = super().sample(cls.support(actions), head, log_std, masks, noise, rng)
         continuous, of_choices = np.hsplit(sampled.continuous, [actions.continuous_size])
         best = spaces.first_allowed(actions, np.where(masks, of_choices, -np.inf))
         return sampled._replace(continuous=continuous, discrete=best.discrete)

@@ -145,14 +145,19 @@ class Distribution:
         head: Array,
         log_std: Array | None,
         masks: Array,
+        noise: Array | None,
         rng: np.random.Generator | None,
     ) -> SampledActions:
-        """Return actions for some agents. Without an `rng`, they are the most likely ones."""
+        """Return actions for some agents.
+
+        Standard normal `noise` samples the Gaussians, and `rng` samples the branches. Without them,
+        the actions are the most likely ones.
+        """
         means = head[:, : actions.continuous_size]
         unclipped = log_probs = head[:, :0]
         discrete = np.empty((len(head), 0), np.int32)
         if log_std is not None:
-            noise = rng.standard_normal(means.shape, np.float32) if rng else np.zeros_like(means)
+            noise = np.zeros_like(means) if noise is None else noise
             unclipped = cls.squash(means + noise * np.exp(log_std))
             log_probs = _log_density(noise, log_std)
         if actions.discrete_size:

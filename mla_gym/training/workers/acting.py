@@ -10,6 +10,7 @@ from mla_gym.policies.telemetry import silence_onnxruntime
 from mla_gym.steps import Array, all_finite
 from mla_gym.training.models.distributions import sample_branches
 from mla_gym.training.workers.messages import ActorRequest
+from mla_gym.training.workers.noise import ActionNoise
 from mla_gym.trajectories.collector import Asking
 from mla_gym.trajectories.episode import Tracking
 from mla_gym.trajectories.records import Choices
@@ -25,6 +26,8 @@ class ActorCopy:
     def __init__(self, request: ActorRequest, rng: np.random.Generator) -> None:
         self._model_spec = model_spec = request.model_spec
         self._rng = rng
+        noise_size = model_spec.actions.continuous_size
+        self._noise = ActionNoise(noise_size, request.max_noise_correlation, rng)
         self._version = -1
         self._exploration_rate = 0.0
         self._sensor_names = [f"sensor_{place}" for place in range(len(model_spec.sensors))]
@@ -47,8 +50,13 @@ class ActorCopy:
         model_spec = self._model_spec
         head, log_std, memories = self._run_network(asking)
         rng = self._rng if model_spec.samples else None
+        noise = self._noise.draw(asking.episodes) if rng else None
         actions = model_spec.behavior.action_spec
-        sampled = model_spec.distribution.sample(actions, head, log_std, asking.masks, rng)
+        distribution = model_spec.distribution
+        sampled = distribution.sample(actions, head, log_std, asking.masks, noise, rng)
+        if noise is not None and self._noise.may_last:
+            likeliest = distribution.squash(head[:, : noise.shape[1]])
+            self._noise.follow(asking.episodes, likeliest, sampled.unclipped)
         if self._exploration_rate:
             self._explore(sampled.discrete, asking.masks)
         return Choices(*sampled, versions=np.full(len(head), self._version)), memories

@@ -81,6 +81,7 @@ class ActorRequest:
         model: The actor, as `for_workers` gives it. It is read only if `version` has changed.
         version: That of its weights.
         exploration_rate: The share of decisions to make at random.
+        max_noise_correlation: The most of an action's noise that may last until the next decision.
         needs_teammates: Whether trajectories are to tell what teammates see, do and earn.
         horizon: The most steps in a trajectory.
         min_length: The fewest steps at which an open trajectory may be cut.
@@ -93,6 +94,7 @@ class ActorRequest:
     model: bytes
     version: int
     exploration_rate: float
+    max_noise_correlation: float
     needs_teammates: bool
     horizon: int
     min_length: int
