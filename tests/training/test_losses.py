@@ -112,3 +112,15 @@ def test_ppo_clips_the_ratio_of_each_action_apart():
     assert learner.loss(batch, targets).item() == pytest.approx(-(1.2 + 1.1) / 2)
     weighted = targets._replace(importance=torch.tensor([[2, 0.5]]))
     assert learner.loss(batch, weighted).item() == pytest.approx(-(2.4 + 0.55) / 2)
+
+
+@pytest.mark.parametrize("advantage", [1.0, -1.0])
+def test_a_choice_that_the_weights_had_ruled_out_leaves_ppo_finite(advantage):
+    """Older weights have played it. Its importance rounds to 0, and its ratio would overflow."""
+    learner = learner_of(spec_with(ActionSpec(0, (2,))))
+    batch = Batch(None, Inputs([torch.ones(1, 3)]), torch.zeros(1, 0), torch.zeros(1, 1).long())
+    ruled_out = torch.tensor([[-200.0]])
+    targets = ppo.Targets(ruled_out, ruled_out.exp(), torch.tensor([advantage]), torch.zeros(1, 1))
+    loss = learner.loss(batch, targets)
+    loss.backward()
+    assert loss.isfinite() and learner.actor.head.weight.grad.isfinite().all()

@@ -37,6 +37,7 @@ from mla_gym.training.rewards.signals import Rewards
 
 _MAX_GRAD_NORM = 0.5
 _MAX_LOG_IMPORTANCE = math.log(2)
+_MAX_LOG_RATIO = 20  # a ratio would overflow for an action that the weights had all but ruled out
 
 
 class Targets(NamedTuple):
@@ -137,7 +138,8 @@ class PPO(Algorithm):
         # As in ML-Agents, each continuous action and each branch has a ratio of its own. One ratio
         # for the whole action would leave its bounds after much smaller changes, and learn less.
         log_probs = distribution.log_probs(batch.continuous_actions, batch.discrete_actions)
-        ratios = (log_probs - targets.old_log_probs).exp()  # (batch, actions)
+        log_ratios = log_probs - targets.old_log_probs  # (batch, actions)
+        ratios = log_ratios.clamp(max=_MAX_LOG_RATIO).exp()
 
         advantages = targets.advantages[:, None]  # (batch, 1)
         if len(advantages) > 1:
