@@ -130,3 +130,24 @@ def test_an_action_is_no_better_for_having_been_played_by_newer_weights():
         newer.choices.versions[:] = 1
     targets = targets_of(learner, episodes)
     assert sorted(targets.advantages.tolist()) == pytest.approx([-3, -1, 1, 3], abs=1e-5)
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+@pytest.mark.parametrize(("floor", "expected"), [(0, 1), (0.5, 0.02), (1, 0.01)])
+def test_a_floor_keeps_tiny_advantages_from_being_scaled_up(floor, expected, is_resumed):
+    """The first update's rewards are 100 times as large. Returns are rewards, and values stay 0."""
+    given = {"buffer_size": 64, "batch_size": 64, "learning_rate": 0, "advantage_floor": floor}
+    section = {"hyperparameters": given, "reward_signals": {"extrinsic": {"gamma": 0}}}
+    learner = learner_of(**section)
+    signs = np.resize([1, -1], 64)
+    feed(learner, [trajectory(noise(65), signs)])
+    if is_resumed:
+        state = learner.state()
+        learner = learner_of(**section)
+        learner.restore(state, 64)
+    # Only the steps that pay count in the loss: the others have an importance of 0.
+    steps = trajectory(np.zeros(65), signs / 100)
+    log_prob = RolloutBuffer(Experience.of([steps], SCALAR.action_spec), 1, CPU).log_probs_by
+    steps.choices.log_probs[:] = log_prob(learner.actor)[:64] + 99 * (signs[:, None] < 0)
+    steps.choices.versions[:] = -1
+    assert 2 * feed(learner, [steps])["Losses/Policy Loss"] == pytest.approx(expected, rel=0.05)

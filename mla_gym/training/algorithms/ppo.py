@@ -68,6 +68,7 @@ class PPO(Algorithm):
     Hyperparameters = PPOHyperparameters
     hyperparameters: PPOHyperparameters
     _critic_memory: CriticMemory | None = None
+    _advantage_peak = 0.0  # the largest standard deviation that an update's advantages have had
 
     def learn(self, experience: Experience) -> None:
         """Go `num_epoch` times through the new steps, which are then dropped."""
@@ -104,6 +105,7 @@ class PPO(Algorithm):
         if is_stale:
             # Newer weights earn more, whatever the action. Each version gets a mean advantage of 0.
             advantages[is_step] = centred_by_version(advantages[is_step], versions)
+        self._advantage_peak = max(self._advantage_peak, float(advantages[is_step].std()))
         columns = old_log_probs, importance, advantages, returns / self._value_scales
         all_targets = [self.tensor(column) for column in columns]
 
@@ -141,9 +143,13 @@ class PPO(Algorithm):
         log_ratios = log_probs - targets.old_log_probs  # (batch, actions)
         ratios = log_ratios.clamp(max=_MAX_LOG_RATIO).exp()
 
+        # Once a game is mastered, the advantages are only the critic's small errors. Without a
+        # floor they would be scaled up to full size, and at a high learning rate wreck the policy.
         advantages = targets.advantages[:, None]  # (batch, 1)
         if len(advantages) > 1:
-            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+            floor = self.hyperparameters.advantage_floor * self._advantage_peak
+            spread = advantages.std().clamp(min=floor)
+            advantages = (advantages - advantages.mean()) / (spread + 1e-8)
 
         # A ratio past its bounds gains no more. The bounds lie around the weights that the update
         # began with, and the importance weight makes up for steps that older weights have played.
@@ -248,16 +254,18 @@ class PPO(Algorithm):
         return ValueCritic(self.model_spec, encoder, self.signals.names)
 
     def state(self) -> dict[str, Array]:
-        state = super().state()
+        state = super().state() | {"advantages.peak": np.array(self._advantage_peak)}
         for signal, scale in self._return_scales.items():
             state |= as_part(f"returns.{signal}", scale.state())
         return state
 
     def load_networks(self, state: Mapping[str, Array]) -> list[str]:
         misfits = super().load_networks(state)
-        for signal, scale in self._return_scales.items():
-            if "critic" not in misfits and (stored := part_of(state, f"returns.{signal}")):
-                scale.restore(stored)
+        if "critic" not in misfits:
+            self._advantage_peak = np.asarray(state.get("advantages.peak", 0.0)).item()
+            for signal, scale in self._return_scales.items():
+                if stored := part_of(state, f"returns.{signal}"):
+                    scale.restore(stored)
         return misfits
 
 

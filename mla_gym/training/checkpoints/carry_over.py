@@ -28,7 +28,7 @@ _NEW_LOG_STD = math.log(0.2)
 _RARE_LOGIT = -2  # below the mean of its branch. Much lower, and it would never be tried
 _SHARE_OF_OTHER_CHOICES = 0.05  # in a new branch
 _PESSIMISM = 0.5  # how strongly a new choice's estimate leans to low returns
-_OF_NO_SENSOR_OR_ACTION = ("entropy", "returns")  # parts of a state
+_OF_NO_SENSOR_OR_ACTION = ("entropy", "returns", "advantages")  # parts of a state
 
 
 class _Axis(NamedTuple):

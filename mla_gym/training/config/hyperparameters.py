@@ -85,6 +85,7 @@ class PPOHyperparameters(Hyperparameters):
     lambd: Fraction = 0.95
     num_epoch: PositiveInt = 3
     shared_critic: bool = False
+    advantage_floor: Fraction = 0
 
     @classmethod
     def without_a_file(cls, has_images: bool, has_an_end: bool) -> dict[str, Any]:
@@ -103,6 +104,7 @@ class PPOHyperparameters(Hyperparameters):
             "learning_rate": 2e-3,
             "lambd": 0.6,
             "beta": 0.02,
+            "advantage_floor": 1,
         }
         # The learning rate for images has to fall, which it cannot without an end.
         values = for_images if has_images and has_an_end else for_vectors
