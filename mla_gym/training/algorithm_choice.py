@@ -6,6 +6,7 @@ the pace. On the kinds of behavior here, it has scored at least as well as PPO, 
 """
 
 import logging
+import math
 from collections.abc import Iterable
 
 from mla_gym.training.algorithms.base import Algorithm
@@ -24,7 +25,7 @@ from mla_gym.training.results import TimeShares
 logger = logging.getLogger(__name__)
 
 # Past these sizes, its gradient steps would keep a typical game waiting.
-_MOST_VALUES = 512
+_MOST_VALUES = 512  # of all sensors, which a small grid may stay within, but hardly a camera
 _MOST_CHOICES = 16
 _MOST_HIDDEN_WEIGHTS = 2 * 256**2
 
@@ -41,18 +42,18 @@ _IDLE_LEARNER = 0.3
 
 
 def suits_sac(record: BehaviorRecord, settings: BehaviorSettings) -> bool:
-    """Tell whether SAC suits a game's behavior that has neither teammates nor rivals that learn."""
+    """Tell whether SAC suits a game's behavior whose agents have no teammates."""
     network = settings.network_settings
     model_spec = ModelSpec.of(record, network)
-    has_only_vectors = len(model_spec.vectors) == len(model_spec.sensors)
+    has_buffers = model_spec.positions_of_rank(2)
     is_small = (
-        model_spec.vector_size <= _MOST_VALUES
+        sum(math.prod(sensor.shape) for sensor in model_spec.sensors) <= _MOST_VALUES
         and record.action_spec.mask_size <= _MOST_CHOICES
         and network.num_layers * network.hidden_units**2 <= _MOST_HIDDEN_WEIGHTS
     )
     has_more_signals = settings.reward_signals.in_use.keys() != {"extrinsic"}
-    has_extras = network.memory or settings.self_play or settings.behavioral_cloning
-    return has_only_vectors and is_small and not (has_more_signals or has_extras)
+    has_extras = network.memory or settings.behavioral_cloning or has_more_signals
+    return is_small and not (has_buffers or has_extras)
 
 
 def default_algorithm(run: RunSettings, behavior: str, record: BehaviorRecord) -> str | None:

@@ -9,7 +9,7 @@ from mla_gym.envs.core.selection import is_wanted
 from mla_gym.errors import Mention, UsageError, suggestion, warn
 from mla_gym.inspection import fit
 from mla_gym.protocol.trainer_codec import parse_version
-from mla_gym.specs import bare_name, has_teams, unmatched_keys
+from mla_gym.specs import bare_name, unmatched_keys
 from mla_gym.training.algorithm_choice import default_algorithm, suits_sac
 from mla_gym.training.algorithms.base import Algorithm
 from mla_gym.training.checkpoints.run_folder import RunFolder
@@ -45,7 +45,7 @@ class Roles:
         self._state = state
         self._options = options
         self._package = package
-        self._playing_alone: set[str] = set()  # the learners without teammates and rivals
+        self._without_groups: set[str] = set()  # the learners whose agents have no teammates
         self._recorded: set[str] = set()  # the learners that the scene has shown
         self._agents = Counter[str]()  # of each learner, in all instances
 
@@ -63,7 +63,7 @@ class Roles:
         self._settings.check_names(sorted({*names, *records}))
         is_alone = not records and len({*names, *self._settings.trainer_file.behaviors}) == 1
         for behavior, seen in first.items():
-            self._record(behavior, seen, is_alone, has_rivals=has_teams(first))
+            self._record(behavior, seen, is_alone)
         if self._settings.demo:
             recorded = behavior_of_recording(self._settings.demo, records)
             for name, record in records.items():
@@ -83,9 +83,8 @@ class Roles:
             name: behavior for name, behavior in behaviors.items() if name not in self.known
         }
         late = {name: behavior for name, behavior in behaviors.items() if _can_learn(behavior)}
-        has_rivals = has_teams([*self._state.learners_by_team, *late])
         for behavior, seen in late.items():
-            self._record(behavior, seen, is_alone=False, has_rivals=has_rivals)
+            self._record(behavior, seen, is_alone=False)
         self._assign(behaviors)
         check_memory(self._state.unfinished, self._agents)
         self._folder.save()
@@ -100,20 +99,20 @@ class Roles:
     def suits_sac(self, name: str) -> bool:
         """Tell whether SAC would suit a behavior that learns."""
         record = self._folder.run.behaviors[name]
-        is_possible = self._settings.is_of_a_game and name in self._playing_alone
+        is_possible = self._settings.is_of_a_game and name in self._without_groups
         return is_possible and suits_sac(record, record.settings)
 
-    def _record(self, behavior: str, seen: SceneBehavior, is_alone: bool, has_rivals: bool) -> None:
+    def _record(self, behavior: str, seen: SceneBehavior, is_alone: bool) -> None:
         """Make the record of a behavior, or check it against the one that the run has."""
         name = bare_name(behavior)
-        if not (seen.has_groups or has_rivals):
-            self._playing_alone.add(name)
+        if not seen.has_groups:
+            self._without_groups.add(name)
         record = self._folder.run.behaviors.get(name)
         if record is None:
             record = self._folder.add_behavior(name, seen.spec, is_alone)
             is_open = record.resolved is None and self._settings.leaves_the_algorithm_open
             record.plays_as_a_team = seen.has_groups and is_open
-            if is_open and name in self._playing_alone:
+            if is_open and not seen.has_groups:
                 record.default_algorithm = default_algorithm(self._settings, name, record)
         if found := fit.differences(record.spec, seen.spec, "trained on"):
             if name not in self._recorded:

@@ -21,6 +21,7 @@ from mla_gym.training.hardware import choose_device
 RUN = Path("run")
 VECTOR = ObservationSpec.vector(8)
 CAMERA = ObservationSpec((84, 84, 3))
+GRID = ObservationSpec((10, 10, 4))
 TWO = ActionSpec(2)
 
 
@@ -41,6 +42,9 @@ def choice_for(sensors=(VECTOR,), actions=TWO, scene="editor", **flags):
     [
         ({}, "sac"),
         ({"scene": "builds/Game.exe", "actions": ActionSpec(1, (3, 2))}, "sac"),
+        ({"self_play": True}, "sac"),
+        ({"sensors": [VECTOR, GRID]}, "sac"),
+        ({"sensors": [VECTOR, GRID], "stack": 2}, "ppo"),
         ({"overrides": {"hyperparameters.learning_rate": 1e-4}}, "sac"),
         ({"overrides": {"hyperparameters.tau": 0.1}, "sensors": [CAMERA]}, "sac"),
         ({"overrides": {"behaviors.B.hyperparameters.beta": 0.1}}, "sac"),
@@ -56,7 +60,6 @@ def choice_for(sensors=(VECTOR,), actions=TWO, scene="editor", **flags):
         ({"sensors": [ObservationSpec((4, 3))]}, "ppo"),
         ({"actions": ActionSpec(0, (100,))}, "ppo"),
         ({"stack": 100}, "ppo"),
-        ({"self_play": True}, "ppo"),
         ({"demo": "a.demo"}, "ppo"),
         ({"initialize_from": "earlier"}, "ppo"),
         ({"is_a_trial": True}, "ppo"),
@@ -69,9 +72,12 @@ def test_sac_is_the_default_only_where_it_suits(case, expected):
     assert choice_for(**case) == expected
 
 
-@pytest.mark.parametrize(("game", "expected"), [("Duel", "ppo"), ("Favor", "poca")])
-def test_rivals_and_groups_keep_their_algorithms(game, expected):
-    training.train(build_of(game), steps=16, out=RUN, eval_episodes=0)
+@pytest.mark.parametrize(
+    ("game", "self_play", "expected"),
+    [("Duel", False, "sac"), ("Duel", True, "sac"), ("Favor", False, "poca")],
+)
+def test_rivals_learn_with_sac_and_groups_with_poca(game, self_play, expected):
+    training.train(build_of(game), steps=16, out=RUN, eval_episodes=0, self_play=self_play)
     records = read_run(RUN).behaviors.values()
     assert {record.settings.trainer_type for record in records} == {expected}
 
