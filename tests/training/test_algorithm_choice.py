@@ -1,4 +1,4 @@
-"""Which algorithm and which device a behavior gets, if nobody has chosen them."""
+"""The algorithm, the hyperparameters and the device of a behavior, if nobody has chosen them."""
 
 import itertools
 import logging
@@ -23,18 +23,19 @@ VECTOR = ObservationSpec.vector(8)
 CAMERA = ObservationSpec((84, 84, 3))
 GRID = ObservationSpec((10, 10, 4))
 TWO = ActionSpec(2)
+CHOICE = ActionSpec(0, (3,))
 
 
 def build_of(game):
     return make_build(Path(game).absolute(), ["-m", "mla_gym", "serve", f"{games.__file__}:{game}"])
 
 
-def choice_for(sensors=(VECTOR,), actions=TWO, scene="editor", **flags):
+def settings_for(sensors=(VECTOR,), actions=TWO, scene="editor", **flags):
     run = RunSettings(scene=scene, **flags)
     fields = {"observation_specs": sensors, "action_spec": actions, "stack": run.stack}
     record = BehaviorRecord(folder="", model="A.onnx", **fields)
     record.default_algorithm = default_algorithm(run, "A", record)
-    return record.settings_under(run, "A").trainer_type
+    return record.settings_under(run, "A")
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,24 @@ def choice_for(sensors=(VECTOR,), actions=TWO, scene="editor", **flags):
     ids=str,
 )
 def test_sac_is_the_default_only_where_it_suits(case, expected):
-    assert choice_for(**case) == expected
+    assert settings_for(**case).trainer_type == expected
+
+
+@pytest.mark.parametrize(
+    ("case", "key", "expected"),
+    [
+        ({"actions": CHOICE}, "weight_decay", 0.3),
+        ({"actions": CHOICE, "algorithm": "dqn"}, "weight_decay", 0.3),
+        ({"actions": ActionSpec(1, (3,))}, "weight_decay", 0.01),
+        ({"actions": CHOICE, "sensors": [GRID]}, "weight_decay", 0.01),
+        ({"actions": CHOICE, "config": quick("sac")}, "weight_decay", 0.01),
+        ({"sensors": [CAMERA]}, "advantage_floor", 1),
+        ({"sensors": [CAMERA], "config": quick()}, "advantage_floor", 0),
+        ({"algorithm": "ppo"}, "advantage_floor", 0),
+    ],
+)
+def test_the_hyperparameters_without_a_file_suit_the_sensors_and_actions(case, key, expected):
+    assert getattr(settings_for(**case).hyperparameters, key) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Each algorithm's `hyperparameters`, with their defaults and the ranges that `tune` searches."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -11,6 +11,20 @@ from mla_gym.training.config.section import Fraction, Section
 Schedule = Literal["linear", "constant"]
 
 _MOST_N_STEPS = 1000
+
+
+class Case(NamedTuple):
+    """What the hyperparameters of a run without a trainer file depend on.
+
+    Attributes:
+        has_images: Whether the behavior observes a camera or a grid.
+        is_discrete: Whether it has no continuous action.
+        has_an_end: Whether the run has a step limit.
+    """
+
+    has_images: bool
+    is_discrete: bool
+    has_an_end: bool
 
 
 class Hyperparameters(Section):
@@ -44,7 +58,7 @@ class Hyperparameters(Section):
     learning_rate_schedule: Schedule = "constant"
 
     @classmethod
-    def without_a_file(cls, has_images: bool, has_an_end: bool) -> dict[str, Any]:
+    def without_a_file(cls, case: Case) -> dict[str, Any]:
         """Return the values that replace the fields' defaults in a run without a trainer file."""
         return {}
 
@@ -88,7 +102,7 @@ class PPOHyperparameters(Hyperparameters):
     advantage_floor: Fraction = 0
 
     @classmethod
-    def without_a_file(cls, has_images: bool, has_an_end: bool) -> dict[str, Any]:
+    def without_a_file(cls, case: Case) -> dict[str, Any]:
         for_vectors = {
             "batch_size": 256,
             "buffer_size": 2048,
@@ -107,7 +121,7 @@ class PPOHyperparameters(Hyperparameters):
             "advantage_floor": 1,
         }
         # The learning rate for images has to fall, which it cannot without an end.
-        values = for_images if has_images and has_an_end else for_vectors
+        values = for_images if case.has_images and case.has_an_end else for_vectors
         return cls._unless_redefined(values, PPOHyperparameters)
 
 
@@ -132,19 +146,23 @@ class OffPolicyHyperparameters(Hyperparameters):
     networks: Literal["normalized", "plain"] = "normalized"
 
     @classmethod
-    def without_a_file(cls, has_images: bool, has_an_end: bool) -> dict[str, Any]:
+    def without_a_file(cls, case: Case) -> dict[str, Any]:
         values = {
             "batch_size": 128,
             "buffer_size": 200_000,
             "learning_rate": 1.5e-3,
-            "learning_rate_schedule": "linear" if has_an_end else "constant",
+            "learning_rate_schedule": "linear" if case.has_an_end else "constant",
             "buffer_init_steps": 1000,
             "steps_per_update": 2,
             "tau": 0.05,
             "init_entcoef": "auto",
         }
-        if has_images:  # a gradient step through three CNNs takes many times as long
+        if case.has_images:  # a gradient step through three CNNs takes many times as long
             values |= {"batch_size": 64, "steps_per_update": 8, "learning_rate": 1e-3}
+        elif case.is_discrete:
+            # This keeps the networks from learning steps by heart. A choice needs only the right
+            # order of a few values, while continuous actions would lose their precision.
+            values["weight_decay"] = 0.3
         return cls._unless_redefined(values, OffPolicyHyperparameters)
 
     @property

@@ -92,6 +92,7 @@ class BehaviorRecord(ModelEntry):
         shapes = [self.observation_specs[position].shape for position in self.shown]
         return Traits(
             has_images=any(len(shape) == 3 for shape in shapes),
+            is_discrete=not self.action_spec.continuous_size,
             plays_as_a_team=self.plays_as_a_team,
             default_algorithm=self.default_algorithm,
             default_network=self.default_network,

@@ -25,6 +25,7 @@ from mla_gym.training.config.behavior import BehaviorSettings
 from mla_gym.training.config.hyperparameters import (
     ALGORITHM_FOR_FEW_STEPS,
     ALGORITHM_FOR_GROUPS,
+    Case,
     OffPolicyHyperparameters,
     PPOHyperparameters,
     hyperparameters_of,
@@ -57,6 +58,7 @@ class Traits(NamedTuple):
 
     Attributes:
         has_images: Whether it observes a camera or a grid, which changes the defaults.
+        is_discrete: Whether it has no continuous action, which changes them too.
         plays_as_a_team: Whether its default algorithm is the one for groups.
         default_algorithm: The one that suits its sensors and actions, if it is not the usual one.
         default_network: The `network_settings` that it has unless a file or a flag gives others.
@@ -65,6 +67,7 @@ class Traits(NamedTuple):
     """
 
     has_images: bool = False
+    is_discrete: bool = False
     plays_as_a_team: bool = False
     default_algorithm: str | None = None
     default_network: Mapping[str, Any] = {}
@@ -301,7 +304,8 @@ class RunSettings(BaseModel):
         return stated
 
     def _our_defaults(self, algorithm: str | None, traits: Traits) -> dict[str, Any]:
-        return hyperparameters_of(algorithm).without_a_file(traits.has_images, not self.is_endless)
+        case = Case(traits.has_images, traits.is_discrete, has_an_end=not self.is_endless)
+        return hyperparameters_of(algorithm).without_a_file(case)
 
     def _default_algorithm(self, behavior: str, traits: Traits) -> str | None:
         """Return the one that suits a behavior. On a game, a key that only SAC has asks for SAC."""
