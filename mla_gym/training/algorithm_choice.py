@@ -6,7 +6,6 @@ the pace. On the kinds of behavior here, it has scored at least as well as PPO, 
 """
 
 import logging
-import math
 from collections.abc import Iterable
 
 from mla_gym.training.algorithms.base import Algorithm
@@ -47,7 +46,7 @@ def suits_sac(record: BehaviorRecord, settings: BehaviorSettings) -> bool:
     model_spec = ModelSpec.of(record, network)
     has_buffers = model_spec.positions_of_rank(2)
     is_small = (
-        sum(math.prod(sensor.shape) for sensor in model_spec.sensors) <= _MOST_VALUES
+        model_spec.observation_size <= _MOST_VALUES
         and record.action_spec.mask_size <= _MOST_CHOICES
         and network.num_layers * network.hidden_units**2 <= _MOST_HIDDEN_WEIGHTS
     )

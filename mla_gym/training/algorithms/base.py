@@ -373,7 +373,7 @@ class Algorithm(abc.ABC):
     def _bytes_of_a_batch(self) -> float:
         """Estimate what a gradient step takes: its observations as floats, and their features."""
         size = min(self.settings.hyperparameters.batch_size, self.last_step)
-        values = sum(math.prod(sensor.shape) for sensor in self.model_spec.sensors)
+        values = self.model_spec.observation_size
         return size * values * _BYTES_A_VALUE_IN_A_BATCH if self.device.type == "cpu" else 0
 
     def _optimizers_by_part(self) -> dict[str, list[Optimizer]]:

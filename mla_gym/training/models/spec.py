@@ -100,6 +100,11 @@ class ModelSpec:
         return sum(self.sensors[position].shape[0] for position in self.vectors)
 
     @property
+    def observation_size(self) -> int:
+        """How many values all sensors have together."""
+        return sum(math.prod(sensor.shape) for sensor in self.sensors)
+
+    @property
     def action_size(self) -> int:
         """The width of an action as an input: its continuous values, and a one-hot a branch."""
         return self.behavior.action_spec.continuous_size + self.behavior.action_spec.mask_size
@@ -115,7 +120,7 @@ class ModelSpec:
         pictures = sum(
             math.prod(sensor.shape) for sensor in self.sensors if sensor.dtype == "uint8"
         )
-        floats = sum(math.prod(sensor.shape) for sensor in self.sensors) - pictures
+        floats = self.observation_size - pictures
         floats += self.memory_size + 3 * self.action_size + 8  # actions, log_probs and rewards
         return pictures, 4 * floats
 
